@@ -1,0 +1,1 @@
+"""The CPU back end: threaded Numba kernels with explicit vector lanes."""

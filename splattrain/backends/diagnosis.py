@@ -1,0 +1,133 @@
+"""What `splattrain doctor` finds."""
+
+import platform
+from collections.abc import Iterator
+from importlib import metadata
+from typing import Literal, NamedTuple
+
+import torch
+
+from splattrain import __version__
+from splattrain.backends import select, selfcheck
+from splattrain.backends.base import Backend
+from splattrain.backends.gpu import devices
+from splattrain.errors import SplatTrainError, reason
+from splattrain.system import available_memory, size_text, thread_count, total_memory, usable_cores
+
+_EXTRAS = {"sfm": "pycolmap", "video": "av", "view": "viser", "export": "gaussforge"}
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "note", "FAULT"]
+    topic: str
+    text: str
+    remedy: str = ""
+
+
+def _version(*distributions: str) -> str | None:
+    for name in distributions:
+        try:
+            return metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def _machine() -> Iterator[Finding]:
+    build = (
+        f"ROCm {torch.version.hip}"
+        if torch.version.hip
+        else f"CUDA {torch.version.cuda}"
+        if torch.version.cuda
+        else "CPU build"
+    )
+    others = {
+        "numba": _version("numba"),
+        "gsplat": _version("amd_gsplat", "gsplat"),
+        "triton": _version("triton", "pytorch-triton-rocm", "triton-rocm"),
+    }
+    listed = ", ".join(f"{name} {version or 'not installed'}" for name, version in others.items())
+    yield Finding(
+        "ok",
+        "Versions",
+        f"splattrain {__version__}, Python {platform.python_version()}, torch {torch.__version__} ({build}), {listed}",
+    )
+    yield Finding("ok", "Threads", f"{thread_count()} of {usable_cores()} usable cores")
+    yield Finding("ok", "Memory", f"{size_text(available_memory())} available of {size_text(total_memory())}")
+    if missing := [extra for extra, library in _EXTRAS.items() if not _version(library)]:
+        yield Finding(
+            "note",
+            "Extras",
+            f"not installed: {', '.join(missing)}",
+            f"if you want them, pip install '.[{','.join(missing)}]' in the checkout",
+        )
+
+
+def check_backend(topic: str, backend: Backend, remedy: str) -> Finding:
+    errors = selfcheck.measure(backend)
+    if faults := selfcheck.faults(errors):
+        return Finding("FAULT", topic, "; ".join(faults), remedy)
+    return Finding(
+        "ok", topic, f"the image and every gradient match the reference (worst error {max(errors.values()):.1e})"
+    )
+
+
+def _cpu() -> Iterator[Finding]:
+    remedy = "Reinstall numba and splattrain, and clear NUMBA_CACHE_DIR if it is set."
+    try:
+        from splattrain.backends.cpu.totals import register_lanes
+
+        backend = select.open_backend(torch.device("cpu"), "auto", lambda _text: None)
+        yield Finding(
+            "ok", "CPU", f"{platform.machine()}, lane width {register_lanes()}; optimizer: {backend.optimizer_name}"
+        )
+        yield check_backend("CPU check", backend, remedy)
+    except Exception as error:
+        yield Finding("FAULT", "CPU check", reason(error), remedy)
+
+
+def _gpu(index: int) -> Iterator[Finding]:
+    topic, gpu, warnings = f"GPU {index}", devices.describe(index), list[str]()
+    try:
+        free = size_text(torch.cuda.mem_get_info(index)[0])
+        yield Finding(
+            "ok",
+            topic,
+            f"{gpu.name}, {gpu.architecture}, lane width {gpu.lanes}, {free} free of {size_text(gpu.memory)}",
+        )
+        backend = select.gpu_backend(torch.device("cuda", index), "auto", warnings.append)
+        without_apex = "Apex is not" in backend.optimizer_name
+        yield Finding(
+            "note" if without_apex else "ok",
+            f"{topic} optimizer",
+            backend.optimizer_name,
+            "scripts/install-apex.sh builds Apex" * without_apex,
+        )
+        for warning in warnings:
+            yield Finding(
+                "note",
+                f"{topic} Triton",
+                warning,
+                "Install the Triton that belongs to this torch, and a C compiler for its launcher.",
+            )
+        yield check_backend(f"{topic} check", backend, devices.wrong_results_remedy(gpu))
+    except SplatTrainError as error:
+        yield Finding("FAULT", topic, str(error))
+    except Exception as error:
+        yield Finding("FAULT", f"{topic} check", reason(error), devices.wrong_results_remedy(gpu))
+
+
+def diagnose() -> Iterator[Finding]:
+    yield from _machine()
+    yield from _cpu()
+    for index in range(devices.gpu_count()):
+        yield from _gpu(index)
+    if not devices.gpu_count():
+        if devices.hardware_seems_present():
+            yield Finding(
+                "FAULT", "GPU", "this machine seems to have one, but torch cannot use it", f"{devices.why_no_gpu()}."
+            )
+        else:
+            yield Finding(
+                "note", "GPU", "none found, so training uses the CPU", f"if there is one: {devices.why_no_gpu()}."
+            )

@@ -1,0 +1,45 @@
+"""The pinhole camera. Axes are COLMAP's: x right, y down, z forward."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    """Intrinsics in pixels, with the first pixel's centre at (0.5, 0.5), and a float64 pose."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    rotation: np.ndarray = field(default_factory=lambda: np.eye(3))  # world to camera
+    position: np.ndarray = field(default_factory=lambda: np.zeros(3))  # in the world
+    near: float = 0.01  # nothing closer than this is drawn
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same view on another grid of pixels."""
+        x, y = width / self.width, height / self.height
+        return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
+
+
+def shrunk(width: int, height: int, factor: float) -> tuple[int, int]:
+    """An image size divided by `factor`."""
+    return max(1, round(width / factor)), max(1, round(height / factor))
+
+
+def look_at(position: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """The world-to-camera rotation of an upright camera that faces `target`."""
+    forward = (target - position) / np.linalg.norm(target - position)
+    right = np.cross(forward, up)
+    right /= np.linalg.norm(right)
+    return np.stack([right, np.cross(forward, right), forward])
+
+
+def upward(cameras: list[Camera]) -> np.ndarray:
+    """The world's up direction, as the cameras were held."""
+    mean = -np.mean([camera.rotation[1] for camera in cameras], axis=0)
+    length = np.linalg.norm(mean)
+    return np.asarray(mean / length if length > 0.05 else -cameras[0].rotation[1])

@@ -1,0 +1,28 @@
+"""The error that users see."""
+
+import importlib
+from types import ModuleType
+
+
+class SplatTrainError(Exception):
+    """Bad input, or a fault of the machine. The message names the file, the cause and the remedy."""
+
+
+def reason(error: BaseException) -> str:
+    """Another library's error as a few words for one of our messages."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.splitlines()[0].rstrip(".")
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(module, extra, purpose, reason(error)) from error
+
+
+def missing_extra(module: str, extra: str, purpose: str, cause: str = "not installed") -> SplatTrainError:
+    return SplatTrainError(
+        f"{purpose} needs {module} ({cause}). Install it from the splattrain checkout with: pip install '.[{extra}]'"
+    )

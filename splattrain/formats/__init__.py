@@ -1,0 +1,1 @@
+"""Splat files, point clouds and `cameras.json`."""

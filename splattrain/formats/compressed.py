@@ -1,0 +1,62 @@
+"""SPZ, SOG, compressed PLY and .splat, through gaussforge."""
+
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from splattrain.errors import SplatTrainError, import_extra
+
+_SPZ_REACH = 2047.0  # SPZ positions are 24-bit fixed point, with 12 bits after the point
+_SPZ_LOST = 0.01  # the share of Gaussians beyond that reach that may be moved within it
+
+_EXPAND = """
+import sys, gaussforge
+source, kind, target = sys.argv[1:]
+result = gaussforge.GaussForge().convert(open(source, "rb").read(), kind, "ply")
+if "error" in result:
+    sys.exit(result["error"])
+open(target, "wb").write(result["data"])
+"""
+
+
+def fit(chunks: Iterable[np.ndarray], kind: str, path: Path) -> Iterator[np.ndarray]:
+    """The rows, brought within what the format can hold."""
+    total = beyond = 0
+    for chunk in chunks:
+        rows = chunk.copy()
+        if kind == "spz":  # far Gaussians would wrap around; nearer and smaller, they look the same from the scene
+            shrink = np.minimum(1, _SPZ_REACH / np.maximum(np.abs(rows[:, :3]).max(1, keepdims=True), 1))
+            rows[:, :3] *= shrink
+            rows[:, 3:6] += np.log(shrink)
+            total, beyond = total + len(rows), beyond + int((shrink < 1).sum())
+        yield rows
+    if beyond > _SPZ_LOST * total:
+        raise SplatTrainError(
+            f"{path}: SPZ holds positions only to ±{_SPZ_REACH:.0f}, and this scene is larger. Write .sog or .compressed.ply."
+        )
+
+
+def convert(data: bytes, source: str, target: str, path: Path) -> bytes:
+    result = import_extra("gaussforge", "export", f"Writing {path}").GaussForge().convert(data, source, target)
+    if "error" in result:
+        raise SplatTrainError(f"Cannot write {path}: {result['error']}. Write a .ply instead.")
+    return bytes(result["data"])
+
+
+def expand(path: Path, kind: str, target: Path) -> Path:
+    """Convert to a plain PLY in another process, where a damaged file cannot crash this one."""
+    import_extra("gaussforge", "export", f"Reading {path}")
+    done = subprocess.run(
+        [sys.executable, "-c", _EXPAND, path, kind, target],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or ["its reader crashed"])[-1]
+        raise SplatTrainError(f"Cannot read {path}: {cause}. Export the file again, or use the .ply that it came from.")
+    return target

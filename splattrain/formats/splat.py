@@ -1,0 +1,77 @@
+"""Splat files in every format, told apart by their ending. gaussforge does the compressed ones."""
+
+import io
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from splattrain import limits
+from splattrain.errors import SplatTrainError, import_extra
+from splattrain.files import atomic_write
+from splattrain.formats import compressed
+from splattrain.formats.ply import chunks_of, is_sound, read_ply, write_ply
+from splattrain.formats.vertices import element_counts
+from splattrain.gaussians import Gaussians
+
+ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat")
+
+
+def split_name(path: Path) -> tuple[str, str]:
+    """The file's name without its ending, and the ending."""
+    for ending in ENDINGS:
+        if path.name.lower().endswith(ending):
+            return path.name[: -len(ending)], path.name[-len(ending) :]
+    raise SplatTrainError(
+        f"{path} is not the name of a splat file. Give a file name that ends in {', '.join(ENDINGS)}."
+    )
+
+
+def _format(path: Path) -> str:
+    return split_name(path)[1].lower()[1:]
+
+
+def check_format(path: Path) -> None:
+    """Fail now if this kind of file cannot be written."""
+    if _format(path) != "ply":
+        import_extra("gaussforge", "export", f"Writing {path}")
+
+
+def write_splat(
+    path: Path, chunks: Iterable[np.ndarray], count: int, sh_degree: int, offset: np.ndarray, absolute: bool = False
+) -> None:
+    check_format(path)
+    if _format(path) == "ply":
+        with atomic_write(path) as file:
+            return write_ply(file, chunks, count, sh_degree, offset, absolute)
+    plain = io.BytesIO()
+    write_ply(plain, compressed.fit(chunks, _format(path), path), count, sh_degree, np.zeros(3))
+    data = compressed.convert(plain.getvalue(), "ply", _format(path), path)
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def save_splat(gaussians: Gaussians, path: str | os.PathLike[str]) -> None:
+    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, atomically. Non-finite rows are left out."""
+    sound = is_sound(gaussians.table)
+    table = gaussians.table if sound.all() else gaussians.table[sound]
+    write_splat(Path(path), chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset)
+
+
+def load_splat(path: str | os.PathLike[str]) -> Gaussians:
+    """Read a splat that any tool wrote, in one of the formats of `save_splat`."""
+    path = Path(path)
+    limits.checked_size(path, limits.SPLAT_BYTES, "Split the scene.")
+    kind = _format(path)
+    if kind.endswith("ply"):
+        kind = "compressed.ply" if "chunk" in element_counts(path) else "ply"
+    if kind == "ply":
+        splat = read_ply(path)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            splat = read_ply(compressed.expand(path, kind, Path(folder) / "splat.ply"))
+    if not len(splat):
+        raise SplatTrainError(f"{path} holds no usable Gaussians. Give the output of a finished run.")
+    return splat

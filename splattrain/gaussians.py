@@ -1,0 +1,100 @@
+"""A set of 3D Gaussians, and the columns of the table that holds it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# A row is: mean xyz; log scale xyz; quaternion wxyz; logit opacity; then RGB for each spherical
+# harmonic. The columns before SH are the row's *geometry*.
+MEAN, SCALE, ROTATION, OPACITY, SH = 0, 3, 6, 10, 11
+
+# The constants of the real spherical harmonics to degree 3, with the Condon-Shortley phase.
+SH_FACTORS = (
+    0.28209479177387814,
+    -0.4886025119029199, 0.4886025119029199, -0.4886025119029199,
+    1.0925484305920792, -1.0925484305920792, 0.31539156525252005, -1.0925484305920792, 0.5462742152960396,
+    -0.5900435899266435, 2.890611442640554, -0.4570457994644658, 0.3731763325901154, -0.4570457994644658,
+    1.445305721320277, -0.5900435899266435,
+)  # fmt: skip
+
+
+def column_count(sh_degree: int) -> int:
+    return SH + 3 * (sh_degree + 1) ** 2
+
+
+def degree_of(columns: int) -> int:
+    return math.isqrt((columns - SH) // 3) - 1
+
+
+def logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def rotation_matrices(quaternions: "Tensor") -> "Tensor":
+    """`[N, 3, 3]` from wxyz quaternions of any length. Column i is the direction of axis i."""
+    import torch
+
+    w, x, y, z = torch.nn.functional.normalize(quaternions, dim=-1).unbind(-1)
+    entries = (
+        1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y),
+        2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x),
+        2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y),
+    )  # fmt: skip
+    return torch.stack(entries, -1).reshape(-1, 3, 3)
+
+
+@dataclass(eq=False)
+class Gaussians:
+    """A splat: one float32 row for each Gaussian. The properties are writable views of `table`."""
+
+    table: np.ndarray
+    offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    """Add this float64 vector to the means to get the source's coordinates."""
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def sh_degree(self) -> int:
+        return degree_of(self.table.shape[1])
+
+    @property
+    def means(self) -> np.ndarray:
+        """`[N, 3]`."""
+        return self.table[:, MEAN:SCALE]
+
+    @property
+    def log_scales(self) -> np.ndarray:
+        """`[N, 3]`: the natural logarithms of the standard deviations."""
+        return self.table[:, SCALE:ROTATION]
+
+    @property
+    def quaternions(self) -> np.ndarray:
+        """`[N, 4]` as wxyz, of any length."""
+        return self.table[:, ROTATION:OPACITY]
+
+    @property
+    def logit_opacities(self) -> np.ndarray:
+        """`[N]`."""
+        return self.table[:, OPACITY]
+
+    @property
+    def sh(self) -> np.ndarray:
+        """`[N, (sh_degree + 1)², 3]`. The base colour is `0.5 + 0.2820948 * sh[:, 0]`."""
+        return self.table[:, SH:].reshape(len(self), (self.sh_degree + 1) ** 2, 3)
+
+
+def moved_to(splat: Gaussians, offset: np.ndarray) -> Gaussians:
+    """The splat about another origin. Origins differ only for georeferenced data."""
+    if np.array_equal(offset, splat.offset):
+        return splat
+    moved, shift = Gaussians(splat.table.copy(), offset), splat.offset - offset
+    # Compressed formats record no offset, so a splat without one may be recentred already.
+    if splat.offset.any() or np.linalg.norm(np.median(splat.means, 0) + shift) < np.linalg.norm(shift) / 2:
+        moved.means[:] = splat.means + shift
+    return moved

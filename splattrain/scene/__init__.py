@@ -1,0 +1,1 @@
+"""Finding and reading scenes, and keeping their photos ready for training."""

@@ -1,0 +1,95 @@
+"""A scene, and the records that the readers hand over to build one."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from splattrain.camera import Camera
+from splattrain.config import Config
+from splattrain.scene.lenses import Lens
+from splattrain.scene.warp import Warp
+
+
+@dataclass
+class Report:
+    """What loading found, for the log and for `splattrain inspect`."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # a photo, and why
+
+
+@dataclass(frozen=True, eq=False)
+class Posed:
+    """A photo as the model states it."""
+
+    name: str
+    lens: Lens
+    rotation: np.ndarray  # world to camera
+    position: np.ndarray
+    mask: str | None = None
+    split: str | None = None  # "train", "val" or "test", where the data set has its own
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # float64 [N, 3]
+    colours: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.uint8))  # uint8 [N, 3]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """How to get a photo's pixels."""
+
+    path: Path
+    size: tuple[int, int]  # width and height after turning and resizing
+    orientation: int = 1  # the EXIF turn to apply
+    alpha_mode: str = "empty"
+    mask: Path | None = None
+    mask_mode: str = "ignore"
+    invert_mask: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """One pinhole view. A fisheye or 360° photo gives several, which share their name."""
+
+    name: str
+    camera: Camera
+    held_out: bool
+    _source: Source = field(repr=False)
+    _warp: Warp | None = field(default=None, repr=False)
+
+    @property
+    def label(self) -> str:
+        """A name that no other view of the scene has."""
+        return f"{self.name}:{self._warp.face}" if self._warp and self._warp.face != "front" else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """Cameras and seed points. Photos are decoded only when something needs them."""
+
+    path: Path
+    views: list[View]
+    """In the order of their names."""
+    offset: np.ndarray
+    """What was subtracted from georeferenced coordinates; otherwise zero."""
+    _points: Points = field(repr=False)
+    _extent: float = field(repr=False)  # the scene's size, in its own units
+    _config: Config = field(repr=False)
+    _report: Report = field(repr=False)
+    _landmarks: np.ndarray = field(repr=False)  # some cameras' positions and axes, to know the scene by
+
+    @property
+    def training_views(self) -> list[View]:
+        return [view for view in self.views if not view.held_out]
+
+    @property
+    def held_out_views(self) -> list[View]:
+        return [view for view in self.views if view.held_out]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._report.warnings)

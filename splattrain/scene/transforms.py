@@ -1,0 +1,171 @@
+"""`transforms.json`, as nerfstudio, instant-ngp and Blender write it."""
+
+import json
+import math
+from collections import ChainMap
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from splattrain import limits
+from splattrain.errors import SplatTrainError, reason
+from splattrain.formats.point_cloud import read_point_cloud
+from splattrain.scene import colmap
+from splattrain.scene.lenses import MODELS, Lens
+from splattrain.scene.model import Points, Posed, Report
+from splattrain.scene.names import Finder, entries
+from splattrain.text import excerpt, open_text
+
+_REMEDY = "Correct it, or export the scene again."
+_SPLITS = ("train", "val", "test")
+SizeOf = Callable[[str], tuple[int, int] | None]
+
+
+def _document(path: Path) -> dict[str, Any]:
+    limits.checked_size(path, limits.JSON_BYTES, "Use a COLMAP model for a scene this large.")
+    try:
+        with open_text(path) as file:
+            document = json.load(file)
+    except (OSError, ValueError, RecursionError) as error:
+        raise SplatTrainError(f"{path} is not readable JSON: {reason(error)}. {_REMEDY}") from error
+    if not isinstance(document, dict) or not isinstance(document.get("frames"), list):
+        raise SplatTrainError(f'{path} has no "frames" list, so it is not a transforms.json. {_REMEDY}')
+    if len(document["frames"]) > limits.IMAGES:
+        raise SplatTrainError(f"{path} has more than the limit of {limits.IMAGES} frames. Split the scene.")
+    return document
+
+
+def _number(fields: Mapping[str, Any], key: str) -> float | None:
+    value = fields.get(key)
+    try:
+        if value is None:
+            return None
+        if not isinstance(value, bool) and math.isfinite(number := float(value)):
+            return number
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f'"{key}" is {excerpt(value)}, not a finite number')
+
+
+def _text(fields: Mapping[str, Any], key: str) -> str:
+    value = fields.get(key)
+    if not isinstance(value, str) or not 0 < len(value) <= limits.NAME_BYTES or "\0" in value:
+        raise ValueError(f'"{key}" is {excerpt(value)}, not a path')
+    return value.removeprefix("./").removeprefix(".\\")
+
+
+def _matrix(fields: Mapping[str, Any], key: str) -> np.ndarray:
+    try:
+        matrix = np.array(fields.get(key), np.float64)
+    except (TypeError, ValueError, OverflowError):
+        matrix = np.zeros(0)
+    if matrix.shape not in ((3, 4), (4, 4), (12,), (16,)) or not (np.abs(matrix) < 1e15).all():
+        raise ValueError(f'"{key}" is not a finite 4x4 or 3x4 matrix')
+    matrix = matrix.reshape(-1, 4)
+    if len(matrix) == 4 and np.abs(matrix[3, :3]).max() > 1e-4:
+        raise ValueError(f'the last row of "{key}" is not 0 0 0 1; it may be transposed')
+    return matrix[:3]
+
+
+def _pose(frame: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    matrix = _matrix(frame, "transform_matrix")
+    left, stretch, right = np.linalg.svd(matrix[:, :3] * (1, -1, -1))  # Blender may leave a scale in it
+    if stretch[2] <= 0.5 * stretch[0] or np.linalg.det(left @ right) < 0:
+        raise ValueError('"transform_matrix" holds no rotation: it is flat, sheared or mirrored')
+    return (left @ right).T, matrix[:, 3]
+
+
+def _focal(fields: "ChainMap[str, Any]", axis: str, size: float) -> float | None:
+    for level in fields.maps:  # the frame's own value wins, in whichever form it comes
+        if (focal := _number(level, f"fl_{axis}")) is not None:
+            return focal
+        degrees = _number(level, f"{axis}_fov")
+        angle = _number(level, f"camera_angle_{axis}") if degrees is None else math.radians(degrees)
+        if angle is not None:
+            if not 1e-9 < angle < math.pi:
+                raise ValueError(f"the field of view in {axis} is not between 0 and 180 degrees")
+            return size / (2 * math.tan(angle / 2))
+    return None
+
+
+def _lens(fields: "ChainMap[str, Any]", file_size: tuple[int, int] | None) -> Lens:
+    width, height = (
+        round(fallback if (stated := _number(fields, key)) is None else stated)
+        for key, fallback in zip("wh", file_size or (1, 1), strict=True)
+    )
+    model = fields.get("camera_model") or ("OPENCV_FISHEYE" if fields.get("is_fisheye") else "OPENCV")
+    if not isinstance(model, str) or model not in MODELS:
+        raise ValueError(f"the camera model {excerpt(model)} is unknown")
+    if model == "EQUIRECTANGULAR" or fields.get("latlong"):
+        return Lens.of("EQUIRECTANGULAR", width, height, [width, height])
+    fx, fy = _focal(fields, "x", width), _focal(fields, "y", height)
+    if fx is None and fy is None:
+        raise ValueError('there is no focal length: give "fl_x" or "camera_angle_x"')
+    values = {"fx": fy if fx is None else fx, "fy": fx if fy is None else fy, "cx": width / 2, "cy": height / 2}
+    listed = fields.get("distortion_params")
+    if isinstance(listed, list):
+        fields = fields.new_child(dict(zip(("k1", "k2", "k3", "k4", "p1", "p2"), listed, strict=False)))
+    keys = {"d1": "k4", "d2": "k5", "d3": "k6"}
+    if model in ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV"):
+        model = "FULL_OPENCV" if _number(fields, "k3") else "OPENCV"
+        keys = {}
+    names = [name for name in MODELS[model] if name not in ("f", "fx", "fy")]
+    values |= {name: value for name in names if (value := _number(fields, keys.get(name, name))) is not None}
+    return Lens.of(model, width, height, [values.get("fx" if name == "f" else name) or 0.0 for name in MODELS[model]])
+
+
+def _frames(path: Path, document: dict[str, Any], split: str | None, size_of: SizeOf) -> list[Posed]:
+    listed = {
+        str(name).removeprefix("./"): each
+        for each in reversed(_SPLITS)
+        if isinstance(names := document.get(f"{each}_filenames"), list)
+        for name in names
+    }
+    photos = []
+    for index, frame in enumerate(document["frames"]):
+        try:
+            if not isinstance(frame, dict):
+                raise ValueError("it is not an object")
+            name = _text(frame, "file_path")
+            fields = ChainMap({key: value for key, value in frame.items() if value is not None}, document)
+            lens = _lens(fields, size_of(name) if fields.get("w") is None or fields.get("h") is None else None)
+            mask = _text(frame, "mask_path") if frame.get("mask_path") else None
+            photos.append(Posed(name, lens, *_pose(frame), mask, split or listed.get(name)))
+        except ValueError as error:
+            raise SplatTrainError(f"{path}: frame {index}: {error}. {_REMEDY}") from error
+    return photos
+
+
+def _points(path: Path, document: dict[str, Any], report: Report) -> Points:
+    try:
+        if document.get("ply_file_path"):
+            name = _text(document, "ply_file_path")
+            if cloud := Finder().find(path.parent, name):
+                return Points(*read_point_cloud(cloud))
+            report.warnings.append(f"{path} names the point cloud {name}, which is missing")
+        source = colmap.model_files(path.parent / "colmap/sparse/0") or colmap.model_files(path.parent / "sparse/0")
+        if source and document.get("applied_transform") is not None:
+            applied, points = _matrix(document, "applied_transform"), colmap.read_points(source, report)
+            return Points(points.positions @ applied[:, :3].T + applied[:, 3], points.colours)
+    except ValueError as error:
+        raise SplatTrainError(f"{path}: {error}. {_REMEDY}") from error
+    return Points()
+
+
+def read_transforms(path: Path, size_of: SizeOf, report: Report) -> tuple[list[Posed], Points]:
+    """`size_of` gives a named photo's size, for files that state none."""
+    document = _document(path)
+    siblings = {name.lower(): path.parent / name for name in entries(path.parent)}
+    others = {split: siblings[name] for split in _SPLITS[1:] if (name := f"transforms_{split}.json") in siblings}
+    is_split = path.name.lower() == "transforms_train.json" and bool(others)
+    photos = {photo.name: photo for photo in _frames(path, document, "train" if is_split else None, size_of)}
+    if len(photos) < len(document["frames"]):
+        report.warnings.append(
+            f"{path} lists {len(document['frames']) - len(photos)} photos twice; the last pose of each is used"
+        )
+    for split, other in reversed(others.items()) if is_split else ():
+        for photo in _frames(other, _document(other), split, size_of):
+            photos.setdefault(photo.name, photo)
+    return list(photos.values()), _points(path, document, report)

@@ -1,0 +1,1 @@
+"""The recipe and the loop, written once for every back end."""

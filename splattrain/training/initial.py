@@ -1,0 +1,77 @@
+"""The Gaussians that a run starts from."""
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from splattrain.config import Config
+from splattrain.errors import SplatTrainError
+from splattrain.formats.splat import load_splat
+from splattrain.gaussians import SH_FACTORS, Gaussians, column_count, logit, moved_to
+from splattrain.scene import extent
+from splattrain.scene.model import Points, Scene
+from splattrain.scene.store import ImageStore
+from splattrain.training.morton import morton_order
+from splattrain.training.schedule import SEEDING, X
+from splattrain.training.seeding import seed_points
+
+FEW_POINTS = 100  # below this, more are seeded
+
+
+def _in_spatial_order(positions: np.ndarray) -> np.ndarray:
+    return morton_order(torch.from_numpy(positions.astype(np.float32))).numpy()
+
+
+def _from_points(points: Points, size: float, sh_degree: int, threads: int) -> Gaussians:
+    order = _in_spatial_order(points.positions)
+    positions, colours = points.positions[order], points.colours[order]
+    neighbours = KDTree(positions, balanced_tree=False).query(positions, [2, 3, 4], workers=threads)[0]
+    gaps = np.sqrt(np.mean(np.minimum(neighbours, size) ** 2, axis=1))
+    start = Gaussians(np.zeros((len(positions), column_count(sh_degree)), np.float32))
+    start.means[:] = positions
+    start.log_scales[:] = np.log(np.maximum(X.get("s0", 1) * gaps, 1e-5 * size))[:, None]
+    start.quaternions[:, 0] = 1
+    start.logit_opacities[:] = logit(X.get("o0", 0.1))
+    start.sh[:, 0] = (colours / 255 - 0.5) / SH_FACTORS[0]
+    return start
+
+
+def _check_seen(scene: Scene, positions: np.ndarray, what: str, remedy: str) -> None:
+    cameras = [view.camera for view in scene.training_views]
+    if extent.viewing_distance(cameras, positions) is None:
+        raise SplatTrainError(
+            f"No camera of {scene.path} sees any of {what}: the poses and the points disagree. {remedy}"
+        )
+
+
+def given_splat(scene: Scene, config: Config) -> Gaussians | None:
+    """The splat that `--init` names, in the scene's frame; and a check that the cameras see the start."""
+    if config.init is None:
+        if len(scene._points.positions):
+            _check_seen(scene, scene._points.positions, "its points", "Export both from the same reconstruction.")
+        return None
+    splat = moved_to(load_splat(config.init), scene.offset)
+    _check_seen(scene, splat.means, str(config.init), "Give --init a splat in this scene's coordinates.")
+    return splat
+
+
+def initial_gaussians(
+    scene: Scene, given: Gaussians | None, store: ImageStore, config: Config, budget: int, threads: int
+) -> Gaussians:
+    if given is not None:
+        rows = np.argsort(-given.logit_opacities, kind="stable")[:budget]
+        rows = rows[_in_spatial_order(given.means[rows])]
+        table = np.zeros((len(rows), column_count(config.sh_degree)), np.float32)
+        table[:, : given.table.shape[1]] = given.table[rows, : table.shape[1]]
+        return Gaussians(table)
+    random, points = np.random.default_rng([config.seed, SEEDING]), scene._points
+    if len(points.positions) < FEW_POINTS or X.get("seeds"):
+        seeds = seed_points(store, X.get("seeds") or max(1, min(budget // 4, 100_000)), random)
+        points = Points(
+            np.concatenate([points.positions, seeds.positions]), np.concatenate([points.colours, seeds.colours])
+        )
+    # Copies of a point add nothing, and make the neighbour search quadratic.
+    rows = np.unique(points.positions @ random.normal(size=3), return_index=True)[1]
+    if len(rows) > budget * X.get("startshare", 1):
+        rows = random.choice(rows, int(budget * X.get("startshare", 1)), replace=False)
+    return _from_points(Points(points.positions[rows], points.colours[rows]), scene._extent, config.sh_degree, threads)

@@ -1,0 +1,82 @@
+"""What happens when. Everything is a function of the step, so a checkpoint need not hold it.
+
+A step is one view. With several processes, each pass of the loop takes `batch` steps at once.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from splattrain.backends.base import Rates
+from splattrain.config import Config
+from splattrain.photo import Colour
+
+X: dict = {}
+_TUNED_STEPS = 3000
+_SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
+_ORDER, _BACKGROUND, REFINEMENT, SEEDING = range(4)  # independent streams of random numbers
+
+
+@lru_cache(maxsize=2)
+def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(count)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    config: Config
+    extent: float
+    short_side: int  # of a typical photo
+    batch: int = 1
+    first_sh_degree: int = 0
+
+    def progress(self, step: int) -> float:
+        return min(1.0, step / self.config.num_iters)
+
+    def view_index(self, step: int, count: int) -> int:
+        """Each of this process's `count` views once in every epoch."""
+        epoch, place = divmod(step // self.batch, count)
+        return int(_shuffled(self.config.seed, epoch, count)[place])
+
+    def random_background(self, step: int) -> Colour:
+        """Against a changing colour, the only way to match an empty pixel is to be transparent."""
+        red, green, blue = np.random.default_rng([self.config.seed, _BACKGROUND, step]).random(3).tolist()
+        return red, green, blue
+
+    def reduction(self, step: int) -> float:
+        stages = sorted(self.config.recipe.coarse_to_fine)
+        factor = next((factor for until, factor in stages if self.progress(step) < until), 1.0)
+        factor = min(factor, self.short_side / _SMALLEST_SIDE)
+        return factor if factor >= 1.5 else 1.0  # a copy any larger would cost more than it saves
+
+    def sh_degree(self, step: int) -> int:
+        interval = self.config.recipe.sh_interval
+        reached = int(min(3, self.progress(step) / interval)) if interval else 3
+        return min(self.config.sh_degree, max(reached, self.first_sh_degree))
+
+    def rates(self, step: int) -> Rates:
+        recipe, done = self.config.recipe, self.progress(step)
+        # A batch averages out noise, so it can take larger steps, and its moments age as fast by the view.
+        gain = min(1.25, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping) * math.sqrt(self.batch)
+        floor = X.get("floor", 0.1)
+        late = gain * min(1, floor + (1 - floor) * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
+        d = done ** X.get("mp", 1)
+        mean = gain * self.extent * recipe.mean_rate ** (1 - d) * recipe.mean_rate_end**d
+        first, second = (max(beta**self.batch, min(beta, 0.5)) for beta in recipe.betas)
+        return Rates(
+            mean, late * recipe.scale_rate * X.get("sdecay", 1) ** done, late * recipe.rotation_rate, late * recipe.opacity_rate,
+            late * recipe.colour_rate, late * recipe.sh_rate, (first, second),
+        )  # fmt: skip
+
+    @property
+    def refine_every(self) -> int:
+        return max(self.batch, 5, round(self.config.recipe.refine_spacing * math.sqrt(self.config.num_iters)))
+
+    def passed(self, step: int, interval: int) -> bool:
+        """Whether the pass of the loop that ended at `step` crossed a multiple of `interval`."""
+        return interval > 0 and step // interval > (step - self.batch) // interval
+
+    def refines_at(self, step: int) -> bool:
+        return self.passed(step, self.refine_every) and self.progress(step) < self.config.recipe.refine_until

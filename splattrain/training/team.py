@@ -1,0 +1,72 @@
+"""The processes of one run: this one alone, or several that torchrun started."""
+
+import importlib
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from splattrain.backends.base import Backend, Rates
+
+T = TypeVar("T")
+
+
+class Team:
+    """A team of one, for which every exchange is free. All members must make the same calls."""
+
+    rank, size = 0, 1
+    bytes_summed = 0  # of gradients and their masks, by this process
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def use_device(self, device: torch.device) -> None:
+        """Say where the tensors of later exchanges are."""
+
+    def together(self, work: Callable[[], T]) -> T:
+        """Do `work`. If it raises SplatTrainError on any member, all raise that."""
+        return work()
+
+    def gather(self, value: T) -> list[T]:
+        """Every member's small, JSON-like value."""
+        return [value]
+
+    def any(self, flags: list[bool]) -> list[bool]:
+        return flags
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Sum in place over the members."""
+        return tensor
+
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """Overwrite with the leader's."""
+        return tensor
+
+    def update(self, backend: Backend, slope: Tensor, rates: Rates) -> None:
+        """One Adam step on the gradients of all members' views."""
+        backend.update(slope, rates)
+
+    def leave(self) -> None:
+        """End the team, before the process exits."""
+
+
+def launched_size() -> int:
+    """How many processes torchrun started. Some clusters set WORLD_SIZE alone, for other purposes."""
+    size = os.environ.get("WORLD_SIZE", "")
+    return int(size) if size.isdecimal() and "RANK" in os.environ else 1
+
+
+_formed: list[Team] = []
+
+
+def join_team(timeout: float) -> Team:
+    """This process's team. The first call forms it; `timeout` is the seconds to wait for a member."""
+    if launched_size() < 2:
+        return Team()
+    if not _formed:
+        distributed = importlib.import_module("splattrain.training.distributed")
+        _formed.append(distributed.DistributedTeam(timeout))
+    return _formed[0]

@@ -1,0 +1,1 @@
+"""Looking at splats: camera paths, and the browser viewer."""
