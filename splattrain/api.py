@@ -99,7 +99,7 @@ def train(
     config = config.replace(**{name: getattr(scene._config, name) for name in SCENE_SETTINGS})
     emit = on_event if on_event and team.leads else lambda _event: None
     outputs = Outputs(Path(output), emit) if output is not None and team.leads else None
-    team.together(lambda: outputs and outputs.check())
+    team.together(lambda: outputs.check() if outputs else None)
     scratch = None if output is None else next(folder for folder in Path(output).absolute().parents if folder.is_dir())
     setup = Setup(scene, config, team, emit, control, None if resume is None else Path(resume), scratch)
     with _one_torch_thread():
@@ -135,7 +135,7 @@ def shared_checkpoint_config(path: PathLike, timeout: float) -> Config:
 
 def _loaded(gaussians: Gaussians, device: str) -> Backend:
     backend = open_backend(parse_device(device, "--device"), "torch", lambda _text: None)
-    backend.load(torch.from_numpy(np.require(gaussians.table, np.float32, "CW")), gaussians.sh_degree)
+    backend.load(torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"])), gaussians.sh_degree)
     return backend
 
 

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from splattrain import __version__
 from splattrain.backends import select, selfcheck
 from splattrain.backends.base import Backend
 from splattrain.backends.gpu import devices
@@ -50,7 +49,7 @@ def _machine() -> Iterator[Finding]:
     yield Finding(
         "ok",
         "Versions",
-        f"splattrain {__version__}, Python {platform.python_version()}, torch {torch.__version__} ({build}), {listed}",
+        f"splattrain {_version('splattrain')}, Python {platform.python_version()}, torch {torch.__version__} ({build}), {listed}",
     )
     yield Finding("ok", "Threads", f"{thread_count()} of {usable_cores()} usable cores")
     yield Finding("ok", "Memory", f"{size_text(available_memory())} available of {size_text(total_memory())}")

@@ -100,7 +100,7 @@ def _layers(source: Source) -> _Layers:
         else:
             opacity = np.asarray(_resized(mask, image.size))
             image.putalpha(
-                Image.fromarray(np.minimum(opacity, image.getchannel("A")) if image.mode == "RGBA" else opacity)
+                Image.fromarray(np.minimum(opacity, np.asarray(image)[..., 3]) if image.mode == "RGBA" else opacity)
             )
     image = _resized(image.convert("RGBa") if image.mode == "RGBA" else image, source.size)
     colour = np.stack([np.asarray(band) for band in image.split()])

@@ -1,5 +1,6 @@
 """Bytes kept for the length of a run: in memory up to a budget, and past that in a scratch file."""
 
+import contextlib
 import shutil
 import tempfile
 import threading
@@ -67,7 +68,5 @@ class Shelf:
 
     def close(self) -> None:
         if self._file:
-            try:
+            with contextlib.suppress(OSError):  # what a full disk left in its buffer
                 self._file.close()
-            except OSError:  # what a full disk left in its buffer
-                pass

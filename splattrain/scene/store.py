@@ -20,7 +20,8 @@ from splattrain.scene.model import View
 from splattrain.scene.photo_files import UnreadablePhotoError
 from splattrain.scene.shelf import Handle, Shelf
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 REDUCED_SHARE = 0.3  # of the budget; a copy reduced by 1.5 is 0.31 of the two together
 
 

@@ -66,7 +66,7 @@ def initial_gaussians(
         return Gaussians(table)
     random, points = np.random.default_rng([config.seed, SEEDING]), scene._points
     if len(points.positions) < FEW_POINTS or X.get("seeds"):
-        seeds = seed_points(store, X.get("seeds") or max(1, min(budget // 4, 100_000)), random)
+        seeds = seed_points(store, X.get("seeds") or max(1, min(budget // 4, 100_000)), random, points.positions)
         points = Points(
             np.concatenate([points.positions, seeds.positions]), np.concatenate([points.colours, seeds.colours])
         )

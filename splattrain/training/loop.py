@@ -66,7 +66,9 @@ class Loop:
         self.step = min(self.step, self.config.num_iters)
         self._pool_statistics()
         self.backend.release()
-        self.team.together(lambda: self.outputs and self.outputs.write_last(self.backend, self.scene, self.header()))
+        self.team.together(
+            lambda: self.outputs.write_last(self.backend, self.scene, self.header()) if self.outputs else None
+        )
         return self.step == self.config.num_iters
 
     def train_step(self) -> None:

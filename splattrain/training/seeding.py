@@ -25,7 +25,12 @@ def _thumbnail(store: ImageStore, index: int) -> tuple[Camera, np.ndarray, np.nd
     return camera.resized(*size), photo.pixels.permute(1, 2, 0).cpu().numpy().astype(np.float32), solid
 
 
-def seed_points(store: ImageStore, count: int, random: np.random.Generator) -> Points:
+def seed_points(store: ImageStore, count: int, random: np.random.Generator, known=None) -> Points:
+    from splattrain.training.schedule import X
+    from scipy.spatial import KDTree
+
+    over = X.get("over", 1)
+    count *= over
     distance = extent.focus_distance([view.camera for view in store.views])
     thumbnails = [_thumbnail(store, index) for index in extent.spaced(len(store.views), _PHOTOS)]
     places = np.array([camera.position for camera, _, _ in thumbnails])
@@ -36,6 +41,18 @@ def seed_points(store: ImageStore, count: int, random: np.random.Generator) -> P
         u, v = x + random.random(each), y + random.random(each)
         rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones(each)], 1) @ camera.rotation
         depths = distance * 0.4 * 10 ** ((np.arange(_DEPTHS) + random.random((each, 1))) / _DEPTHS)
+        gap = np.ones(each)
+        if X.get("guide") and len(known):
+            pu, pv, pz, pin = extent.project(camera, known[extent.spaced(len(known), 20000)])
+            if pin.sum() > 8:
+                dd, ii = KDTree(np.stack([pu[pin], pv[pin]], 1)).query(np.stack([u, v], 1), 8)
+                lo, hi = X["guide"]
+                gap = dd.mean(1)
+                depths = (
+                    np.median(pz[pin][ii], axis=1)[:, None]
+                    * lo
+                    * (hi / lo) ** ((np.arange(_DEPTHS) + random.random((each, 1))) / _DEPTHS)
+                )
         candidates = camera.position + depths[..., None] * rays[:, None]
         apart = np.linalg.norm(places - camera.position, axis=1) / distance + np.linalg.norm(axes - axes[index], axis=1)
         cost = random.random(depths.shape)
@@ -45,6 +62,12 @@ def seed_points(store: ImageStore, count: int, random: np.random.Generator) -> P
             found = theirs[np.where(inside, v, 0).astype(int), np.where(inside, u, 0).astype(int)]
             mismatch = np.abs(found.reshape(each, _DEPTHS, 3) - pixels[y, x, None]).sum(-1)
             cost += np.where(inside.reshape(depths.shape), np.minimum(mismatch, 90), 50)
-        positions.append(candidates[np.arange(each), cost.argmin(1)])
-        colours.append(pixels[y, x].astype(np.uint8))
+        merit = (
+            gap ** X.get("gap", 0)
+            / cost.min(1) ** X.get("conf", 0)
+            / random.exponential(size=each) ** X.get("noise", 1)
+        )
+        best = np.argsort(-merit)[: each // over]
+        positions.append(candidates[np.arange(each), cost.argmin(1)][best])
+        colours.append(pixels[y, x].astype(np.uint8)[best])
     return Points(np.concatenate(positions), np.concatenate(colours))

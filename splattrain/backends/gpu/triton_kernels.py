@@ -5,19 +5,15 @@ small matrix products, so every pixel is loaded once and no thread exchange is w
 nothing here depends on the lane width.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 TILE = 16
 ADAM_BLOCK = 1024
 
-# Triton reads annotations as types, so arguments that are pointers or numbers are `Any`.
-
 
 @triton.jit
-def _window(column_first: tl.constexpr) -> Any:
+def _window(column_first: tl.constexpr) -> tl.tensor:
     """The banded matrix from 32 inputs to the 16 outputs in their middle."""
     if column_first:
         gap = tl.arange(0, 32)[:, None] - 8 - tl.arange(0, 16)[None, :]
@@ -28,14 +24,14 @@ def _window(column_first: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _blur(values: Any) -> Any:
+def _blur(values: tl.tensor) -> tl.tensor:
     # TF32 has too few bits for a variance, which is a small difference of two blurs.
     down = tl.dot(_window(False), values, input_precision="ieee")
     return tl.dot(down, _window(True), input_precision="ieee")
 
 
 @triton.jit
-def _pixels(size: tl.constexpr, height: Any, width: Any) -> Any:
+def _pixels(size: tl.constexpr, height: tl.tensor, width: tl.tensor) -> tuple:
     """The offsets of this program's tile or neighbourhood within a plane, and which exist."""
     y = tl.program_id(1) * 16 + tl.arange(0, size)[:, None] - (size - 16) // 2
     x = tl.program_id(0) * 16 + tl.arange(0, size)[None, :] - (size - 16) // 2
@@ -43,7 +39,15 @@ def _pixels(size: tl.constexpr, height: Any, width: Any) -> Any:
 
 
 @triton.jit
-def _both(image: Any, target: Any, keep: Any, plane: Any, at: Any, inside: Any, masked: tl.constexpr) -> Any:
+def _both(
+    image: tl.tensor,
+    target: tl.tensor,
+    keep: tl.tensor,
+    plane: tl.tensor,
+    at: tl.tensor,
+    inside: tl.tensor,
+    masked: tl.constexpr,
+) -> tuple:
     """Render and photo, blank where ignored, and 1 where the pixel counts."""
     counts = inside.to(tl.float32)
     if masked:
@@ -53,8 +57,8 @@ def _both(image: Any, target: Any, keep: Any, plane: Any, at: Any, inside: Any, 
 
 @triton.jit
 def loss_forward(
-    image: Any, target: Any, keep: Any, terms: Any, partial: Any, height: Any, width: Any,
-    l1_weight: Any, ssim_weight: Any, masked: tl.constexpr,
+    image: tl.tensor, target: tl.tensor, keep: tl.tensor, terms: tl.tensor, partial: tl.tensor, height: tl.tensor, width: tl.tensor,
+    l1_weight: tl.tensor, ssim_weight: tl.tensor, masked: tl.constexpr,
 ) -> None:  # fmt: skip
     """Write each tile's share of the loss, and SSIM's slopes by three local moments."""
     size = tl.cast(height, tl.int64) * width
@@ -78,8 +82,8 @@ def loss_forward(
 
 @triton.jit
 def loss_backward(
-    image: Any, target: Any, keep: Any, terms: Any, slope: Any, height: Any, width: Any,
-    l1_weight: Any, ssim_weight: Any, masked: tl.constexpr,
+    image: tl.tensor, target: tl.tensor, keep: tl.tensor, terms: tl.tensor, slope: tl.tensor, height: tl.tensor, width: tl.tensor,
+    l1_weight: tl.tensor, ssim_weight: tl.tensor, masked: tl.constexpr,
 ) -> None:  # fmt: skip
     size = tl.cast(height, tl.int64) * width
     plane = tl.program_id(2) * size
@@ -95,8 +99,8 @@ def loss_backward(
 
 @triton.jit
 def visible_adam(
-    values: Any, gradient: Any, first: Any, second: Any, fixes: Any, rows: Any,
-    rate: Any, gain1: Any, gain2: Any, epsilon: Any, width: tl.constexpr, block: tl.constexpr,
+    values: tl.tensor, gradient: tl.tensor, first: tl.tensor, second: tl.tensor, fixes: tl.tensor, rows: tl.tensor,
+    rate: tl.tensor, gain1: tl.tensor, gain2: tl.tensor, epsilon: tl.tensor, width: tl.constexpr, block: tl.constexpr,
 ) -> None:  # fmt: skip
     """`fixes[row]` holds the two bias corrections, or zeros for a row that stays; a gain is 1 - beta."""
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)

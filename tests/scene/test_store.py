@@ -1,0 +1,93 @@
+"""The image store, at each of its tiers."""
+
+import shutil
+import sys
+import types
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from splattrain.scene.store import ImageStore, Placement
+from tests.support.runs import succeed
+from tests.support.scenes import COUNT, edit, load, photo, picture, save
+
+HOST = torch.device("cpu")
+
+
+def filled(scene, budget=2**30, scratch=None):
+    store = ImageStore(Placement(HOST, HOST, budget, 2, scratch))
+    assert list(store.fill(scene.views)) == list(range(1, COUNT + 1))
+    return closing(store)
+
+
+def planes(found):
+    return [None if plane is None else plane.tolist() for plane in (found.pixels, found.alpha, found.keep)]
+
+
+@pytest.mark.parametrize("tier", ["disk", "decoded again", "full disk"])
+def test_every_tier_gives_the_same_pixels(scene, tmp_path, monkeypatch, tier):
+    for name in ("0001.png", "0009.png"):
+        save(scene / "masks" / name, np.tri(36, 48, dtype=np.uint8) * 255)
+        save(
+            scene / "images" / name,
+            np.dstack([picture(scene / "images" / name), np.tri(36, 48, 9, dtype=np.uint8) * 200]),
+        )
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=0 if tier == "full disk" else 2**40))
+    loaded, before = load(scene), set(tmp_path.iterdir())
+    with filled(loaded) as roomy, filled(loaded, 20_000, None if tier == "decoded again" else tmp_path) as tight:
+        in_memory, on_disk, undecoded = tight.summary
+        assert 0 < in_memory <= 20_000 and (on_disk > 0) == (tier == "disk") != (undecoded > 0)
+        for factor in (4, 2, 1):
+            for store in (roomy, tight):
+                store.reduce_by(factor)
+            for index in range(COUNT):
+                (camera, found), (_, right) = (store.get(index, (index + 1) % COUNT) for store in (tight, roomy))
+                assert planes(found) == planes(right) and found.kept == right.kept
+                assert found.pixels.shape == (3, camera.height, camera.width) == (3, 36 // factor, 48 // factor)
+                assert factor > 1 or planes(found) == planes(photo(loaded, index))
+        assert set(tmp_path.iterdir()) == before
+
+
+def test_reduced_photos_are_pillows(tiny):
+    with filled(load(tiny)) as store:
+        store.reduce_by(3)
+        found = store.get(0, 1)[1].pixels.permute(1, 2, 0).numpy()
+    right = Image.fromarray(picture(tiny / "images/0001.png")).resize((16, 12), Image.Resampling.BICUBIC)
+    assert np.abs(found.astype(int) - right).max() <= 2
+
+
+def test_unusable_photos_are_skipped(scene):
+    save(scene / "masks/0002.png", np.zeros((36, 48), np.uint8))
+    path = scene / "images/0005.png"
+    path.write_bytes(path.read_bytes()[:500])
+    with filled(load(scene)) as store:
+        assert len(store.views) == COUNT - 2
+        assert [name for name, _ in store.skipped] == ["0002.png", "0005.png"]
+        assert "excludes every pixel" in store.skipped[0][1]
+
+
+PEAK = """
+import resource, sys, torch, splattrain
+from splattrain.scene.store import ImageStore, Placement
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+torch.set_num_threads(1)
+store = ImageStore(Placement(torch.device("cpu"), torch.device("cpu"), 2**33, 2))
+list(store.fill(splattrain.load_scene(sys.argv[1]).views[: int(sys.argv[2])]))
+for factor in (4, 2, 1):
+    store.reduce_by(factor)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_each_further_photo_adds_under_one_and_a_half_times_its_size(scene):
+    save(scene / "images/0.jpg", np.zeros((480, 640, 3), np.uint8))
+    for index in range(1, 320):
+        (scene / f"images/{index}.jpg").hardlink_to(scene / "images/0.jpg")
+    edit(scene, "cameras", lambda _: "1 SIMPLE_RADIAL 640 480 500 320 240 0.1")
+    edit(scene, "images", lambda _: "".join(f"{i} 1 0 0 0 0 0 {4 + i / 99} 1 {i}.jpg\n\n" for i in range(320)))
+    few, many = (1024 * int(succeed("-c", PEAK, scene, count, program=[sys.executable])) for count in (20, 320))
+    assert 1 < (many - few) / 300 / (640 * 480 * 3) < 1.5

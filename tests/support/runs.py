@@ -1,0 +1,80 @@
+"""Running splattrain: in this process, and as users do."""
+
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+
+import splattrain
+from splattrain import Config, Message
+from splattrain.backends.select import open_backend
+
+PROGRAM = [sys.executable, "-m", "splattrain"]
+
+
+def train(folder, output=None, resume=None, on_event=None, control=None, backend=None, **settings):
+    """Gives the result and the events. `backend` replaces the one that the device would get."""
+    base = splattrain.checkpoint_config(resume) if resume else Config(num_iters=60, max_gaussians=900)
+    config, events = base.replace(**{"device": "cpu", **settings}), []
+
+    def listen(event):
+        events.append(event)
+        if on_event:
+            on_event(event)
+
+    opener = (lambda *_: backend) if backend else open_backend
+    with mock.patch("splattrain.training.setup.open_backend", opener):
+        scene = splattrain.load_scene(folder, config)
+        return splattrain.train(scene, output=output, resume=resume, on_event=listen, control=control), events
+
+
+def warnings_in(events):
+    return " ".join(event.text for event in events if isinstance(event, Message) and event.warning)
+
+
+def psnr(result):
+    return np.mean([score.psnr for score in result.scores])
+
+
+def environment(**variables):
+    return os.environ | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""} | variables
+
+
+def run(*arguments, cwd=None, env=None, program=PROGRAM, **options):
+    command = [*program, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=environment(**env or {}), capture_output=True, text=True, timeout=400, **options
+    )
+
+
+def succeed(*arguments, **options):
+    done = run(*arguments, **options)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return done.stdout
+
+
+def fail(*arguments, says, **options):
+    """One clear error, a non-zero exit and no traceback."""
+    done = run(*arguments, **options)
+    errors = [line for line in done.stderr.splitlines() if line.startswith("Error: ")]
+    assert done.returncode > 0 and len(errors) == 1 and "Traceback" not in done.stderr, done.stderr
+    assert all(word in errors[0] for word in says), errors[0]
+    return done
+
+
+def start(*arguments, program=PROGRAM, env=None, **options):
+    command = [*program, *map(str, arguments)]
+    return subprocess.Popen(
+        command, env=environment(**env or {}), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+
+
+def read_until(process, prefix):
+    lines = []
+    for line in process.stdout:
+        if line.startswith(prefix):
+            return line
+        lines.append(line)
+    raise AssertionError(f"no line starts with {prefix!r}:\n{''.join(lines[-30:])}")
