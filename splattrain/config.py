@@ -87,32 +87,28 @@ def _known(kind: Any, table: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What decides quality. Points in time are fractions of the run."""
+    """What decides quality. configs/default.toml explains each value."""
 
     strategy: Literal["budget", "classic"] = "budget"
-    """"budget" grows along a curve to `max_gaussians`; "classic" clones and splits past a threshold."""
+    start_opacity: float = _within(0.3, 0.01, 0.99)
+    start_scale: float = _within(0.6, 0.001, 100)
+    seed_share: float = _within(0.15, 0, 0.9)
     mean_rate: float = _within(8e-4, 0, 1)
-    """Times the scene's extent. It decays exponentially to `mean_rate_end`."""
     mean_rate_end: float = _within(1.6e-5, 0, 1)
-    scale_rate: float = _within(0.025, 0, 1)
-    rotation_rate: float = _within(0.003, 0, 1)
-    opacity_rate: float = _within(0.04, 0, 1)
+    mean_rate_delay: float = _within(2.0, 0.1, 100)
+    scale_rate: float = _within(0.035, 0, 1)
+    rotation_rate: float = _within(0.008, 0, 1)
+    opacity_rate: float = _within(0.12, 0, 1)
     colour_rate: float = _within(0.008, 0, 1)
-    sh_rate: float = _within(0.002, 0, 1)
+    sh_rate: float = _within(0.003, 0, 1)
     long_run_damping: float = _within(0.3, 0, 1)
-    """The rates suit 3,000 steps. They are multiplied by (3000 / steps) to this power."""
-    cooldown: float = _within(0.25, 0, 1)
-    """Over this last part of the run, the other rates fall to a tenth."""
-    betas: tuple[float, float] = _within((0.9, 0.999), 0.01, 0.99999)
-    coarse_to_fine: tuple[tuple[float, float], ...] = _within(((0.25, 4), (0.65, 2)), 0, 64)
-    """Pairs of (until, factor): until then, photos are reduced by that factor."""
+    cooldown: float = _within(0.2, 0, 1)
+    betas: tuple[float, float] = _within((0.8, 0.99), 0.01, 0.99999)
+    coarse_to_fine: tuple[tuple[float, float], ...] = _within(((0.15, 4), (0.5, 2)), 0, 64)
     sh_interval: float = _within(0.125, 0, 1)
-    """The time between two degrees of spherical harmonics."""
     refine_spacing: float = _within(1.8, 0.01, 1000)
-    """Refinements are this times the square root of the run's steps apart."""
     budget_scale: float = _within(1.0, 0.001, 1000)
-    """Scales the number of Gaussians that is chosen when `max_gaussians` is not set."""
-    grow_until: float = _within(0.7, 0, 1)
+    grow_until: float = _within(0.6, 0, 1)
     refine_until: float = _within(0.8, 0, 1)
     cull_opacity: float = _within(0.02, 0, 0.5)
 
@@ -160,7 +156,7 @@ class Config:
     checkpoint_every: float = _within(300.0, 0, 10**9)  # seconds
     keep_crs: bool = False
 
-    recipe: Recipe = field(default_factory=lambda: Recipe())
+    recipe: Recipe = field(default_factory=Recipe)
 
     def __post_init__(self) -> None:
         if isinstance(self.background, str):

@@ -14,10 +14,10 @@ ADAM_EPSILON = 1e-15
 LARGEST_GRADIENT = 1e15  # a row past this is dropped, like a non-finite one: its square would overflow
 
 # Columns of the "statistics" table: sums over the views that saw the Gaussian. The gradients are
-# those of its position in half-image units; coverage is its blend weight as a share of the image,
-# and error the same with each pixel weighted by its L1 error.
-VIEWS, ABSOLUTE_GRADIENT, SIGNED_GRADIENT, COVERAGE, ERROR = range(5)
-STATISTICS = 5
+# those of its position in half-image units. The error is the mean over the image of its blend
+# weight times the pixel's L1 error.
+VIEWS, ABSOLUTE_GRADIENT, SIGNED_GRADIENT, ERROR = range(4)
+STATISTICS = 4
 
 # The state of training, as float32 tables with a row for each Gaussian. "first" and "second" are
 # Adam's moments of "values", and "steps" has one column: the Adam steps that the row has taken.

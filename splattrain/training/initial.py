@@ -12,26 +12,27 @@ from splattrain.scene import extent
 from splattrain.scene.model import Points, Scene
 from splattrain.scene.store import ImageStore
 from splattrain.training.morton import morton_order
-from splattrain.training.schedule import SEEDING, X
+from splattrain.training.schedule import SEEDING
 from splattrain.training.seeding import seed_points
 
-FEW_POINTS = 100  # below this, more are seeded
+_MOST_SEEDS = 100_000
+FEW_POINTS = 100  # below this, a scene is mostly seeds, and the user is warned
 
 
 def _in_spatial_order(positions: np.ndarray) -> np.ndarray:
     return morton_order(torch.from_numpy(positions.astype(np.float32))).numpy()
 
 
-def _from_points(points: Points, size: float, sh_degree: int, threads: int) -> Gaussians:
+def _from_points(points: Points, size: float, config: Config, threads: int) -> Gaussians:
     order = _in_spatial_order(points.positions)
     positions, colours = points.positions[order], points.colours[order]
     neighbours = KDTree(positions, balanced_tree=False).query(positions, [2, 3, 4], workers=threads)[0]
     gaps = np.sqrt(np.mean(np.minimum(neighbours, size) ** 2, axis=1))
-    start = Gaussians(np.zeros((len(positions), column_count(sh_degree)), np.float32))
+    start = Gaussians(np.zeros((len(positions), column_count(config.sh_degree)), np.float32))
     start.means[:] = positions
-    start.log_scales[:] = np.log(np.maximum(X.get("s0", 1) * gaps, 1e-5 * size))[:, None]
+    start.log_scales[:] = np.log(np.maximum(config.recipe.start_scale * gaps, 1e-5 * size))[:, None]
     start.quaternions[:, 0] = 1
-    start.logit_opacities[:] = logit(X.get("o0", 0.1))
+    start.logit_opacities[:] = logit(config.recipe.start_opacity)
     start.sh[:, 0] = (colours / 255 - 0.5) / SH_FACTORS[0]
     return start
 
@@ -65,13 +66,14 @@ def initial_gaussians(
         table[:, : given.table.shape[1]] = given.table[rows, : table.shape[1]]
         return Gaussians(table)
     random, points = np.random.default_rng([config.seed, SEEDING]), scene._points
-    if len(points.positions) < FEW_POINTS or X.get("seeds"):
-        seeds = seed_points(store, X.get("seeds") or max(1, min(budget // 4, 100_000)), random, points.positions)
-        points = Points(
-            np.concatenate([points.positions, seeds.positions]), np.concatenate([points.colours, seeds.colours])
-        )
     # Copies of a point add nothing, and make the neighbour search quadratic.
     rows = np.unique(points.positions @ random.normal(size=3), return_index=True)[1]
-    if len(rows) > budget * X.get("startshare", 1):
-        rows = random.choice(rows, int(budget * X.get("startshare", 1)), replace=False)
-    return _from_points(Points(points.positions[rows], points.colours[rows]), scene._extent, config.sh_degree, threads)
+    share = config.recipe.seed_share if len(rows) >= FEW_POINTS else 0.25
+    wanted = max(min(int(share * budget), _MOST_SEEDS), int(not len(rows)))
+    if len(rows) > budget - wanted:
+        rows = random.choice(rows, budget - wanted, replace=False)
+    parts = [Points(points.positions[rows], points.colours[rows])]
+    if wanted:
+        parts.append(seed_points(store, wanted, parts[0].positions, random))
+    points = Points(np.concatenate([p.positions for p in parts]), np.concatenate([p.colours for p in parts]))
+    return _from_points(points, scene._extent, config, threads)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splattrain.backends.base import ABSOLUTE_GRADIENT, COVERAGE, ERROR, SIGNED_GRADIENT, VIEWS, Edit
+from splattrain.backends.base import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, Edit
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, logit, rotation_matrices
 from splattrain.training.morton import morton_order
-from splattrain.training.schedule import REFINEMENT, Schedule, X
+from splattrain.training.schedule import REFINEMENT, Schedule
 
 _FEWEST = 16  # culling never leaves fewer
 
@@ -43,11 +43,9 @@ def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
     rows = geometry[first]
     length, longest = rows[:, SCALE:ROTATION].max(1)
     each = torch.arange(len(rows), device=rows.device)
-    off, along, across, op = X.get("split", (1.35, 0.55, 0.893, 0.6))
-    shift = off * length.exp()[:, None] * rotation_matrices(rows[:, ROTATION:OPACITY])[each, :, longest]
-    rows[:, SCALE:ROTATION] += math.log(across)
-    rows[each, SCALE + longest] += math.log(along / across)
-    rows[:, OPACITY] = (op * rows[:, OPACITY].sigmoid()).logit(1e-6)
+    shift = length.exp()[:, None] * rotation_matrices(rows[:, ROTATION:OPACITY])[each, :, longest]
+    rows[each, SCALE + longest] += math.log(0.6)
+    rows[:, OPACITY] = (0.8 * rows[:, OPACITY].sigmoid()).logit(1e-6)
     for side, place in ((1, first), (-1, first + 1)):
         geometry[place] = rows
         geometry[place, MEAN:SCALE] += side * shift
@@ -63,41 +61,18 @@ def _grow_to_budget(
     random: np.random.Generator,
 ) -> Plan:
     recipe, done = schedule.config.recipe, schedule.progress(step)
-    views = statistics[:, VIEWS]
-    doomed = geometry[:, OPACITY] < logit(max(recipe.cull_opacity, 1e-6))
-    if X.get("prune") and done < X.get("prune_until", 1):
-        cover = torch.where(
-            views > X.get("pv", 0), statistics[:, COVERAGE] / views.clamp(min=1) ** X.get("pp", 1), math.inf
-        )
-        doomed |= cover < cover.kthvalue(max(1, int(X["prune"] * len(cover)))).values
-    keep = _survivors(geometry, doomed)
-    a, e, v, c = X.get("score", (2, 0, 1, 0))
-    score = (
-        statistics[:, ABSOLUTE_GRADIENT].double() ** a
-        * statistics[:, ERROR].double() ** e
-        / views.clamp(min=1) ** v
-        * (statistics[:, COVERAGE].double() + 1e-12) ** c
-        * (views > 0)
-    )[keep]
-    target = start + (budget - start) * min(1, done / max(recipe.grow_until, 1e-9)) ** X.get("curve", 1)
+    keep = _survivors(geometry, geometry[:, OPACITY] < logit(max(recipe.cull_opacity, 1e-6)))
+    score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1)
+    score = score[keep].nan_to_num(0, 0, 0)
+    target = start + (budget - start) * math.sqrt(min(1, done / max(recipe.grow_until, 1e-9)))
     added = max(0, min(int(target) - len(keep), int(score.count_nonzero()), len(keep) // 2))
     # Dividing by exponential noise and taking the largest samples in proportion to the score.
     noise = torch.from_numpy(random.standard_exponential(len(keep), np.float32)).to(score.device)
     source, first = _doubled(keep, (score / (noise + 1e-9)).topk(added, sorted=False).indices)
     grown = geometry[source]
     _split_along_longest_axis(grown, first)
-    if X.get("decay"):
-        grown[:, OPACITY] = (grown[:, OPACITY].sigmoid() - X["decay"] * (1 - done)).logit(1e-4)
-    if X.get("odecay"):
-        grown[:, OPACITY] = (grown[:, OPACITY].sigmoid() * (1 - X["odecay"] * (1 - done))).logit(1e-4)
-    if X.get("shrink"):
-        grown[:, SCALE:ROTATION] -= X["shrink"] * (1 - done)
-    if X.get("aniso"):
-        s = grown[:, SCALE:ROTATION]
-        s.copy_(torch.minimum(s, s.median(1, keepdim=True).values + math.log(X["aniso"])))
     forget = torch.zeros_like(source, dtype=torch.bool)
-    if X.get("forget"):
-        forget[first] = forget[first + 1] = True
+    forget[first] = forget[first + 1] = True
     return Plan(Edit(source, grown, forget), len(geometry) - len(keep), added)
 
 

@@ -13,7 +13,6 @@ from splattrain.backends.base import Rates
 from splattrain.config import Config
 from splattrain.photo import Colour
 
-X: dict = {}
 _TUNED_STEPS = 3000
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
 _ORDER, _BACKGROUND, REFINEMENT, SEEDING = range(4)  # independent streams of random numbers
@@ -60,13 +59,12 @@ class Schedule:
         recipe, done = self.config.recipe, self.progress(step)
         # A batch averages out noise, so it can take larger steps, and its moments age as fast by the view.
         gain = min(1.25, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping) * math.sqrt(self.batch)
-        floor = X.get("floor", 0.1)
-        late = gain * min(1, floor + (1 - floor) * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
-        d = done ** X.get("mp", 1)
-        mean = gain * self.extent * recipe.mean_rate ** (1 - d) * recipe.mean_rate_end**d
+        late = gain * min(1, 0.1 + 0.9 * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
+        decayed = done**recipe.mean_rate_delay
+        mean = gain * self.extent * recipe.mean_rate ** (1 - decayed) * recipe.mean_rate_end**decayed
         first, second = (max(beta**self.batch, min(beta, 0.5)) for beta in recipe.betas)
         return Rates(
-            mean, late * recipe.scale_rate * X.get("sdecay", 1) ** done, late * recipe.rotation_rate, late * recipe.opacity_rate,
+            mean, late * recipe.scale_rate, late * recipe.rotation_rate, late * recipe.opacity_rate,
             late * recipe.colour_rate, late * recipe.sh_rate, (first, second),
         )  # fmt: skip
 

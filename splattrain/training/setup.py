@@ -160,9 +160,7 @@ class Setup:
         if given:
             self.emit(Message(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}"))
         elif (points := len(self.scene._points.positions)) < initial.FEW_POINTS:
-            self.warn(
-                f"{self.scene.path} has {points or 'no'} points, so {len(first)} were seeded inside the cameras' views"
-            )
+            self.warn(f"{self.scene.path} has {points or 'no'} points, so more were seeded inside the cameras' views")
         return [0, len(first), 0, len(first), given.sh_degree if given else 0]
 
     def _replicate(self, backend: Backend, count: int, budget: int) -> None:

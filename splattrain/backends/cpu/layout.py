@@ -23,9 +23,8 @@ FIRST_SLOT = 14  # an int32: where its pairs' gradients start
 
 # A pair's gradient, in a row of 16 floats: sums over its pixels. With s = alpha * dLoss/dAlpha,
 # they are s, s*u, s*v, s*u*u, s*u*v, s*v*v; dLoss/dColour; the absolute position
-# gradient over UX in x and over VY in y; the blend weight, and
-# that weight times the pixel's error.
-S, SU, SV, SUU, SUV, SVV, D_RED, D_GREEN, D_BLUE, ABS_X, ABS_Y, WEIGHT, ERROR = range(13)
+# gradient over UX in x and over VY in y; and the blend weight times the pixel's error.
+S, SU, SV, SUU, SUV, SVV, D_RED, D_GREEN, D_BLUE, ABS_X, ABS_Y, ERROR = range(12)
 
 FAINTEST = np.float32(math.log2(1 / 255))  # as a power of two
 DENSEST = np.float32(0.999)

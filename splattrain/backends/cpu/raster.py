@@ -212,7 +212,7 @@ def _pair_gradient(
 ) -> tuple[Lanes, int]:
     """A pair's row of gradient sums, and the hit after its last."""
     colour = _colour_of(splats, row)
-    d_red = d_green = d_blue = cover = error = nothing()
+    d_red = d_green = d_blue = error = nothing()
     todo, hit = squares, first_hit
     while todo:
         here = lowest_bit(todo) * 96
@@ -228,7 +228,7 @@ def _pair_gradient(
         weight = where(goes_on, weight, 0)
         store(state, here + 80, behind - weight * own)
         d_red, d_green, d_blue = add(d_red, weight, red), add(d_green, weight, green), add(d_blue, weight, blue)
-        cover, error = add(cover, weight, 1), add(error, weight, load(state, here + 48))
+        error = add(error, weight, load(state, here + 48))
         hit += 1
 
     shape = _shape_of(splats, row, left, top)
@@ -243,7 +243,7 @@ def _pair_gradient(
         suu, suv, svv = add(suu, push_u, u), add(suv, push_u, v), add(svv, push_v, v)
         abs_x, abs_y = add(abs_x, absolute(push_u), 1), add(abs_y, absolute(lean * push_u + push_v), 1)
         hit += 1
-    return sums((s, su, sv, suu, suv, svv, d_red, d_green, d_blue, abs_x, abs_y, cover, error)), hit
+    return sums((s, su, sv, suu, suv, svv, d_red, d_green, d_blue, abs_x, abs_y, error)), hit
 
 
 @kernel

@@ -114,7 +114,6 @@ def _backward(tables: Tables, block: int, done: Pass, totals: Buffer, basis: Buf
     _add(tables.statistics, block, base.VIEWS, seen, seen)
     _add(tables.statistics, block, base.ABSOLUTE_GRADIENT, seen, sqrt(abs_x * abs_x + abs_y * abs_y))
     _add(tables.statistics, block, base.SIGNED_GRADIENT, seen, sqrt(d_x * d_x + d_y * d_y))
-    _add(tables.statistics, block, base.COVERAGE, seen, column(totals, 0, at.WEIGHT) * per_pixel)
     _add(tables.statistics, block, base.ERROR, seen, column(totals, 0, at.ERROR) * per_pixel)
     return seen
 

@@ -29,9 +29,9 @@ class _Drawn(NamedTuple):
     camera: Camera
     background: Colour
     colour: Tensor  # [3, H, W]
-    gauges: Tensor  # [2, H, W]: channels of zeros whose gradients are the coverage and the error
+    gauge: Tensor  # [1, H, W]: a channel of zeros, whose gradient is the error under each Gaussian
     shaded: Tensor  # [N, 3]: the colours, which end the graph of the spherical harmonics
-    painted: Tensor  # [N, 5]: the colours and gauges, which start the graph of the rasterizer
+    painted: Tensor  # [N, 4]: the colours and the gauge, which start the graph of the rasterizer
     centres: Tensor  # [1, N, 2]
 
 
@@ -138,17 +138,17 @@ class GsplatBackend(Backend):
             if sh_degree:
                 shaded = shaded + gsplat.spherical_harmonics(sh_degree, means - position, harmonics)
             shaded = shaded.clamp(min=0)
-            painted = torch.nn.functional.pad(shaded.detach(), (0, 2 * train)).requires_grad_(train)
+            painted = torch.nn.functional.pad(shaded.detach(), (0, int(train))).requires_grad_(train)
             drawn, alpha, meta = gsplat.rasterization(
                 means, quaternions, log_scales.exp(), logit_opacities[:, 0].sigmoid(), painted,
                 view.view(1, 4, 4), intrinsics.view(1, 3, 3), camera.width, camera.height,
                 near_plane=camera.near, far_plane=1e30, packed=False, absgrad=train,
             )  # fmt: skip
-            colour, gauges = drawn[0].permute(2, 0, 1).split([3, 2 * train])
+            colour, gauge = drawn[0].permute(2, 0, 1).split([3, int(train)])
             if any(background):
                 colour = colour + (1 - alpha[0, ..., 0]) * behind[:, None, None]
         if train:
-            self._drawn = _Drawn(camera, background, colour, gauges, shaded, painted, meta["means2d"])
+            self._drawn = _Drawn(camera, background, colour, gauge, shaded, painted, meta["means2d"])
         return Frame(colour.detach(), alpha.detach()[0, ..., 0])
 
     def _last_render(self) -> _Drawn:
@@ -176,8 +176,8 @@ class GsplatBackend(Backend):
         parameters = [slot.values for slot in self.slots]
         error = torch.zeros_like(slope[0]) if self._error is None else self._error.nan_to_num(0, 0, 0)
         *found, d_painted, d_centres = torch.autograd.grad(
-            [drawn.colour, drawn.gauges], [*parameters[:_GEOMETRY], drawn.painted, drawn.centres],
-            [slope, torch.stack([torch.ones_like(error), error])],
+            [drawn.colour, drawn.gauge], [*parameters[:_GEOMETRY], drawn.painted, drawn.centres],
+            [slope, error[None]],
         )  # fmt: skip
         # Rows are screened before the harmonics' backward pass, so their large gradient needs no second look.
         reached = d_painted[:, :3].abs().sum(1, keepdim=True)

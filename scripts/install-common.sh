@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Shared by the install scripts, which work in the Python environment that `python` belongs to.
+set -euo pipefail
+
+SCRIPTS="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"
+WORK="$(mktemp -d)"
+trap 'rm -rf "$WORK"' EXIT
+export MAX_JOBS="${MAX_JOBS:-4}" # each compiler needs several GB
+
+die() {
+    echo "Error: $*" >&2
+    exit 1
+}
+
+from_torch() {
+    python -c "import torch; print($1)"
+}
+
+python -c "import torch" 2>/dev/null ||
+    die "torch does not import in $(command -v python || echo python). Install its CUDA or ROCm build first."
+
+# Installs with the pinned versions, and never replaces torch or the NumPy that it was built against.
+pip_install() {
+    python -m pip list --format=freeze 2>/dev/null | grep -iE '^(torch|numpy)==' >"$WORK/kept.txt"
+    python -m pip install -c "$SCRIPTS/constraints.txt" -c "$WORK/kept.txt" "$@"
+}
+
+# From another folder, so that a source tree cannot stand in for what was installed.
+imports() {
+    (cd / && python -c "import torch, $1")
+}
+
+install_splattrain() {
+    pip_install "$SCRIPTS/..[sfm,view,export]"
+    imports "gsplat.csrc, splattrain.api" || die "gsplat's kernels do not import beside splattrain. See the error above."
+}
+
+# Runs the named steps, or all three.
+run_steps() {
+    if [ $# -eq 0 ]; then set -- gsplat apex splattrain; fi
+    for step in "$@"; do
+        case "$step" in
+        gsplat) install_gsplat ;;
+        apex) "$SCRIPTS/install-apex.sh" ;;
+        splattrain) install_splattrain ;;
+        *) die "there is no step $step. Give gsplat, apex or splattrain, or nothing for all three." ;;
+        esac
+    done
+}
+
+require_nvcc() {
+    local nvcc wanted
+    wanted="$(from_torch "torch.version.cuda or ''")"
+    [ -n "$wanted" ] || die "this torch is not a CUDA build. Install one first."
+    nvcc="$(python -c "from torch.utils.cpp_extension import CUDA_HOME; print(CUDA_HOME)")/bin/nvcc"
+    [ -x "$nvcc" ] || die "there is no nvcc. Install the CUDA $wanted toolkit, or set CUDA_HOME to it."
+    NVCC_VERSION="$("$nvcc" --version | sed -n 's/.*release \([0-9]*\.[0-9]*\).*/\1/p')"
+    [ "${NVCC_VERSION%.*}" = "${wanted%.*}" ] || die "$nvcc is CUDA $NVCC_VERSION, but torch was built for $wanted. Install that toolkit."
+    [ -n "${TORCH_CUDA_ARCH_LIST:-}" ] || [ "$(from_torch "torch.cuda.is_available()")" = True ] ||
+        die "no GPU is visible to build for. Set TORCH_CUDA_ARCH_LIST, for example to 8.6."
+}
+
+# Recent torch headers need C++20, and gsplat and Apex ask for C++17 in a flag that wins.
+match_cpp_standard() {
+    if grep -q 'std=c++20' "$(python -c "import torch.utils.cpp_extension as m; print(m.__file__)")"; then
+        sed -i 's/-std=c++17/-std=c++20/g' "$1"
+    fi
+}

@@ -1,0 +1,171 @@
+"""Splat files, against plyfile and PlayCanvas's splat-transform."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from plyfile import PlyData, PlyElement
+
+import splattrain
+from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
+from splattrain.gaussians import column_count
+from tests.support.runs import train
+from tests.support.scenes import load
+
+COMPRESSED = ["spz", "sog", "compressed.ply", "splat"]
+
+
+def random_splat(count=5, degree=3):
+    return Gaussians(np.random.default_rng(0).normal(size=(count, column_count(degree))).astype(np.float32))
+
+
+def rewrite(path, change, **options):
+    PlyData([PlyElement.describe(change(PlyData.read(path, mmap=False)["vertex"].data), "vertex")], **options).write(
+        path
+    )
+
+
+def test_the_standard_layout(tmp_path):
+    save_splat(splat := random_splat(), tmp_path / "a.ply")
+    ply = PlyData.read(tmp_path / "a.ply")
+    vertex, rest = ply["vertex"].data, [f"f_rest_{i}" for i in range(45)]
+    assert vertex.dtype.names == (
+        "x",
+        "y",
+        "z",
+        "nx",
+        "ny",
+        "nz",
+        "f_dc_0",
+        "f_dc_1",
+        "f_dc_2",
+        *rest,
+        "opacity",
+        "scale_0",
+        "scale_1",
+        "scale_2",
+        "rot_0",
+        "rot_1",
+        "rot_2",
+        "rot_3",
+    )
+    assert (vertex.itemsize, ply.byte_order, ply.text) == (248, "<", False)
+    pairs = {
+        "z": splat.means[:, 2],
+        "f_dc_1": splat.sh[:, 0, 1],
+        "f_rest_16": splat.sh[:, 2, 1],
+        "opacity": splat.logit_opacities,
+        "scale_1": splat.log_scales[:, 1],
+        "rot_0": splat.quaternions[:, 0],
+        "ny": 0,
+    }
+    for name, right in pairs.items():
+        np.testing.assert_array_equal(vertex[name], right)
+
+
+@given(st.data(), st.integers(0, 3), st.integers(1, 9), arrays(np.float64, 3, elements=st.floats(-1e9, 1e9)))
+def test_round_trip(tmp_path, data, degree, count, offset):
+    table = data.draw(
+        arrays(
+            np.float32,
+            (count, column_count(degree)),
+            elements=st.floats(width=32, allow_nan=False, allow_infinity=False),
+        )
+    )
+    table[:, 6] = 1
+    save_splat(Gaussians(table, offset), tmp_path / "a.ply")
+    back = load_splat(tmp_path / "a.ply")
+    assert back.table.tobytes() == table.tobytes() and (back.offset == offset).all()
+
+
+@pytest.mark.parametrize("options", [{"text": True}, {"byte_order": ">"}, {}])
+def test_other_tools_orders_types_and_encodings(tmp_path, options):
+    def shuffle(vertex):
+        names = [name for name in sorted(vertex.dtype.names) if name[0] != "n"]
+        return np.rec.fromarrays(
+            [*(vertex[name].astype(np.float64) for name in names), np.zeros(5, "u1")], names=[*names, "red"]
+        )
+
+    save_splat(splat := random_splat(), tmp_path / "a.ply")
+    rewrite(tmp_path / "a.ply", shuffle, **options)
+    np.testing.assert_array_equal(load_splat(tmp_path / "a.ply").table, splat.table)
+
+
+def test_values_that_are_not_finite_are_never_written(tmp_path):
+    splat = random_splat()
+    splat.table[1, 20], splat.table[3, 0] = np.nan, np.inf
+    save_splat(splat, tmp_path / "a.ply")
+    np.testing.assert_array_equal(PlyData.read(tmp_path / "a.ply")["vertex"]["y"], splat.means[[0, 2, 4], 1])
+
+
+@pytest.mark.parametrize(
+    ("damage", "says"),
+    [
+        (lambda data: data[:-9], "damaged"),
+        (lambda data: b"", "not a PLY"),
+        (lambda data: data.replace(b"vertex 5", b"vertex 99999999999"), "limit"),
+        (lambda data: data.replace(b"opacity", b"density"), "lacks the property opacity"),
+        (lambda data: data.replace(b"f_rest_44", b"other"), "44 f_rest"),
+        (lambda data: data.replace(b"splattrain 1", b"splattrain 2"), "Upgrade"),
+    ],
+)
+def test_bad_files(tmp_path, damage, says):
+    save_splat(random_splat(), path := tmp_path / "a.ply")
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(SplatTrainError, match=f"a.ply.*{says}"):
+        load_splat(path)
+
+
+@pytest.fixture(scope="module")
+def trained(tiny):
+    return train(tiny, num_iters=400, max_gaussians=1500, eval=True)[0].gaussians
+
+
+def score(tiny, splat):
+    return np.mean([each.psnr for each in splattrain.evaluate(load(tiny, eval=True), splat, device="cpu")])
+
+
+@pytest.mark.parametrize("reader", ["splattrain", "splat-transform"])
+@pytest.mark.parametrize("ending", COMPRESSED)
+def test_exports_read_back_the_right_way_up(tiny, trained, tmp_path, ending, reader):
+    save_splat(trained, path := tmp_path / f"a.{ending}")
+    if reader == "splat-transform":
+        if not shutil.which(reader):
+            pytest.skip("needs splat-transform: npm install -g @playcanvas/splat-transform")
+        subprocess.run([reader, path, path := tmp_path / "back.ply"], check=True, capture_output=True)
+    back = load_splat(path)
+    assert len(back) == len(trained)
+    kept = Gaussians(trained.table[:, :14]) if ending == "splat" else trained  # .splat has base colours only
+    assert score(tiny, back) > score(tiny, kept) - 1
+
+
+@pytest.mark.parametrize("ending", COMPRESSED)
+def test_small_plain_and_damaged_exports(tmp_path, ending):
+    save_splat(splat := random_splat(3, 0), path := tmp_path / f"a.{ending}")
+    np.testing.assert_allclose(np.sort(load_splat(path).means, 0), np.sort(splat.means, 0), atol=0.01)
+    path.write_bytes(path.read_bytes()[:-31])
+    with pytest.raises(SplatTrainError, match=f"a.{ending}"):
+        load_splat(path)
+
+
+def test_spz_never_wraps_positions_around(tmp_path):
+    splat = random_splat(500)
+    splat.means[0] = (9000, 0, 0)
+    save_splat(splat, tmp_path / "a.spz")
+    assert load_splat(tmp_path / "a.spz").means[0, 0] > 2000
+    splat.means[:] *= 5000
+    with pytest.raises(SplatTrainError, match=r"\.sog"):
+        save_splat(splat, tmp_path / "a.spz")
+
+
+def test_without_the_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gaussforge", None)
+    with pytest.raises(SplatTrainError, match=r"pip install '\.\[export\]'"):
+        save_splat(random_splat(), tmp_path / "a.spz")
+    assert not os.listdir(tmp_path)

@@ -1,0 +1,105 @@
+"""From photos and videos to scenes."""
+
+import os
+
+import av
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from scipy.ndimage import gaussian_filter, map_coordinates
+
+from splattrain import SplatTrainError
+from splattrain.scene import synthetic
+from splattrain.sfm import frames, prepare
+from tests.support.runs import fail, succeed
+from tests.support.scenes import load, save
+
+NOISE = gaussian_filter(np.random.default_rng(0).normal(size=(96, 96, 96)), 1, mode="wrap")
+CAMERAS = synthetic.ring_of_cameras(60, 400, 300)[:8]
+
+
+def speckled(camera):
+    """The demo scene with a texture that features can hold on to."""
+    v, u = np.mgrid[: camera.height, : camera.width] + 0.5
+    _, points, hit = synthetic.trace(camera, u, v)
+    grey = map_coordinates(NOISE, np.moveaxis(points * 20, -1, 0), order=1, mode="grid-wrap")
+    return np.dstack([((0.5 + 2 * grey).clip(0, 1) * hit * 255).astype(np.uint8)] * 3)
+
+
+def write_video(path, pictures):
+    with av.open(path, "w") as video:
+        stream = video.add_stream("libx264", 30, options={"crf": "12"})
+        stream.width, stream.height = pictures[0].size
+        for each in pictures:
+            video.mux(stream.encode(av.VideoFrame.from_image(each)))
+        video.mux(stream.encode())
+
+
+def test_photos_become_a_scene_with_the_true_poses(tmp_path):
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    for index, camera in enumerate(CAMERAS):
+        picture, options = (np.rot90(speckled(camera)), {"exif": turned}) if index == 3 else (speckled(camera), {})
+        save(tmp_path / f"photos/photo {index}.jpg", picture, quality=95, **options)
+    (tmp_path / "photos/broken.jpg").write_text("no picture")
+    before = {path: path.read_bytes() for path in (tmp_path / "photos").iterdir()}
+    log = succeed("prepare", "photos", "-o", "my scene", cwd=tmp_path)
+    assert all(
+        text in log for text in ("Finding features: 8/8", "Matching", "Registered 8 of 8 photos", "train 'my scene'")
+    )
+    assert {path: path.read_bytes() for path in (tmp_path / "photos").iterdir()} == before
+    assert sorted(os.listdir(tmp_path / "my scene")) == ["images", "sparse"]
+    found = [view.camera for view in load(tmp_path / "my scene").views]
+    np.testing.assert_allclose(
+        found[-1].rotation @ found[0].rotation.T, CAMERAS[-1].rotation @ CAMERAS[0].rotation.T, atol=0.05
+    )
+
+
+def test_sharp_and_well_spaced_frames_are_picked(tmp_path):
+    texture = Image.fromarray((128 + 600 * np.hstack(list(NOISE[::12]))).clip(0, 255).astype(np.uint8)).convert("RGB")
+    shifts = [0] * 60 + list(range(0, 240, 2))  # the camera rests, then pans
+    pictures = [
+        texture.crop((x, 0, x + 128, 96)).filter(ImageFilter.GaussianBlur(1.5 * (i % 3 > 0)))
+        for i, x in enumerate(shifts)
+    ]
+    write_video(tmp_path / "a.mp4", pictures)
+    picked = list(frames.pick_frames(tmp_path / "a.mp4", 10, lambda *_: None))
+    which = [int(np.argmin([np.abs(np.asarray(frame, int) - each).mean() for each in pictures])) for frame in picked]
+    assert len(which) == 10 and all(index % 3 == 0 for index in which)
+    assert sum(index < 60 for index in which) <= 2 and np.diff([shifts[index] for index in which]).max() < 55
+
+
+@pytest.mark.parametrize(
+    ("results", "kept", "warned"), [([4, 8], 1, False), ([3, 5, 4], 1, True), ([0, 0, 0], None, False)]
+)
+def test_weak_attempts_are_retried_and_the_best_is_kept(tiny, tmp_path, monkeypatch, results, kept, warned):
+    def attempt(images, work, strength, cameras, report):
+        (work / "model").mkdir(parents=True)
+        (work / "model" / str(strength)).touch()
+        return results[strength] * len(cameras) // 8
+
+    monkeypatch.setattr(prepare, "_attempt", attempt)
+    said, warnings = [], []
+    arguments = (
+        tiny / "images",
+        tmp_path / "out",
+        150,
+        1600,
+        prepare.Reporter(said.append, warnings.append, lambda *_: None),
+    )
+    if kept is None:
+        with pytest.raises(SplatTrainError, match="No camera poses"):
+            prepare.prepare_scene(*arguments)
+        assert not os.listdir(tmp_path)
+    else:
+        prepare.prepare_scene(*arguments)
+        assert os.listdir(tmp_path / "out/sparse/0") == [str(kept)]
+    assert sum("Trying again" in line for line in said) == len(results) - 1 and bool(warnings) == warned
+
+
+def test_refusals(scene, tmp_path):
+    (tmp_path / "a.mp4").write_text("no video")
+    fail("prepare", scene / "images", "-o", scene / "images/out", says=["inside the input"])
+    fail("prepare", scene / "images", "-o", scene, says=["already exists"])
+    fail("prepare", tmp_path / "a.mp4", "-o", tmp_path / "out", says=["a.mp4 as a video"])
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,56 @@
+"""Run under torchrun with two processes. Rank 0 prints what each one saw, as JSON."""
+
+import hashlib
+import json
+import sys
+
+import torch
+
+from splattrain.backends import selfcheck
+from splattrain.backends.base import Rates
+from splattrain.backends.cpu.backend import CpuBackend
+from splattrain.training.loop import Loop
+from splattrain.training.morton import morton_order
+from splattrain.training.team import join_team
+from tests.support import standins
+from tests.support.runs import train
+
+team, found, plain = join_team(120), {"digests": {}}, Loop._after_step
+
+
+def recorded(loop):
+    plain(loop)
+    state = [loop.backend.read(table, 0, loop.backend.count) for table in ("values", "first", "second", "steps")]
+    found["digests"].setdefault(name, []).append(hashlib.sha1(torch.cat(state, 1).numpy()).hexdigest())
+    found["photos"] = [view.name for view in loop.store.views]
+
+
+Loop._after_step = recorded
+with standins.installed():
+    for name, make, team.pack_below in (
+        ("cpu", CpuBackend, 0),
+        ("cpu, packed", CpuBackend, 2),
+        ("gsplat", standins.backend, 2),
+    ):
+        train(sys.argv[1], backend=make(), num_iters=50, max_gaussians=200)
+
+# One step on two narrow views. Adam's first moment is then a tenth of the summed gradient.
+values, camera = selfcheck.fixed_scene(2000)
+values[:, 3:6] -= 2
+values = values[morton_order(values[:, :3])]
+views = [type(camera)(**vars(camera) | {"fx": 300.0, "fy": 300.0, "cx": cx}) for cx in (20.0, 60.0)]
+backend, slope, right = CpuBackend(), torch.ones(3, camera.height, camera.width), 0
+backend.load(values, 3)
+for view in views:
+    backend.render(view, 3, (0, 0, 0), train=True)
+    right = right + backend.gradient_rows(backend.gradients(slope)) / 10
+backend.render(views[team.rank], 3, (0, 0, 0), train=True)
+team.bytes_summed = 0
+team.update(backend, slope, Rates(*[1e-3] * 6))
+found["sum error"] = float((backend.read("first", 0, 2000) - right).norm() / right.norm())
+found["packed share"] = team.bytes_summed / values.nbytes
+
+everyone = team.gather(found)
+if team.leads:
+    print(json.dumps(everyone))
+team.leave()

@@ -1,0 +1,140 @@
+"""Real processes under torchrun, on loopback."""
+
+import contextlib
+import json
+import re
+import shutil
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from splattrain import load_splat
+from splattrain.training import checkpoint
+from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
+from tests.support.scenes import save
+
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
+ENDLESS = ("-n", 1_000_000, "--max-gaussians", 900)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def torchrun(processes, port=None, node=None):
+    where = ["--master-addr", "127.0.0.1", "--master-port", str(port or free_port())]
+    nodes = [] if node is None else ["--nnodes", "2", "--node-rank", str(node)]
+    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(processes), *where, *nodes]
+
+
+@pytest.fixture
+def launch():
+    """Starts processes, and kills whatever is left of them afterwards."""
+    started = []
+
+    def begin(*arguments, program, **variables):
+        started.append(start(*arguments, program=program, env=LOOPBACK | variables))
+        return started[-1]
+
+    yield begin
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(process.pid).children(recursive=True):
+                child.kill()
+        process.kill()
+        process.communicate()
+
+
+def ranks(launch, *commands):
+    """One process for each command, without torchrun, which would end the others on its own."""
+    common = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": str(len(commands))}
+    return [
+        launch("train", *command, program=PROGRAM, RANK=str(rank), LOCAL_RANK=str(rank), **common)
+        for rank, command in enumerate(commands)
+    ]
+
+
+def test_replicas_stay_identical_and_gradients_are_summed(tiny):
+    script = Path(__file__).parents[1] / "support" / "replicas.py"
+    log = succeed(script, tiny, program=torchrun(2), env=LOOPBACK | {"PYTHONPATH": str(script.parents[2])})
+    first, second = json.loads(log.splitlines()[-1])
+    assert not set(first["photos"]) & set(second["photos"]) and len(first["photos"]) == len(second["photos"]) == 5
+    assert first["digests"] == second["digests"]
+    assert len(set(first["digests"]["cpu"])) > 3
+    assert first["digests"]["cpu"] == first["digests"]["cpu, packed"]
+    assert first["sum error"] < 1e-6 and first["packed share"] < 0.7
+
+
+def test_one_node_trains_as_well_as_one_process(tiny, tmp_path):
+    arguments = ("-n", 300, "--max-gaussians", 900, "--eval", "-o", tmp_path / "splat.ply")
+    log = succeed("-m", "splattrain", "train", tiny, *arguments, program=torchrun(2), env=LOOPBACK)
+    assert log.count("Using CPU") == log.count("Step 300:") == log.count("splat.ply") == 1
+    header = checkpoint.read_header(tmp_path / "splat.ckpt")
+    assert (header.step, header.dense_steps) == (300, 150)
+    assert float(re.search(r"PSNR (\S+)", log)[1]) > psnr(train(tiny, num_iters=300, eval=True)[0]) - 1.5
+
+
+def test_two_nodes_stop_on_a_signal_and_resume_under_other_counts(tiny, tmp_path, launch):
+    def nodes(*arguments, each=1):
+        port = free_port()
+        return [
+            launch(
+                "-m",
+                "splattrain",
+                "train",
+                tiny,
+                "-o",
+                tmp_path / f"{node}/splat.ply",
+                *(str(a).format(node) for a in arguments),
+                program=torchrun(each, port, node),
+            )
+            for node in (0, 1)
+        ]
+
+    leader, other = nodes(*ENDLESS)
+    read_until(leader, "Step 100")
+    other.send_signal(signal.SIGTERM)
+    logs = [process.communicate(timeout=120)[0] for process in (leader, other)]
+    assert logs[0].count("Wrote") == 3 and "Wrote" not in logs[1] and "Step" not in logs[1]
+    assert not (tmp_path / "1").exists()
+    step = checkpoint.read_header(tmp_path / "0/splat.ckpt").step
+    assert f"Stopped at step {step}" in logs[0]
+
+    train(tiny, tmp_path / "0/splat.ply", resume=tmp_path / "0/splat.ckpt", num_iters=step + 11)
+    resumed = nodes("--resume", tmp_path / "{}/splat.ckpt", "-n", step + 50, each=2)
+    logs = [process.communicate(timeout=300)[0] for process in resumed]
+    assert [process.returncode for process in resumed] == [0, 0], logs
+    assert f"at step {step + 11}" in logs[0] and "each of 4 processes" in logs[0]
+    assert checkpoint.read_header(tmp_path / "0/splat.ckpt").step == step + 50
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_rank_that_dies_or_hangs_ends_the_job(tiny, tmp_path, launch, how):
+    command = (tiny, *ENDLESS, "-o", tmp_path / "splat.ply", "--rank-timeout", 20, "--checkpoint-every", 0.2)
+    leader, other = ranks(launch, command, command)
+    read_until(leader, "Wrote")
+    other.send_signal(how)
+    log = leader.communicate(timeout=60)[0]
+    assert leader.returncode == 1 and "Error: Lost contact" in log and "Traceback" not in log
+    header = checkpoint.read_header(tmp_path / "splat.ckpt")
+    assert len(list(checkpoint.read_tables(tmp_path / "splat.ckpt", header))) == 5
+    assert len(load_splat(tmp_path / "splat.ply")) == header.count
+
+
+@pytest.mark.parametrize(
+    ("fault", "says"), [("photo", "Error: rank 1: .*0002.png is 9x36"), ("missing", "Error: Rank 1 has other photos")]
+)
+def test_bad_input_on_one_rank(tiny, scene, tmp_path, launch, fault, says):
+    save(scene / "images/0002.png", np.zeros((36, 9), np.uint8)) if fault == "photo" else shutil.move(
+        scene / "images/0002.png", tmp_path
+    )
+    processes = ranks(launch, *((folder, *ENDLESS, "-o", tmp_path / "splat.ply") for folder in (tiny, scene)))
+    logs = [process.communicate(timeout=120)[0] for process in processes]
+    assert [process.returncode for process in processes] == [1, 1]
+    assert re.search(says, logs[0]) and "Traceback" not in logs[0] and logs[1] == ""

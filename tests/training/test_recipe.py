@@ -1,0 +1,99 @@
+"""Schedules and refinement."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from splattrain import Config
+from splattrain.backends import base, selfcheck
+from splattrain.gaussians import OPACITY, SH, logit
+from splattrain.training.morton import morton_order
+from splattrain.training.refine import plan_refinement
+from splattrain.training.schedule import Schedule
+
+
+def schedule(steps=1000, batch=1, preset="default"):
+    return Schedule(Config.load(preset).replace(num_iters=steps), extent=2.0, short_side=800, batch=batch)
+
+
+@pytest.mark.parametrize("steps", [100, 3000, 30_000])
+def test_a_short_run_is_a_whole_run(steps):
+    plan, last = schedule(steps), steps - 1
+    assert (plan.sh_degree(0), plan.sh_degree(last)) == (0, 3)
+    assert plan.reduction(0) > 1 == plan.reduction(last)
+    assert plan.rates(last).mean < plan.rates(0).mean / 10
+    refinements = [step for step in range(1, steps + 1) if plan.refines_at(step)]
+    assert len(refinements) >= 4 and 0.6 * steps < refinements[-1] < 0.9 * steps
+
+
+def test_every_view_once_in_an_epoch():
+    epochs = np.reshape([schedule(batch=3).view_index(step, 7) for step in range(0, 42, 3)], (2, 7))
+    assert (np.sort(epochs) == np.arange(7)).all() and (epochs[0] != epochs[1]).any()
+
+
+def test_a_batch_refines_as_often_and_steps_further():
+    alone, batched = schedule(), schedule(batch=4)
+    assert sum(map(batched.refines_at, range(4, 1001, 4))) == sum(map(alone.refines_at, range(1, 1001)))
+    assert batched.rates(0).mean == pytest.approx(2 * alone.rates(0).mean)
+
+
+def test_the_classic_preset_has_the_papers_numbers():
+    plan = schedule(30_000, preset="classic")
+    first, last = plan.rates(0), plan.rates(30_000)
+    assert (first.mean, last.mean) == pytest.approx((2 * 1.6e-4, 2 * 1.6e-6))
+    assert (last.scale, last.rotation, last.opacity, last.colour, last.sh) == (5e-3, 1e-3, 0.05, 2.5e-3, 1.25e-4)
+    assert (plan.refine_every, plan.reduction(0), plan.sh_degree(999), plan.sh_degree(1001)) == (100, 1, 0, 1)
+    assert plan.refines_at(14_900) and not plan.refines_at(15_000)
+
+
+def model(count=200):
+    geometry = selfcheck.fixed_scene(count)[0][:, :SH].clone()
+    geometry[:, OPACITY] = 1
+    statistics = torch.zeros(count, base.STATISTICS)
+    statistics[:, base.VIEWS] = 1
+    return geometry, statistics
+
+
+def test_a_split_follows_the_longest_axis_of_the_gaussian_with_a_gradient():
+    geometry, statistics = model()
+    statistics[7], geometry[9, OPACITY], geometry[11, 0] = 1, -9, np.nan
+    plan = plan_refinement(geometry.clone(), statistics, schedule(), 500, 200, 400)
+    assert (plan.added, plan.culled) == (1, 2)
+    assert sorted(plan.edit.source.tolist()) == [*range(8), 7, 8, 10, *range(12, 200)]
+    parent, (one, other) = geometry[7].numpy(), plan.edit.geometry[plan.edit.source == 7].numpy()
+    longest = parent[3:6].argmax()
+    axis = Rotation.from_quat(parent[[7, 8, 9, 6]]).as_matrix()[:, longest]
+    np.testing.assert_allclose((one[:3] + other[:3]) / 2, parent[:3], atol=1e-6)
+    assert abs(axis @ (one[:3] - other[:3])) == pytest.approx(np.linalg.norm(one[:3] - other[:3]), rel=1e-5)
+    assert (one[3:6] - parent[3:6]).argmin() == longest
+
+
+@pytest.mark.parametrize("preset", ["default", "classic"])
+def test_growth_stops_at_the_budget_and_culling_at_a_minimum(preset):
+    geometry, statistics = model()
+    geometry[:, 3:6] -= 3
+    assert (
+        len(plan_refinement(geometry.clone(), statistics + 1, schedule(preset=preset), 790, 200, 230).edit.source)
+        == 230
+    )
+    geometry[:, OPACITY] = -20
+    assert len(plan_refinement(geometry, statistics, schedule(preset=preset), 450, 200, 230).edit.source) == 16
+
+
+def test_classic_clones_the_small_splits_the_large_and_resets_opacity():
+    geometry, statistics = model()
+    geometry[:, 3:6], geometry[1, 3:6], statistics[:2, base.SIGNED_GRADIENT] = -5, -2, 3e-4
+    for step, opacity in ((2900, 1), (3000, logit(0.01))):
+        edit = plan_refinement(geometry.clone(), statistics, schedule(30_000, preset="classic"), step, 200, 999).edit
+        assert len(edit.source) == 202 and edit.geometry[:, OPACITY].max() == pytest.approx(opacity)
+        assert (edit.geometry[edit.source == 0, :OPACITY] == geometry[0, :OPACITY]).all()
+        np.testing.assert_allclose(edit.geometry[edit.source == 1, 3:6], -2 - np.log(1.6), rtol=1e-6)
+
+
+def test_morton_order_keeps_neighbours_together_despite_strays():
+    points = torch.rand(5000, 3, generator=torch.Generator().manual_seed(0))
+    points[0] = 1e9
+    order = morton_order(points)
+    assert sorted(order.tolist()) == list(range(5000))
+    assert points[order].diff(dim=0).norm(dim=1).median() < 0.1  # 0.66 in a random order
