@@ -53,7 +53,8 @@ def main() -> None:
             found[name] = judge(SCENE, splat, 2), done.training_seconds
             mean, final = (done.number(rf"{which} bytes (\S+)") / 1e6 for which in ("mean", "final"))
             print(
-                f"{name}: {found[name][0]:.2f} dB, {done.training_seconds:.1f} s; MB summed in an exchange: mean {mean:.1f}, at the end {final:.1f}"
+                f"{name}: {found[name][0]:.2f} dB, {done.training_seconds:.1f} s; MB summed in an exchange: "
+                f"mean {mean:.1f}, at the end {final:.1f}"
             )
     verdict("dB over one process", found["two"][0] - found["one process"][0], low=-0.5)
     print(f"speed-up: {found['one process'][1] / found['two'][1]:.2f}")

@@ -59,7 +59,8 @@ def photos(folder: Path, count: int) -> None:
     few, cached, tight = train(100, 200, 64), train(count, count, 64), train(count, count, 1)
     for name, each in (("all in memory", cached), ("1 GiB budget", tight)):
         print(
-            f"{count} photos of {WIDTH}x{HEIGHT}, {name}: {each.training_seconds:.1f} s of training, {each.seconds:.1f} s in all, peak {each.peak_bytes / 2**30:.2f} GiB"
+            f"{count} photos of {WIDTH}x{HEIGHT}, {name}: {each.training_seconds:.1f} s of training, "
+            f"{each.seconds:.1f} s in all, peak {each.peak_bytes / 2**30:.2f} GiB"
         )
     verdict("speed under the budget over fully cached", cached.training_seconds / tight.training_seconds, low=0.8)
     growth = (cached.peak_bytes - few.peak_bytes) / (count - 100) / (3 * WIDTH * HEIGHT)

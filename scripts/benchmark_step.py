@@ -113,7 +113,8 @@ def scaling(splat: splattrain.Gaussians) -> None:
             runs.append(run(*SPLATTRAIN, "train", SCENE, *flags))
             reached = runs[-1].number(r"new count (\d+)")
             print(
-                f"{reached:.0f} gaussians: {20 * runs[-1].training_seconds:.0f} ms a step, peak {runs[-1].peak_bytes / 2**20:.0f} MiB"
+                f"{reached:.0f} gaussians: {20 * runs[-1].training_seconds:.0f} ms a step, "
+                f"peak {runs[-1].peak_bytes / 2**20:.0f} MiB"
             )
     verdict("time for ten times the gaussians", runs[1].training_seconds / runs[0].training_seconds, high=10)
     verdict(

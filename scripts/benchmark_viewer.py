@@ -69,7 +69,8 @@ def main() -> None:
             watched.append(run(*command, "--view", "--port", port).training_seconds)
             client.join()
     print(
-        f"best of two: {min(plain):.1f} s alone, {min(watched):.1f} s watched; {sum(size > 100_000 for size in received) / 2:.0f} splat updates a run"
+        f"best of two: {min(plain):.1f} s alone, {min(watched):.1f} s watched; "
+        f"{sum(size > 100_000 for size in received) / 2:.0f} splat updates a run"
     )
     verdict("cost of the viewer, in percent", 100 * (min(watched) / min(plain) - 1), high=5)
 

@@ -49,11 +49,14 @@ run_steps() {
 }
 
 require_nvcc() {
-    local nvcc wanted
+    local nvcc top wanted
     wanted="$(from_torch "torch.version.cuda or ''")"
     [ -n "$wanted" ] || die "this torch is not a CUDA build. Install one first."
     nvcc="$(python -c "from torch.utils.cpp_extension import CUDA_HOME; print(CUDA_HOME)")/bin/nvcc"
     [ -x "$nvcc" ] || die "there is no nvcc. Install the CUDA $wanted toolkit, or set CUDA_HOME to it."
+    # torch takes the folder above nvcc for the toolkit, which is wrong when that nvcc is a wrapper.
+    top="$("$nvcc" --dryrun -c none.cu 2>&1 | sed -n 's/^#\$ TOP=//p')"
+    if [ -f "$top/include/cuda_runtime.h" ]; then export CUDA_HOME="$top"; fi
     NVCC_VERSION="$("$nvcc" --version | sed -n 's/.*release \([0-9]*\.[0-9]*\).*/\1/p')"
     [ "${NVCC_VERSION%.*}" = "${wanted%.*}" ] || die "$nvcc is CUDA $NVCC_VERSION, but torch was built for $wanted. Install that toolkit."
     [ -n "${TORCH_CUDA_ARCH_LIST:-}" ] || [ "$(from_torch "torch.cuda.is_available()")" = True ] ||

@@ -150,7 +150,8 @@ class Renderer:
         sides = (camera.width, camera.height)
         if min(sides) < 1 or max(sides) > limits.IMAGE_SIDE or sides[0] * sides[1] > limits.IMAGE_PIXELS:
             raise SplatTrainError(
-                f"Cannot render {sides[0]}x{sides[1]} pixels. Choose sides from 1 to {limits.IMAGE_SIDE}, and at most {limits.IMAGE_PIXELS} pixels."
+                f"Cannot render {sides[0]}x{sides[1]} pixels. "
+                f"Choose sides from 1 to {limits.IMAGE_SIDE}, and at most {limits.IMAGE_PIXELS} pixels."
             )
         with _one_torch_thread():
             return to_bytes(self._backend.render(camera, self._degree, background).colour)

@@ -98,3 +98,12 @@ def moved_to(splat: Gaussians, offset: np.ndarray) -> Gaussians:
     if splat.offset.any() or np.linalg.norm(np.median(splat.means, 0) + shift) < np.linalg.norm(shift) / 2:
         moved.means[:] = splat.means + shift
     return moved
+
+
+def turned_about_x(splat: Gaussians) -> Gaussians:
+    """Half a turn, which takes y down and z forward to y up and z back."""
+    turned = Gaussians(splat.table.copy(), splat.offset * (1, -1, -1))
+    turned.means[:, 1:] *= -1
+    turned.quaternions[:, 2:] *= -1  # each Gaussian is its own image under half a turn about its x axis
+    turned.sh[:, [band for band in (1, 2, 4, 7, 9, 11, 12, 14) if band < turned.sh.shape[1]]] *= -1
+    return turned

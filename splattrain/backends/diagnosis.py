@@ -49,7 +49,8 @@ def _machine() -> Iterator[Finding]:
     yield Finding(
         "ok",
         "Versions",
-        f"splattrain {_version('splattrain')}, Python {platform.python_version()}, torch {torch.__version__} ({build}), {listed}",
+        f"splattrain {_version('splattrain')}, Python {platform.python_version()}, "
+        f"torch {torch.__version__} ({build}), {listed}",
     )
     yield Finding("ok", "Threads", f"{thread_count()} of {usable_cores()} usable cores")
     yield Finding("ok", "Memory", f"{size_text(available_memory())} available of {size_text(total_memory())}")

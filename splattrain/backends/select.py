@@ -30,7 +30,8 @@ def parse_device(text: str, flag: str, default_index: int | None = None) -> torc
     index = int(match[1] or (os.environ.get("LOCAL_RANK", "0") if default_index is None else default_index))
     if index >= count:
         raise SplatTrainError(
-            f"There is no GPU {index}: this machine has {count}. Choose a lower {flag} cuda:N, or start one process for each GPU."
+            f"There is no GPU {index}: this machine has {count}. "
+            f"Choose a lower {flag} cuda:N, or start one process for each GPU."
         )
     return torch.device("cuda", index)
 
@@ -70,7 +71,8 @@ def open_backend(device: torch.device, optimizer: str, warn: Callable[[str], Non
         return checked_gpu_backend(device, optimizer, warn)
     if optimizer == "apex":
         raise SplatTrainError(
-            "Apex's FusedAdam runs only on a GPU, and this run is on the CPU. Use --optimizer auto, or dense for Apex's rule."
+            "Apex's FusedAdam runs only on a GPU, and this run is on the CPU. "
+            "Use --optimizer auto, or dense for Apex's rule."
         )
     from splattrain.backends.cpu.backend import CpuBackend
 

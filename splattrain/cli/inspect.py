@@ -37,7 +37,8 @@ def inspect(
     undecodable = _decode_all(loaded)
     views, points = loaded.views, len(loaded._points.positions)
     console.say(
-        f"Photos: {len({view.name for view in views})}, giving {len(views)} views; {len(loaded.held_out_views)} held out"
+        f"Photos: {len({view.name for view in views})}, giving {len(views)} views; "
+        f"{len(loaded.held_out_views)} held out"
     )
     sizes = Counter(f"{view.camera.width}x{view.camera.height}" for view in views).most_common()
     console.say(

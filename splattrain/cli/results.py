@@ -15,6 +15,7 @@ from splattrain.cli.options import flag
 from splattrain.config import Config
 from splattrain.errors import SplatTrainError, import_extra
 from splattrain.files import atomic_write, check_writable
+from splattrain.gaussians import turned_about_x
 
 if TYPE_CHECKING:
     import numpy as np
@@ -152,6 +153,9 @@ def export(
             readable=False,
         ),
     ],
+    y_up: Annotated[
+        bool, flag("--y-up", help="Turn the splat half a turn about x, for viewers that expect y up.")
+    ] = False,
 ) -> None:
     """Convert a splat to a smaller format for sharing."""
     from splattrain.formats.splat import check_format, save_splat
@@ -161,7 +165,7 @@ def export(
     if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
         raise SplatTrainError(f"{target} is the input itself. Give another name for the output.")
     splat = splattrain.load_splat(source)
-    save_splat(splat, target)
+    save_splat(turned_about_x(splat) if y_up else splat, target)
     if splat.offset.any() and "comment offset" not in target.read_bytes()[:200].decode("latin-1"):
         console.warn(
             f"{target} cannot record the georeferenced origin, {' '.join(map(str, splat.offset))}; keep {source} too"

@@ -35,7 +35,8 @@ def fit(chunks: Iterable[np.ndarray], kind: str, path: Path) -> Iterator[np.ndar
         yield rows
     if beyond > _SPZ_LOST * total:
         raise SplatTrainError(
-            f"{path}: SPZ holds positions only to ±{_SPZ_REACH:.0f}, and this scene is larger. Write .sog or .compressed.ply."
+            f"{path}: SPZ holds positions only to ±{_SPZ_REACH:.0f}, and this scene is larger. "
+            "Write .sog or .compressed.ply."
         )
 
 

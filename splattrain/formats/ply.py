@@ -83,7 +83,8 @@ def read_ply(path: Path) -> Gaussians:
     wanted = {n: c for n, c in _properties(stored_degree).items() if c is not None and c < table.shape[1]}
     if missing := [name for name in wanted if not vertices.has(name)]:
         raise SplatTrainError(
-            f"{path} is not a Gaussian splat: it lacks the property {missing[0]}. Give a trainer's output, not a point cloud or mesh."
+            f"{path} is not a Gaussian splat: it lacks the property {missing[0]}. "
+            "Give a trainer's output, not a point cloud or mesh."
         )
     offset, shift = _offset(path, vertices.comments), np.zeros(3)
     with np.errstate(all="ignore"):

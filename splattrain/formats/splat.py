@@ -71,7 +71,13 @@ def load_splat(path: str | os.PathLike[str]) -> Gaussians:
         splat = read_ply(path)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            splat = read_ply(compressed.expand(path, kind, Path(folder) / "splat.ply"))
+            expanded = compressed.expand(path, kind, Path(folder) / "splat.ply")
+            try:
+                splat = read_ply(expanded)
+            except SplatTrainError as error:  # gaussforge gives an empty result for some damage
+                raise SplatTrainError(
+                    f"{path} is damaged. Export it again, or use the .ply that it came from."
+                ) from error
     if not len(splat):
         raise SplatTrainError(f"{path} holds no usable Gaussians. Give the output of a finished run.")
     return splat

@@ -39,7 +39,8 @@ def element_counts(path: Path) -> dict[str, int]:
             count = int(words[2]) if words[2].isdigit() and len(words[2]) < 20 else -1
             if not 0 <= count <= min(limits.POINTS, size):
                 raise SplatTrainError(
-                    f"{path} announces {words[2][:20].decode('latin-1')} records, more than it holds or than the limit of {limits.POINTS}. {REMEDY}"
+                    f"{path} announces {words[2][:20].decode('latin-1')} records, "
+                    f"more than it holds or than the limit of {limits.POINTS}. {REMEDY}"
                 )
             counts[words[1].decode("latin-1")] = count
         elif words[:1] == [b"property"]:

@@ -24,7 +24,8 @@ class _Cursor:
     def skip(self, size: int) -> int:
         if size > len(self.data) - self.at:
             raise ValueError(
-                f"the file is cut short or damaged: {size} bytes are needed at byte {self.at}, but it ends at {len(self.data)}"
+                f"the file is cut short or damaged: {size} bytes are needed at byte {self.at}, "
+                f"but it ends at {len(self.data)}"
             )
         self.at += size
         return self.at - size
@@ -36,7 +37,8 @@ class _Cursor:
         (count,) = self.read("<Q")
         if count * smallest_record > len(self.data) - self.at:
             raise ValueError(
-                f"the file is cut short or damaged: the count at byte 0 is {count} {what}, but it ends at byte {len(self.data)}"
+                f"the file is cut short or damaged: the count at byte 0 is {count} {what}, "
+                f"but it ends at byte {len(self.data)}"
             )
         if count > limit:
             raise ValueError(f"the count at byte 0 is {count} {what}, over the limit of {limit}")

@@ -84,14 +84,14 @@ def _mask(source: Source, path: Path, photo_orientation: int) -> Image.Image:
 @dataclass(frozen=True)
 class _Layers:
     colour: Tensor  # uint8 [3, H, W], or [4, H, W] with premultiplied alpha
-    keep: Tensor | None  # uint8 [H, W], 255 where kept
+    keep: Tensor | None  # uint8 [H, W], 255 where nothing that is ignored went into the pixel
 
 
 def _layers(source: Source) -> _Layers:
     image, orientation = _stored_pixels(source.path)
     image, keeps = _turned(eight_bit(image), source.orientation), []
     if image.mode == "RGBA" and source.alpha_mode == "ignore":
-        keeps.append(image.getchannel("A"))
+        keeps.append(image.getchannel("A").point(lambda level: 255 * (level > 127)))
         image = image.convert("RGB")
     if source.mask is not None:
         mask = _mask(source, source.mask, orientation)
@@ -153,12 +153,17 @@ class Decoder:
         return [self._cut(layers, view._warp) for view in views]
 
     def _cut(self, layers: _Layers, warp: Warp | None) -> Photo:
-        colour, keep = layers.colour, None if layers.keep is None else layers.keep > 127
+        colour, keep = layers.colour, None if layers.keep is None else layers.keep == 255
         if warp is not None:
             grid, valid = self._map(warp)
             colour = _sampled(colour, grid)
-            keep = valid if layers.keep is None else valid & (_sampled(layers.keep[None], grid)[0] > 127)
+            keep = valid if layers.keep is None else valid & (_sampled(layers.keep[None], grid)[0] == 255)
         alpha = colour[3] if len(colour) == 4 else None
         if keep is None or keep.all():
             return Photo(colour[:3], alpha)
+        if layers.keep is not None:  # so that what is ignored cannot bleed into a reduced copy
+            colour = torch.where(
+                keep, colour, colour[:, ::4, ::4][:, keep[::4, ::4]].float().mean(1).nan_to_num().byte()[:, None, None]
+            )
+            alpha = colour[3] if len(colour) == 4 else None
         return Photo(colour[:3], alpha, keep.to(torch.uint8), int(keep.count_nonzero()))

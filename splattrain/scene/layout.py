@@ -23,8 +23,14 @@ _PLACES = (
     ("distorted/sparse", ("input", "distorted/images")),
 )
 _JSON_NAMES = ("transforms.json", "transforms_train.json")
-_FOREIGN = {".psht": "a Postshot project", ".xml": "Metashape XML", ".csv": "RealityCapture CSV", ".xmp": "RealityCapture XMP",
-            ".psx": "a Metashape project", ".rcproj": "a RealityCapture project"}  # fmt: skip
+_FOREIGN = {
+    ".psht": "a Postshot project",
+    ".xml": "Metashape XML",
+    ".csv": "RealityCapture CSV",
+    ".xmp": "RealityCapture XMP",
+    ".psx": "a Metashape project",
+    ".rcproj": "a RealityCapture project",
+}
 VIDEOS = frozenset({".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts"})
 
 
@@ -87,7 +93,10 @@ def _no_model(path: Path) -> SplatTrainError:
     names = [path.name] if path.is_file() else entries(path)
     suffixes = {os.path.splitext(name)[1].lower() for name in names}
     places = ", ".join(place if place != "." else "the folder itself" for place, _ in _PLACES)
-    tried = f"no COLMAP model (cameras and images, .bin or .txt) in {places} or their numbered folders such as sparse/0, and no transforms.json"
+    tried = (
+        f"no COLMAP model (cameras and images, .bin or .txt) in {places} or their numbered folders such as sparse/0, "
+        "and no transforms.json"
+    )
     for suffix in suffixes & _FOREIGN.keys():
         return SplatTrainError(
             f"{path} holds {_FOREIGN[suffix]}, but {tried}. Export a COLMAP model from that program."

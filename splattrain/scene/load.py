@@ -126,7 +126,10 @@ def _lens_note(lens: Lens) -> str:
         return f"Undistorting {lens.model} photos"
     beyond = "" if lens.model == "EQUIRECTANGULAR" else ", as is anything past 180 degrees"
     count = len(plan_views(lens))
-    return f"Resampling each {lens.model} photo to {count} pinhole view{'s' * (count != 1)}; {share_lost(lens):.0%} of its field is lost{beyond}"
+    return (
+        f"Resampling each {lens.model} photo to {count} pinhole view{'s' * (count != 1)}; "
+        f"{share_lost(lens):.0%} of its field is lost{beyond}"
+    )
 
 
 def _landmarks(photos: list[Posed]) -> np.ndarray:

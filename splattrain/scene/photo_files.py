@@ -36,7 +36,8 @@ def open_image(path: Path) -> Image.Image:
     if Image.MAX_IMAGE_PIXELS is not None and Image.MAX_IMAGE_PIXELS < limits.IMAGE_PIXELS:
         Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
     too_large = SplatTrainError(
-        f"{path} is over the limit of {limits.IMAGE_PIXELS // 10**6} megapixels or {limits.IMAGE_SIDE} pixels a side. Shrink the photos."
+        f"{path} is over the limit of {limits.IMAGE_PIXELS // 10**6} megapixels or {limits.IMAGE_SIDE} pixels a side. "
+        "Shrink the photos."
     )
     kind = UNDECODED.get(path.suffix.lower())
     undecoded = SplatTrainError(
@@ -111,10 +112,12 @@ def choose_orientation(path: Path, header: Header, lens: Lens, policy: str) -> i
     sizes = f"{path} is {header.width}x{header.height}, but its camera is {lens.width}x{lens.height}"
     if same_shape(stored[::-1], stated) or same_shape(stored, stated):
         raise SplatTrainError(
-            f"{sizes}, and no EXIF orientation that --exif {policy} allows makes it fit. Use the photos that the poses were computed from."
+            f"{sizes}, and no EXIF orientation that --exif {policy} allows makes it fit. "
+            "Use the photos that the poses were computed from."
         )
     raise SplatTrainError(
-        f"{sizes}: it was cropped, or belongs to another model. Give --images the folder that the poses were computed from."
+        f"{sizes}: it was cropped, or belongs to another model. "
+        "Give --images the folder that the poses were computed from."
     )
 
 

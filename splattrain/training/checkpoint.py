@@ -92,7 +92,8 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         OverflowError,
     ) as error:
         raise SplatTrainError(
-            f"{path} is damaged, or is no splattrain checkpoint: {reason(error)}. Use another copy, or start from the splat with --init."
+            f"{path} is damaged, or is no splattrain checkpoint: {reason(error)}. "
+            "Use another copy, or start from the splat with --init."
         ) from error
 
 
@@ -149,7 +150,8 @@ def check_fits(path: Path, header: Header, scene: Scene, config: Config) -> None
         header.landmarks, scene._landmarks, rtol=1e-9, atol=1e-4 * max(1, scene._extent)
     ):
         raise SplatTrainError(
-            f"{path} comes from another scene: its cameras are not those of {scene.path}. Give the scene that it was trained on."
+            f"{path} comes from another scene: its cameras are not those of {scene.path}. "
+            "Give the scene that it was trained on."
         )
     if set(name_digests([view.name for view in scene.held_out_views])) & set(header.trained_on):
         raise SplatTrainError(
@@ -161,7 +163,8 @@ def check_fits(path: Path, header: Header, scene: Scene, config: Config) -> None
         )
     if config.max_gaussians is not None and config.max_gaussians < header.count:
         raise SplatTrainError(
-            f"{path} holds {header.count} Gaussians, over --max-gaussians. Raise that, or start from its splat with --init."
+            f"{path} holds {header.count} Gaussians, over --max-gaussians. "
+            "Raise that, or start from its splat with --init."
         )
     if config.num_iters < header.step:
         raise SplatTrainError(

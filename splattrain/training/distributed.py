@@ -43,7 +43,8 @@ class DistributedTeam(Team):
             yield
         except (RuntimeError, ValueError) as error:
             raise TeamError(
-                f"Lost contact with another process of this job: it died, or was silent for {self._timeout.total_seconds():g} s "
+                "Lost contact with another process of this job: it died, "
+                f"or was silent for {self._timeout.total_seconds():g} s "
                 "(--rank-timeout). See its output for the cause, then go on from the last checkpoint with --resume."
             ) from error
 

@@ -17,6 +17,7 @@ from splattrain.gaussians import SH, Gaussians
 from splattrain.scene.model import Scene
 from splattrain.scene.store import ImageStore
 from splattrain.training.checkpoint import Header
+from splattrain.training.clearance import Clearance
 from splattrain.training.outputs import Outputs, sound_chunks
 from splattrain.training.refine import Plan, plan_refinement
 from splattrain.training.schedule import Schedule
@@ -44,7 +45,11 @@ class Loop:
         self.outputs, self.emit, self.control = outputs, emit, control
         self.step, self.budget, self._start = start.step, start.budget, start
         short_side = int(np.median([min(view.camera.width, view.camera.height) for view in scene.training_views]))
-        self.schedule = Schedule(self.config, scene._extent, short_side, team.size, start.first_sh_degree)
+        self.schedule = Schedule(
+            self.config, scene._extent, short_side, len(scene.training_views), team.size, start.first_sh_degree
+        )
+        cameras = [view.camera for view in scene.training_views]
+        self._clearance = Clearance.around(cameras, scene._points.positions, self.config.recipe.clearance * team.leads)
         self._broken, self._checkpointed = 0.0, time.monotonic()
 
     def run(self) -> bool:
@@ -115,7 +120,8 @@ class Loop:
         self._broken = max(0, self._broken + broken - finite / _FORGIVEN_AFTER)
         if self._broken >= _BROKEN_LIMIT:
             raise SplatTrainError(
-                f"The loss on {self.scene.path} keeps coming out not finite (step {self.step}); the last finite state is kept. "
+                f"The loss on {self.scene.path} keeps coming out not finite (step {self.step}); "
+                "the last finite state is kept. "
                 "Run splattrain doctor, and lower any rates that you raised."
             )
         if broken:
@@ -140,7 +146,13 @@ class Loop:
         if team.leads:
             statistics = backend.read("statistics", 0, backend.count)
             plan = plan_refinement(
-                backend.geometry(), statistics, self.schedule, self.step, self._start.start_count, self.budget
+                backend.geometry(),
+                statistics,
+                self.schedule,
+                self.step,
+                self._start.start_count,
+                self.budget,
+                self._clearance,
             )
         count = team.gather(len(plan.edit.source) if team.leads else 0)[0]
         if not team.leads:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from splattrain.backends.base import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, Edit
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, logit, rotation_matrices
+from splattrain.training.clearance import Clearance
 from splattrain.training.morton import morton_order
 from splattrain.training.schedule import REFINEMENT, Schedule
 
@@ -101,15 +102,22 @@ def _grow_past_threshold(
 
 
 def plan_refinement(
-    geometry: Tensor, statistics: Tensor, schedule: Schedule, step: int, start: int, budget: int
+    geometry: Tensor,
+    statistics: Tensor,
+    schedule: Schedule,
+    step: int,
+    start: int,
+    budget: int,
+    clearance: Clearance | None = None,
 ) -> Plan:
-    """`start` is the count that the run began with."""
+    """`start` is the count that the run began with. `geometry` is a copy, which this may change."""
+    if clearance is not None:
+        geometry[:, OPACITY].masked_fill_(clearance.contains(geometry[:, MEAN:SCALE]), -20)  # and so culled
     random = np.random.default_rng([schedule.config.seed, REFINEMENT, step])
     if schedule.config.recipe.strategy == "classic":
         plan = _grow_past_threshold(geometry, statistics, schedule, step, budget, random)
     else:
         plan = _grow_to_budget(geometry, statistics, schedule, step, start, budget, random)
-    del geometry, statistics
     if step // schedule.refine_every % 4:  # children lie beside their parents, so the order decays slowly
         return plan
     order = morton_order(plan.edit.geometry[:, MEAN:SCALE])

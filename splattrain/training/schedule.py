@@ -28,6 +28,7 @@ class Schedule:
     config: Config
     extent: float
     short_side: int  # of a typical photo
+    views: int  # for training, over all processes
     batch: int = 1
     first_sh_degree: int = 0
 
@@ -59,13 +60,13 @@ class Schedule:
         recipe, done = self.config.recipe, self.progress(step)
         # A batch averages out noise, so it can take larger steps, and its moments age as fast by the view.
         gain = min(1.25, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping) * math.sqrt(self.batch)
-        late = gain * min(1, 0.1 + 0.9 * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
+        late = gain * min(1, 0.02 + 0.98 * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
         decayed = done**recipe.mean_rate_delay
         mean = gain * self.extent * recipe.mean_rate ** (1 - decayed) * recipe.mean_rate_end**decayed
         first, second = (max(beta**self.batch, min(beta, 0.5)) for beta in recipe.betas)
         return Rates(
             mean, late * recipe.scale_rate, late * recipe.rotation_rate, late * recipe.opacity_rate,
-            late * recipe.colour_rate, late * recipe.sh_rate, (first, second),
+            late * recipe.colour_rate, late * recipe.sh_rate * math.sqrt(min(1, self.views / recipe.sh_views)), (first, second),
         )  # fmt: skip
 
     @property

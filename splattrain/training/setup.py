@@ -117,7 +117,8 @@ class Setup:
             if not store.views:
                 causes = first_few([f"{name} ({why})" for name, why in store.skipped])
                 raise SplatTrainError(
-                    f"None of the training photos of {self.scene.path} is usable: {causes}. Replace them, or check the masks."
+                    f"None of the training photos of {self.scene.path} is usable: {causes}. "
+                    "Replace them, or check the masks."
                 )
         except BaseException:
             store.close()

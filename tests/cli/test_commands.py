@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import replace
 
 import av
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import splattrain
 from splattrain import load_splat
+from splattrain.backends import selfcheck
 from tests.support.runs import fail, psnr, succeed, train
 from tests.support.scenes import CAMERAS, picture, save
 
@@ -21,7 +23,10 @@ def trained(tiny, tmp_path_factory):
 
 
 def test_help_imports_neither_torch_nor_numba():
-    code = "import sys, atexit; atexit.register(lambda: print({'torch', 'numba'} & set(sys.modules))); import splattrain.cli.main as m; m.main()"
+    code = (
+        "import sys, atexit; atexit.register(lambda: print({'torch', 'numba'} & set(sys.modules))); "
+        "import splattrain.cli.main as m; m.main()"
+    )
     for arguments in (["--help"], ["train", "--help"]):
         log = succeed("-c", code, *arguments, program=[sys.executable])
         assert "Usage: splattrain" in log and log.endswith("set()\n")
@@ -111,3 +116,12 @@ def test_export_never_overwrites_its_input(trained):
 def test_a_missing_extra_is_named(tmp_path, module, extra, arguments):
     code = f"import sys; sys.modules['{module}'] = None; import splattrain.cli.main as m; m.main()"
     fail("-c", code, *arguments.split(), says=[f"pip install '.[{extra}]'"], program=[sys.executable], cwd=tmp_path)
+
+
+def test_export_y_up_turns_the_whole_appearance(tmp_path):
+    (values, camera), turn = selfcheck.fixed_scene(), np.diag([1.0, -1, -1])
+    splattrain.save_splat(splat := splattrain.Gaussians(values.numpy()), tmp_path / "a.ply")
+    succeed("export", tmp_path / "a.ply", tmp_path / "b.ply", "--y-up")
+    moved = replace(camera, rotation=camera.rotation @ turn, position=turn @ camera.position)
+    found = splattrain.Renderer(load_splat(tmp_path / "b.ply"), device="cpu").render(moved)
+    assert np.abs(found.astype(int) - splattrain.Renderer(splat, device="cpu").render(camera)).max() <= 1

@@ -154,7 +154,10 @@ def test_a_signal_saves_and_the_resumed_run_is_the_same(tiny, tmp_path, number):
     assert (tmp_path / "splat.ply").read_bytes() == (tmp_path / "whole.ply").read_bytes()
 
 
-SLOW_DISK = "import os, time; os.fsync = lambda _: print('Syncing', flush=True) or time.sleep(99); import splattrain.cli.main as m; m.main()"
+SLOW_DISK = (
+    "import os, time; os.fsync = lambda _: print('Syncing', flush=True) or time.sleep(99); "
+    "import splattrain.cli.main as m; m.main()"
+)
 
 
 def test_a_second_signal_exits_at_once_and_leaves_earlier_files_whole(tiny, tmp_path):

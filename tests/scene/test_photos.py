@@ -160,7 +160,7 @@ def test_masks_are_undistorted_with_their_photo(scene):
     for folder in ("images", "masks"):
         save(scene / folder / "0001.png", stripes)
     found = photo(load(scene))
-    np.testing.assert_array_equal(found.keep, found.pixels[0] > 127)
+    np.testing.assert_array_equal(found.keep, photo(load(scene, no_masks=True)).pixels[0] == 255)
     assert (found.keep.numpy() != (stripes > 0)).mean() > 0.05
 
 

@@ -21,7 +21,7 @@ team, found, plain = join_team(120), {"digests": {}}, Loop._after_step
 def recorded(loop):
     plain(loop)
     state = [loop.backend.read(table, 0, loop.backend.count) for table in ("values", "first", "second", "steps")]
-    found["digests"].setdefault(name, []).append(hashlib.sha1(torch.cat(state, 1).numpy()).hexdigest())
+    digests.append(hashlib.sha1(torch.cat(state, 1).numpy()).hexdigest())
     found["photos"] = [view.name for view in loop.store.views]
 
 
@@ -32,6 +32,7 @@ with standins.installed():
         ("cpu, packed", CpuBackend, 2),
         ("gsplat", standins.backend, 2),
     ):
+        digests = found["digests"][name] = []
         train(sys.argv[1], backend=make(), num_iters=50, max_gaussians=200)
 
 # One step on two narrow views. Adam's first moment is then a tenth of the summed gradient.

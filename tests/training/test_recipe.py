@@ -3,18 +3,22 @@
 import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from splattrain import Config
 from splattrain.backends import base, selfcheck
 from splattrain.gaussians import OPACITY, SH, logit
+from splattrain.scene.synthetic import surface_points
+from splattrain.training.clearance import Clearance
 from splattrain.training.morton import morton_order
 from splattrain.training.refine import plan_refinement
 from splattrain.training.schedule import Schedule
+from tests.support.scenes import CAMERAS
 
 
 def schedule(steps=1000, batch=1, preset="default"):
-    return Schedule(Config.load(preset).replace(num_iters=steps), extent=2.0, short_side=800, batch=batch)
+    return Schedule(Config.load(preset).replace(num_iters=steps), extent=2.0, short_side=800, views=100, batch=batch)
 
 
 @pytest.mark.parametrize("steps", [100, 3000, 30_000])
@@ -33,8 +37,8 @@ def test_every_view_once_in_an_epoch():
 
 
 def test_a_batch_refines_as_often_and_steps_further():
-    alone, batched = schedule(), schedule(batch=4)
-    assert sum(map(batched.refines_at, range(4, 1001, 4))) == sum(map(alone.refines_at, range(1, 1001)))
+    alone, batched = schedule(900), schedule(900, batch=4)
+    assert sum(map(batched.refines_at, range(4, 901, 4))) == sum(map(alone.refines_at, range(1, 901)))
     assert batched.rates(0).mean == pytest.approx(2 * alone.rates(0).mean)
 
 
@@ -97,3 +101,20 @@ def test_morton_order_keeps_neighbours_together_despite_strays():
     order = morton_order(points)
     assert sorted(order.tolist()) == list(range(5000))
     assert points[order].diff(dim=0).norm(dim=1).median() < 0.1  # 0.66 in a random order
+
+
+def test_clearance_is_scipys_ball_query_and_spares_real_surfaces():
+    points = surface_points(CAMERAS, 200)[0]
+    clearance = Clearance.around(CAMERAS, np.vstack([points, CAMERAS[0].position]), 0.6)  # with one stray
+    assert len(clearance.radii) == len(CAMERAS) and clearance.radii.min() > 1
+    assert not clearance.contains(torch.from_numpy(points).float()).any()
+    means = torch.randn(3001, 3, generator=torch.Generator().manual_seed(0)) * 3
+    means = means[morton_order(means)]
+    right = set().union(*KDTree(means).query_ball_point(clearance.centres, clearance.radii))
+    assert set(clearance.contains(means).nonzero()[:, 0].tolist()) == right != set()
+
+    geometry, statistics = model()
+    geometry[:, :3] *= 0.2
+    geometry[5, :3] = clearance.centres[2] + 0.1
+    plan = plan_refinement(geometry, statistics, schedule(), 500, 200, 200, clearance)
+    assert plan.culled == 1 and 5 not in plan.edit.source

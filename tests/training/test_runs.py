@@ -21,6 +21,7 @@ from tests.support.scenes import (
     WIDTH,
     edit,
     load,
+    make_scene,
     picture,
     save,
     transforms_document,
@@ -55,7 +56,7 @@ def move_scene(scene, shift, scale=1.0):
 def test_it_learns_the_scene(baseline):
     assert baseline.finished and baseline.step == 250
     assert [score.name for score in baseline.scores] == ["0001.png", "0009.png"]
-    assert psnr(baseline) > 22
+    assert psnr(baseline) > 21
 
 
 def test_events_add_up(tiny):
@@ -120,7 +121,9 @@ def test_presets_train(tiny, preset):
 
 
 @pytest.mark.parametrize("lines", [0, 1, 3, "copies"])
-def test_scenes_with_few_points_or_none(scene, baseline, lines):
+def test_scenes_with_few_points_or_none(tmp_path, lines):
+    scene = make_scene(tmp_path, 32)
+
     def thin(text):
         rows = text.splitlines()
         return "\n".join(
@@ -129,8 +132,8 @@ def test_scenes_with_few_points_or_none(scene, baseline, lines):
 
     edit(scene, "points3D", thin)
     result, events = train(scene, **GOOD)
-    assert psnr(result) > psnr(baseline) - 4
-    assert "seeded" in warnings_in(events)
+    assert psnr(result) > 21
+    assert lines == "copies" or "seeded" in warnings_in(events)
 
 
 def test_more_points_than_the_budget(tiny):

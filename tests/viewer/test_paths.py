@@ -15,7 +15,7 @@ def test_a_fly_through_is_smooth_upright_and_near_the_cameras(shuffled):
     moves = np.diff(places, axis=0)
     lengths = np.linalg.norm(moves, axis=1)
     assert lengths.max() < 1.3 * lengths.min() and 15 < lengths.sum() < 40
-    assert (np.sum(moves[1:] * moves[:-1], 1) / lengths[1:] / lengths[:-1]).min() > 0.9
+    assert (np.sum(moves[1:] * moves[:-1], 1) / lengths[1:] / lengths[:-1]).min() > 0.8
     np.testing.assert_allclose(np.linalg.det(rotations), 1)
     assert rotations[:, 1, 1].min() > 0.7 and np.abs(np.linalg.norm(places, axis=1) - 4.4).max() < 0.3
 

@@ -57,9 +57,17 @@ def _both(
 
 @triton.jit
 def loss_forward(
-    image: tl.tensor, target: tl.tensor, keep: tl.tensor, terms: tl.tensor, partial: tl.tensor, height: tl.tensor, width: tl.tensor,
-    l1_weight: tl.tensor, ssim_weight: tl.tensor, masked: tl.constexpr,
-) -> None:  # fmt: skip
+    image: tl.tensor,
+    target: tl.tensor,
+    keep: tl.tensor,
+    terms: tl.tensor,
+    partial: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    l1_weight: tl.tensor,
+    ssim_weight: tl.tensor,
+    masked: tl.constexpr,
+) -> None:
     """Write each tile's share of the loss, and SSIM's slopes by three local moments."""
     size = tl.cast(height, tl.int64) * width
     plane = tl.program_id(2) * size
@@ -82,9 +90,17 @@ def loss_forward(
 
 @triton.jit
 def loss_backward(
-    image: tl.tensor, target: tl.tensor, keep: tl.tensor, terms: tl.tensor, slope: tl.tensor, height: tl.tensor, width: tl.tensor,
-    l1_weight: tl.tensor, ssim_weight: tl.tensor, masked: tl.constexpr,
-) -> None:  # fmt: skip
+    image: tl.tensor,
+    target: tl.tensor,
+    keep: tl.tensor,
+    terms: tl.tensor,
+    slope: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    l1_weight: tl.tensor,
+    ssim_weight: tl.tensor,
+    masked: tl.constexpr,
+) -> None:
     size = tl.cast(height, tl.int64) * width
     plane = tl.program_id(2) * size
     around, exists = _pixels(32, height, width)
@@ -99,9 +115,19 @@ def loss_backward(
 
 @triton.jit
 def visible_adam(
-    values: tl.tensor, gradient: tl.tensor, first: tl.tensor, second: tl.tensor, fixes: tl.tensor, rows: tl.tensor,
-    rate: tl.tensor, gain1: tl.tensor, gain2: tl.tensor, epsilon: tl.tensor, width: tl.constexpr, block: tl.constexpr,
-) -> None:  # fmt: skip
+    values: tl.tensor,
+    gradient: tl.tensor,
+    first: tl.tensor,
+    second: tl.tensor,
+    fixes: tl.tensor,
+    rows: tl.tensor,
+    rate: tl.tensor,
+    gain1: tl.tensor,
+    gain2: tl.tensor,
+    epsilon: tl.tensor,
+    width: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
     """`fixes[row]` holds the two bias corrections, or zeros for a row that stays; a gain is 1 - beta."""
     at = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
     row = at // width
