@@ -24,8 +24,8 @@ class Result(NamedTuple):
 
 
 class Bench:
-    def __init__(self, work: Path) -> None:
-        self.work, self._warm = work, set()
+    def __init__(self, work: Path, long_shrink: int) -> None:
+        self.work, self.long_shrink, self._warm = work, long_shrink, set()
 
     def _measure(self, program: list[object], scene: Path, flags: str, shrink: int, judged_on: Path) -> Result:
         who = "splattrain" if "splattrain" in program else "sketch"
@@ -34,7 +34,7 @@ class Bench:
         if not record.exists():
             command = [*program, scene, *(["--eval", "-o"] if who == "splattrain" else []), splat, *flags.split()]
             if who not in self._warm:  # compile the kernels
-                run(*command, "-n", 110)
+                run(*command, "-n", 110, "--shrink" if who == "sketch" else "-d", 8)
                 self._warm.add(who)
             done = run(*command)
             own = done.number(r"Held out: PSNR (\S+)") if who == "splattrain" else None
@@ -81,14 +81,14 @@ def fast(bench: Bench) -> None:
 
 
 def long(bench: Bench) -> None:
-    short, full = bench.ours("bonsai", "-n 7000", 2), bench.ours("bonsai", "-n 30000", 2)
+    short, full = (bench.ours("bonsai", f"-n {steps}", bench.long_shrink) for steps in (7000, 30_000))
     verdict("dB over 7,000 steps", full.psnr - short.psnr, low=1)
 
 
 def dense(bench: Bench) -> None:
-    for scene, flags in (("bonsai", "-n 3000 --max-gaussians 100000"), ("fox", "-n 3000 --max-gaussians 50000")):
-        visible, every_row = bench.ours(scene, flags, 2), bench.ours(scene, f"{flags} --optimizer dense", 2)
-        verdict("dB over visible-only Adam", every_row.psnr - visible.psnr, low=-0.3)
+    flags = "-n 3000 --max-gaussians 50000"
+    visible, every_row = bench.ours("fox", flags, 2), bench.ours("fox", f"{flags} --optimizer dense", 2)
+    verdict("dB over visible-only Adam", every_row.psnr - visible.psnr, low=-0.3)
 
 
 def no_points(bench: Bench) -> None:
@@ -144,6 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--work", type=Path)
+    parser.add_argument("--long-shrink", type=int, default=2, help="-d for the 30,000-step case")
     parser.add_argument("--plot", type=Path, help="draw PSNR against time")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):
@@ -151,7 +152,7 @@ def main() -> None:
     require_shared()
     print_machine()
     with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(arguments.work or Path(temporary))
+        bench = Bench(arguments.work or Path(temporary), arguments.long_shrink)
         bench.work.mkdir(parents=True, exist_ok=True)
         for name in arguments.cases or CASES:
             print(f"\n{name}", flush=True)

@@ -103,15 +103,15 @@ class Recipe:
     sh_rate: float = _within(0.006, 0, 1)
     sh_views: int = _within(250, 1, 10**6)
     long_run_damping: float = _within(0.3, 0, 1)
-    cooldown: float = _within(0.25, 0, 1)
+    cooldown: float = _within(0.2, 0, 1)
     betas: tuple[float, float] = _within((0.8, 0.99), 0.01, 0.99999)
     coarse_to_fine: tuple[tuple[float, float], ...] = _within(((0.08, 4), (0.3, 2)), 0, 64)
     sh_interval: float = _within(0.05, 0, 1)
     refine_spacing: float = _within(1.4, 0.01, 1000)
     budget_scale: float = _within(1.0, 0.001, 1000)
-    grow_until: float = _within(0.6, 0, 1)
+    grow_until: float = _within(0.7, 0, 1)
     refine_until: float = _within(0.8, 0, 1)
-    cull_opacity: float = _within(0.06, 0, 0.5)
+    cull_opacity: float = _within(0.04, 0, 0.5)
     clearance: float = _within(0.6, 0, 1)
 
     def __post_init__(self) -> None:

@@ -23,7 +23,10 @@ def _window(planes: int, dtype: torch.dtype, device: torch.device) -> Tensor:
 
 def _blur(planes: Tensor) -> Tensor:
     window = _window(len(planes), planes.dtype, planes.device)
-    rows = conv2d(planes[None], window, padding=(0, 5), groups=len(planes))
+    batch = planes[None]
+    if planes.device.type == "cpu":  # where a convolution by plane is vectorised only in this layout
+        batch = batch.contiguous(memory_format=torch.channels_last)
+    rows = conv2d(batch, window, padding=(0, 5), groups=len(planes))
     return conv2d(rows, window.transpose(2, 3), padding=(5, 0), groups=len(planes))[0]
 
 

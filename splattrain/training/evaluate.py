@@ -51,9 +51,7 @@ def compare_views(
         truth = photo.over(background).to(backend.device) * keep
         render = backend.render(view.camera, degree_of(backend.columns), background).colour.clamp(0, 1) * keep
         squared = float((render - truth).square().sum()) / values
-        ssim = (
-            sum(float((ssim_map(p[None], q[None]) * keep).sum()) for p, q in zip(render, truth, strict=True)) / values
-        )
+        ssim = float((ssim_map(render, truth) * keep).sum()) / values
         loss = (1 - ssim_weight) * float((render - truth).abs().sum()) / values + ssim_weight * (1 - ssim)
         yield Comparison(
             Score(view.label, min(_PERFECT, -10 * math.log10(squared or 1e-30)), ssim), loss, truth, render

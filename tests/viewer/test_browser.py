@@ -80,9 +80,10 @@ def test_a_finished_splat_opens_upright_at_the_first_camera(tiny, tmp_path, visi
 
 
 def test_watching_pausing_and_saving_a_run(tiny, tmp_path, visit):
-    process, page = visit("train", tiny, "-n", 1_000_000, "--max-gaussians", 900, "--view", cwd=tmp_path)
+    (tmp_path / "endless.toml").write_text("num_iters = 1000000\nmax_gaussians = 900\n[recipe]\nlong_run_damping = 0")
+    process, page = visit("train", tiny, "--config", "endless.toml", "--view", cwd=tmp_path)
     status = page.locator("textarea").first
-    expect(status).to_have_value(re.compile(r"Step \d{3,} of 1000000"), timeout=120_000)
+    expect(status).to_have_value(re.compile(r"Step \d{4,} of 1000000"), timeout=120_000)
     page.get_by_role("button", name="Pause").click()
     page.get_by_role("button", name="Resume").wait_for()
     page.get_by_role("button", name="Save", exact=True).first.click()
