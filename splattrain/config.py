@@ -212,9 +212,10 @@ def apply_file(config: Config, source: str | os.PathLike[str]) -> Config:
     except (OSError, ValueError, RecursionError) as error:
         raise SplatTrainError(f"{path} is not readable TOML: {reason(error)}. Correct it.") from error
     if (version := table.pop("version", VERSION)) != VERSION:
-        raise SplatTrainError(
-            f"{path} has version {excerpt(version)}, and this splattrain reads {VERSION}. Upgrade splattrain."
+        remedy = (
+            "Upgrade splattrain." if isinstance(version, int) and version > VERSION else f"Write version = {VERSION}."
         )
+        raise SplatTrainError(f"{path} has version {excerpt(version)}, and this splattrain reads {VERSION}. {remedy}")
     try:
         return config.replace(**_known(Config, table))
     except SplatTrainError as error:

@@ -51,6 +51,7 @@ def test_flags_win_over_the_file_and_the_file_over_the_base(tmp_path):
         ("recipe = 3", "table"),
         ("[recipe]\ncoarse_to_fine = [[0.5, 0.2]]", "factor below 1"),
         ("version = 2", "Upgrade"),
+        ('version = "1"', "Write version = 1"),
         ("num_iters = ", "TOML"),
     ],
 )
