@@ -64,9 +64,10 @@ class Schedule:
         decayed = done**recipe.mean_rate_delay
         mean = gain * self.extent * recipe.mean_rate ** (1 - decayed) * recipe.mean_rate_end**decayed
         first, second = (max(beta**self.batch, min(beta, 0.5)) for beta in recipe.betas)
+        sh_rate = recipe.sh_rate * math.sqrt(min(1, self.views / recipe.sh_views))
         return Rates(
             mean, late * recipe.scale_rate, late * recipe.rotation_rate, late * recipe.opacity_rate,
-            late * recipe.colour_rate, late * recipe.sh_rate * math.sqrt(min(1, self.views / recipe.sh_views)), (first, second),
+            late * recipe.colour_rate, late * sh_rate, (first, second),
         )  # fmt: skip
 
     @property

@@ -178,7 +178,9 @@ def test_equal_names_in_sub_folders_stay_apart(scene, tiny):
     loaded = load(scene)
     assert [view._source.mask for view in loaded.views[:2]] == [None, scene / "masks/00/cam1/1.png.png"]
     for index in range(2):
-        np.testing.assert_array_equal(pixels(loaded, index), picture(tiny / "images" / NAMES[index]))
+        np.testing.assert_array_equal(
+            pixels(load(scene, no_masks=True), index), picture(tiny / "images" / NAMES[index])
+        )
 
 
 def test_several_matches_are_an_error(scene):

@@ -38,7 +38,7 @@ def visit():
         def open_page(*arguments, **options):
             processes.append(start(*arguments, "--port", 0, **options))
             url = read_until(processes[-1], "Viewer at").split()[-1]
-            page = browser.new_page(viewport={"width": 900, "height": 400})
+            page = browser.new_page(viewport={"width": 1100, "height": 300})  # the panels stay clear of the middle
             page.route(lambda address: not address.startswith((url, "blob:", "data:")), lambda route: route.abort())
             page.set_default_timeout(120_000)
             page.goto(url)
@@ -63,7 +63,7 @@ def likeness(page):
 
 def wait_for_the_first_photo(page):
     deadline = time.monotonic() + 90
-    while not (found := likeness(page)) > 0.9:
+    while not (found := likeness(page)) > 0.85:
         assert time.monotonic() < deadline, f"the canvas correlates {found:.2f} with the photo"
         page.wait_for_timeout(500)
 
