@@ -55,8 +55,8 @@ def photos(folder: Path, count: int) -> None:
         return run(*SPLATTRAIN, "train", folder / "scene", *flags)
 
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    train(100, 200, 64)  # compiles the kernels
-    few, cached, tight = train(100, 200, 64), train(count, count, 64), train(count, count, 1)
+    train(100, 20, 64)  # compiles the kernels
+    few, cached, tight = train(100, 50, 64), train(count, 500, 64), train(count, 500, 1)
     for name, each in (("all in memory", cached), ("1 GiB budget", tight)):
         print(
             f"{count} photos of {WIDTH}x{HEIGHT}, {name}: {each.training_seconds:.1f} s of training, "

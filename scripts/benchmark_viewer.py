@@ -54,7 +54,7 @@ def main() -> None:
             "train",
             SHARED / "scenes/fox",
             "-n",
-            1000,
+            500,
             "-d",
             2,
             "--max-gaussians",
