@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.errors import SplatTrainError, import_extra
+from splattrain.gaussians import SH, Gaussians
 
 _SPZ_REACH = 2047.0  # SPZ positions are 24-bit fixed point, with 12 bits after the point
 _SPZ_LOST = 0.01  # the share of Gaussians beyond that reach that may be moved within it
@@ -32,6 +33,10 @@ def fit(chunks: Iterable[np.ndarray], kind: str, path: Path) -> Iterator[np.ndar
             rows[:, :3] *= shrink
             rows[:, 3:6] += np.log(shrink)
             total, beyond = total + len(rows), beyond + int((shrink < 1).sum())
+        if kind == "compressed.ply":
+            # gaussforge 0.6 writes the harmonics coefficient by coefficient, where readers expect channel by channel.
+            rest = Gaussians(rows).sh[:, 1:]
+            rows[:, SH + 3 :] = rest.transpose(0, 2, 1).reshape(len(rows), 3 * rest.shape[1])
         yield rows
     if beyond > _SPZ_LOST * total:
         raise SplatTrainError(

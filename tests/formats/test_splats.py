@@ -154,6 +154,15 @@ def test_small_plain_and_damaged_exports(tmp_path, ending):
         load_splat(path)
 
 
+@pytest.mark.parametrize("degree", [1, 3])
+@pytest.mark.parametrize("ending", ["spz", "compressed.ply"])
+def test_each_harmonic_keeps_its_place(tmp_path, ending, degree):
+    splat = random_splat(1, degree)
+    splat.sh[0, 1:] = np.linspace(-0.9, 0.9, splat.sh[0, 1:].size).reshape(-1, 3)
+    save_splat(splat, tmp_path / f"a.{ending}")
+    np.testing.assert_allclose(load_splat(tmp_path / f"a.{ending}").sh[0, 1:], splat.sh[0, 1:], atol=0.08)
+
+
 def test_spz_never_wraps_positions_around(tmp_path):
     splat = random_splat(500)
     splat.means[0] = (9000, 0, 0)
