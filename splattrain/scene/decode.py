@@ -158,12 +158,12 @@ class Decoder:
             grid, valid = self._map(warp)
             colour = _sampled(colour, grid)
             keep = valid if layers.keep is None else valid & (_sampled(layers.keep[None], grid)[0] == 255)
+        if keep is not None and keep.all():
+            keep = None
+        if keep is not None and layers.keep is not None:  # so that what is ignored cannot bleed into a reduced copy
+            mean = colour[:, ::4, ::4][:, keep[::4, ::4]].float().mean(1).nan_to_num().byte()
+            colour = torch.where(keep, colour, mean[:, None, None])
         alpha = colour[3] if len(colour) == 4 else None
-        if keep is None or keep.all():
+        if keep is None:
             return Photo(colour[:3], alpha)
-        if layers.keep is not None:  # so that what is ignored cannot bleed into a reduced copy
-            colour = torch.where(
-                keep, colour, colour[:, ::4, ::4][:, keep[::4, ::4]].float().mean(1).nan_to_num().byte()[:, None, None]
-            )
-            alpha = colour[3] if len(colour) == 4 else None
         return Photo(colour[:3], alpha, keep.to(torch.uint8), int(keep.count_nonzero()))

@@ -22,6 +22,10 @@ class Plan(NamedTuple):
     added: int
 
 
+def _faint(geometry: Tensor, schedule: Schedule) -> Tensor:
+    return geometry[:, OPACITY] < logit(max(schedule.config.recipe.cull_opacity, 1e-6))
+
+
 def _survivors(geometry: Tensor, doomed: Tensor) -> Tensor:
     """The indices that stay: never a row that is not finite, and otherwise never too few."""
     sound = geometry.sum(1).isfinite()
@@ -62,7 +66,7 @@ def _grow_to_budget(
     random: np.random.Generator,
 ) -> Plan:
     recipe, done = schedule.config.recipe, schedule.progress(step)
-    keep = _survivors(geometry, geometry[:, OPACITY] < logit(max(recipe.cull_opacity, 1e-6)))
+    keep = _survivors(geometry, _faint(geometry, schedule))
     score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1)
     score = score[keep].nan_to_num(0, 0, 0)
     target = start + (budget - start) * math.sqrt(min(1, done / max(recipe.grow_until, 1e-9)))
@@ -83,8 +87,7 @@ def _grow_past_threshold(
     """The original paper's rules, with its step numbers as fractions of its 30,000."""
     done, extent = schedule.progress(step), schedule.extent
     size = geometry[:, SCALE:ROTATION].amax(1).exp()
-    faint = geometry[:, OPACITY] < logit(max(schedule.config.recipe.cull_opacity, 1e-6))
-    keep = _survivors(geometry, faint | ((size > 0.1 * extent) & (done > 0.1)))
+    keep = _survivors(geometry, _faint(geometry, schedule) | ((size > 0.1 * extent) & (done > 0.1)))
     score = (statistics[:, SIGNED_GRADIENT] / statistics[:, VIEWS].clamp(min=1))[keep]
     added = max(0, min(int((score >= 2e-4).sum()) * (done > 1 / 60), budget - len(keep)))
     source, first = _doubled(keep, score.topk(added, sorted=False).indices)
