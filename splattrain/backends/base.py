@@ -12,6 +12,7 @@ from splattrain.photo import Colour, Photo
 
 ADAM_EPSILON = 1e-15
 LARGEST_GRADIENT = 1e15  # a row past this is dropped, like a non-finite one: its square would overflow
+PACE_RANGE = 8  # a mean moves at most so many times faster or slower than its rate says
 
 # Columns of the "statistics" table: sums over the views that saw the Gaussian. The gradients are
 # those of its position in half-image units. The error is the mean over the image of its blend
@@ -51,6 +52,9 @@ class Rates:
     colour: float
     sh: float  # the view-dependent coefficients
     betas: tuple[float, float] = (0.9, 0.999)
+    # A mean's step is multiplied by its pace: (longest scale / `size`) ** `size_power`, within PACE_RANGE.
+    size_power: float = 0.0
+    size: float = 1.0
 
 
 class Gradients(NamedTuple):
@@ -119,9 +123,10 @@ class Backend(ABC):
         """Draw the Gaussians. With `train`, keep what the rest of the step needs."""
 
     @abstractmethod
-    def compare(self, photo: Photo, ssim_weight: float) -> Tensor:
+    def compare(self, photo: Photo, ssim_weight: float, rms_weight: float = 0.0) -> Tensor:
         """Take the last render's loss against `photo`, and give its slope by colour, `[3, H, W]`.
 
+        The slope, but not the loss on record, includes `rms_weight` times the root mean square error.
         A loss that is not finite is counted as broken, and has no slope.
         """
 

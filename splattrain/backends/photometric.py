@@ -14,6 +14,7 @@ from torch.nn.functional import conv2d
 _BELL = [math.exp(-((i - 5) ** 2) / (2 * 1.5**2)) for i in range(11)]
 SSIM_TAPS = tuple(tap / sum(_BELL) for tap in _BELL)
 SSIM_C1, SSIM_C2 = 0.01**2, 0.03**2
+SMALLEST_RMS = 1e-4  # an error under this pulls in proportion to itself
 
 
 @cache

@@ -26,9 +26,11 @@ from splattrain.files import atomic_write
 from splattrain.gaussians import column_count
 from splattrain.scene.model import Scene
 
-VERSION = 1
+VERSION = 2
 CHUNK = 65_536
 _COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
+# Version 1 lacks these parts of the recipe, and its runs go on without them.
+_RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "mean_rate_by_size": 0.0}
 
 
 @dataclass(frozen=True)
@@ -100,10 +102,12 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
 def _parse(path: Path, run: Any) -> Header:
     if run["format"] != "splattrain checkpoint":
         raise ValueError("its format is another")
-    if run["version"] != VERSION:
+    if run["version"] not in range(1, VERSION + 1):
         raise SplatTrainError(
-            f"{path} is not in checkpoint format {VERSION}, so a later splattrain wrote it. Upgrade splattrain."
+            f"{path} is not in checkpoint format 1 to {VERSION}, so a later splattrain wrote it. Upgrade splattrain."
         )
+    if run["version"] == 1:
+        run["config"]["recipe"] |= _RECIPE_OF_VERSION_1
     counters = {name: run[name] for name in _COUNTERS}
     if not all(type(value) is int and 0 <= value <= 2 * 10**9 for value in counters.values()):
         raise ValueError("a counter is out of range")

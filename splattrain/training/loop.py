@@ -18,6 +18,7 @@ from splattrain.scene.model import Scene
 from splattrain.scene.store import ImageStore
 from splattrain.training.checkpoint import Header
 from splattrain.training.clearance import Clearance
+from splattrain.training.order import ViewOrder
 from splattrain.training.outputs import Outputs, sound_chunks
 from splattrain.training.refine import Plan, plan_refinement
 from splattrain.training.schedule import Schedule
@@ -48,6 +49,7 @@ class Loop:
         self.schedule = Schedule(
             self.config, scene._extent, short_side, len(scene.training_views), team.size, start.first_sh_degree
         )
+        self._order = ViewOrder([view.camera for view in store.views], self.schedule)
         cameras = [view.camera for view in scene.training_views]
         self._clearance = Clearance.around(cameras, scene._points.positions, self.config.recipe.clearance * team.leads)
         self._broken, self._checkpointed = 0.0, time.monotonic()
@@ -77,13 +79,12 @@ class Loop:
         return self.step == self.config.num_iters
 
     def train_step(self) -> None:
-        schedule, backend, views = self.schedule, self.backend, len(self.store.views)
-        camera, photo = self.store.get(
-            schedule.view_index(self.step, views), schedule.view_index(self.step + self.team.size, views)
-        )
+        schedule, backend = self.schedule, self.backend
+        camera, photo = self.store.get(self._order.index(self.step), self._order.index(self.step + self.team.size))
         background = self.config.background if photo.alpha is None else schedule.random_background(self.step)
         backend.render(camera, schedule.sh_degree(self.step), background, train=True)
-        self.team.update(backend, backend.compare(photo, self.config.ssim_weight), schedule.rates(self.step))
+        slope = backend.compare(photo, self.config.ssim_weight, self.config.recipe.rms_weight)
+        self.team.update(backend, slope, schedule.rates(self.step))
 
     def _step_within_memory(self) -> None:
         try:

@@ -22,8 +22,8 @@ class Plan(NamedTuple):
     added: int
 
 
-def _faint(geometry: Tensor, schedule: Schedule) -> Tensor:
-    return geometry[:, OPACITY] < logit(max(schedule.config.recipe.cull_opacity, 1e-6))
+def _random(schedule: Schedule, step: int) -> np.random.Generator:
+    return np.random.default_rng([schedule.config.seed, REFINEMENT, step])
 
 
 def _survivors(geometry: Tensor, doomed: Tensor) -> Tensor:
@@ -49,7 +49,8 @@ def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
     length, longest = rows[:, SCALE:ROTATION].max(1)
     each = torch.arange(len(rows), device=rows.device)
     shift = length.exp()[:, None] * rotation_matrices(rows[:, ROTATION:OPACITY])[each, :, longest]
-    rows[each, SCALE + longest] += math.log(0.6)
+    rows[:, SCALE:ROTATION] += math.log(0.85)
+    rows[each, SCALE + longest] = length + math.log(0.6)
     rows[:, OPACITY] = (0.8 * rows[:, OPACITY].sigmoid()).logit(1e-6)
     for side, place in ((1, first), (-1, first + 1)):
         geometry[place] = rows
@@ -57,19 +58,13 @@ def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
 
 
 def _grow_to_budget(
-    geometry: Tensor,
-    statistics: Tensor,
-    schedule: Schedule,
-    step: int,
-    start: int,
-    budget: int,
-    random: np.random.Generator,
+    geometry: Tensor, doomed: Tensor, statistics: Tensor, schedule: Schedule, step: int, start: int, budget: int
 ) -> Plan:
-    recipe, done = schedule.config.recipe, schedule.progress(step)
-    keep = _survivors(geometry, _faint(geometry, schedule))
-    score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1)
+    recipe, done, random = schedule.config.recipe, schedule.progress(step), _random(schedule, step)
+    keep = _survivors(geometry, doomed)
+    score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1) ** 0.3
     score = score[keep].nan_to_num(0, 0, 0)
-    target = start + (budget - start) * math.sqrt(min(1, done / max(recipe.grow_until, 1e-9)))
+    target = start + (budget - start) * min(1, done / max(recipe.grow_until, 1e-9)) ** 0.8
     added = max(0, min(int(target) - len(keep), int(score.count_nonzero()), len(keep) // 2))
     # Dividing by exponential noise and taking the largest samples in proportion to the score.
     noise = torch.from_numpy(random.standard_exponential(len(keep), np.float32)).to(score.device)
@@ -82,12 +77,12 @@ def _grow_to_budget(
 
 
 def _grow_past_threshold(
-    geometry: Tensor, statistics: Tensor, schedule: Schedule, step: int, budget: int, random: np.random.Generator
+    geometry: Tensor, doomed: Tensor, statistics: Tensor, schedule: Schedule, step: int, budget: int
 ) -> Plan:
     """The original paper's rules, with its step numbers as fractions of its 30,000."""
-    done, extent = schedule.progress(step), schedule.extent
+    done, extent, random = schedule.progress(step), schedule.extent, _random(schedule, step)
     size = geometry[:, SCALE:ROTATION].amax(1).exp()
-    keep = _survivors(geometry, _faint(geometry, schedule) | ((size > 0.1 * extent) & (done > 0.1)))
+    keep = _survivors(geometry, doomed | ((size > 0.1 * extent) & (done > 0.1)))
     score = (statistics[:, SIGNED_GRADIENT] / statistics[:, VIEWS].clamp(min=1))[keep]
     added = max(0, min(int((score >= 2e-4).sum()) * (done > 1 / 60), budget - len(keep)))
     source, first = _doubled(keep, score.topk(added, sorted=False).indices)
@@ -113,14 +108,14 @@ def plan_refinement(
     budget: int,
     clearance: Clearance | None = None,
 ) -> Plan:
-    """`start` is the count that the run began with. `geometry` is a copy, which this may change."""
+    """`start` is the count that the run began with."""
+    doomed = geometry[:, OPACITY] < logit(max(schedule.config.recipe.cull_opacity, 1e-6))
     if clearance is not None:
-        geometry[:, OPACITY].masked_fill_(clearance.contains(geometry[:, MEAN:SCALE]), -20)  # and so culled
-    random = np.random.default_rng([schedule.config.seed, REFINEMENT, step])
+        doomed |= clearance.contains(geometry[:, MEAN:SCALE])
     if schedule.config.recipe.strategy == "classic":
-        plan = _grow_past_threshold(geometry, statistics, schedule, step, budget, random)
+        plan = _grow_past_threshold(geometry, doomed, statistics, schedule, step, budget)
     else:
-        plan = _grow_to_budget(geometry, statistics, schedule, step, start, budget, random)
+        plan = _grow_to_budget(geometry, doomed, statistics, schedule, step, start, budget)
     if step // schedule.refine_every % 4:  # children lie beside their parents, so the order decays slowly
         return plan
     order = morton_order(plan.edit.geometry[:, MEAN:SCALE])

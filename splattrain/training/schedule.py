@@ -5,7 +5,6 @@ A step is one view. With several processes, each pass of the loop takes `batch` 
 
 import math
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 
@@ -14,13 +13,9 @@ from splattrain.config import Config
 from splattrain.photo import Colour
 
 _TUNED_STEPS = 3000
+_PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long moves at the mean's rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
-_ORDER, _BACKGROUND, REFINEMENT, SEEDING = range(4)  # independent streams of random numbers
-
-
-@lru_cache(maxsize=2)
-def _shuffled(seed: int, epoch: int, count: int) -> np.ndarray:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(count)
+ORDER, _BACKGROUND, REFINEMENT, SEEDING = range(4)  # independent streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -34,11 +29,6 @@ class Schedule:
 
     def progress(self, step: int) -> float:
         return min(1.0, step / self.config.num_iters)
-
-    def view_index(self, step: int, count: int) -> int:
-        """Each of this process's `count` views once in every epoch."""
-        epoch, place = divmod(step // self.batch, count)
-        return int(_shuffled(self.config.seed, epoch, count)[place])
 
     def random_background(self, step: int) -> Colour:
         """Against a changing colour, the only way to match an empty pixel is to be transparent."""
@@ -68,6 +58,7 @@ class Schedule:
         return Rates(
             mean, late * recipe.scale_rate, late * recipe.rotation_rate, late * recipe.opacity_rate,
             late * recipe.colour_rate, late * sh_rate, (first, second),
+            recipe.mean_rate_by_size, _PLAIN_SIZE * self.extent,
         )  # fmt: skip
 
     @property

@@ -1,5 +1,7 @@
 """Every back end against float64 autograd, and against torch's Adam."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -79,13 +81,14 @@ def test_loss_and_slope(new_backend, alpha, mask):
     (values, camera), backend, background = selfcheck.fixed_scene(), new_backend(), (0.9, 0.1, 0.5)
     backend.load(values, 3)
     image = backend.render(camera, 3, background, train=True).colour.cpu().double().requires_grad_()
-    slope = backend.compare(random_photo(camera, alpha, mask, backend.device), 0.3).cpu()
+    slope = backend.compare(random_photo(camera, alpha, mask, backend.device), 0.3, 0.7).cpu()
     photo = random_photo(camera, alpha, mask)
     target = photo.pixels.double() / 255
     if alpha:
         target += (1 - photo.alpha.double() / 255) * torch.tensor(background)[:, None, None]
     loss = photometric_loss(image, target, photo.keep, photo.counted, 0.3)
-    (right,) = torch.autograd.grad(loss, image)
+    rms = (image - target)[:, photo.keep > 0 if mask else ...].square().mean().sqrt()
+    (right,) = torch.autograd.grad(loss + 0.7 * rms, image)
     assert (slope - right).norm() < 1e-4 * right.norm()
     assert backend.take_losses() == (pytest.approx(loss.item(), rel=1e-5), 1, 0)
     assert not mask or not slope[:, photo.keep == 0].any()
@@ -117,6 +120,29 @@ def test_adam_rules_against_torch(new_backend, rule, halves):
     error = (table(backend, "values") - values) / EACH_RATE - torch.stack(moved).detach()
     assert error.abs().quantile(0.99) < 2e-3
     assert torch.equal(table(backend, "steps")[:, 0], sightings if rule == "visible" else torch.full((40,), 5.0))
+
+
+def test_a_perfect_match_has_no_slope(new_backend):
+    (values, camera), backend = selfcheck.fixed_scene(), new_backend()
+    values[:, OPACITY] = -30
+    backend.load(values, 3)
+    backend.render(camera, 3, (0, 0, 0), train=True)
+    assert not backend.compare(Photo(random_photo(camera, device=backend.device).pixels * 0), 0.2, 1).any()
+
+
+@pytest.mark.parametrize("rule", ["dense", "visible"])
+def test_a_mean_moves_at_a_pace_set_by_its_size(new_backend, rule):
+    (values, camera), backend, moves = selfcheck.fixed_scene(), new_backend(rule), []
+    for power in (0, 3):
+        backend.load(values, 3)
+        backend.render(camera, 3, (0, 0, 0), train=True)
+        slope = backend.compare(random_photo(camera, device=backend.device), 0.2)
+        backend.update(slope, dataclasses.replace(RATES, size_power=power, size=0.23))
+        moves.append(table(backend, "values") - values)
+    pace = (values[:, 3:6].exp().amax(1, keepdim=True) / 0.23) ** 3
+    assert pace.max() > 8 and pace.min() < 1 / 8 and moves[0][:, :3].any()
+    moves[0][:, :3] *= pace.clamp(1 / 8, 8)
+    assert (moves[1] - moves[0]).abs().quantile(0.999) < 1e-5
 
 
 def test_statistics(new_backend):

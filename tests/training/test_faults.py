@@ -96,7 +96,7 @@ def test_a_flipped_bit_and_a_later_version_are_noticed(tiny, tmp_path):
     with pytest.raises(SplatTrainError, match="damaged"):
         train(tiny, resume=path)
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("run.json", '{"format": "splattrain checkpoint", "version": 2}')
+        archive.writestr("run.json", '{"format": "splattrain checkpoint", "version": 99}')
     with pytest.raises(SplatTrainError, match="Upgrade"):
         train(tiny, resume=path)
 
@@ -185,7 +185,7 @@ FAILED_ALLOCATIONS = [
 
 
 @pytest.mark.parametrize("error", FAILED_ALLOCATIONS)
-@pytest.mark.parametrize("where", [{"renders": [20]}, {"edits": [2]}])
+@pytest.mark.parametrize("where", [{"renders": [12]}, {"edits": [2]}])  # both after one refinement
 def test_one_failed_allocation_stops_growth(tiny, error, where):
     result, events = train(tiny, backend=Faulty(error=error, **where), max_gaussians=5000)
     first = next(event.count for event in events if isinstance(event, Refined))

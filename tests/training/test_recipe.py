@@ -9,9 +9,10 @@ from scipy.spatial.transform import Rotation
 from splattrain import Config
 from splattrain.backends import base, selfcheck
 from splattrain.gaussians import OPACITY, SH, logit
-from splattrain.scene.synthetic import surface_points
+from splattrain.scene.synthetic import ring_of_cameras, surface_points
 from splattrain.training.clearance import Clearance
 from splattrain.training.morton import morton_order
+from splattrain.training.order import ViewOrder
 from splattrain.training.refine import plan_refinement
 from splattrain.training.schedule import Schedule
 from tests.support.scenes import CAMERAS
@@ -31,9 +32,24 @@ def test_a_short_run_is_a_whole_run(steps):
     assert len(refinements) >= 4 and 0.6 * steps < refinements[-1] < 0.9 * steps
 
 
-def test_every_view_once_in_an_epoch():
-    epochs = np.reshape([schedule(batch=3).view_index(step, 7) for step in range(0, 42, 3)], (2, 7))
-    assert (np.sort(epochs) == np.arange(7)).all() and (epochs[0] != epochs[1]).any()
+@pytest.mark.parametrize("preset", ["default", "classic"])
+@pytest.mark.parametrize("cameras", [ring_of_cameras(7, 8, 8), [CAMERAS[0]] * 21], ids=["ring", "tripod"])
+def test_every_view_once_in_an_epoch(preset, cameras):
+    order, count = ViewOrder(cameras, schedule(batch=3, preset=preset)), len(cameras)
+    epochs = np.reshape([order.index(step) for step in range(0, 6 * count, 3)], (2, count))
+    assert (np.sort(epochs) == np.arange(count)).all() and (epochs[0] != epochs[1]).any()
+
+
+def test_a_few_steps_in_a_row_cover_the_scene_more_evenly_than_a_shuffle():
+    cameras = ring_of_cameras(101, 8, 8)
+    positions = np.array([camera.position for camera in cameras])
+
+    def lean(preset):
+        order = ViewOrder(cameras, schedule(preset=preset))
+        visited = positions[[order.index(step) for step in range(800)]] - positions.mean(0)
+        return np.linalg.norm(visited.reshape(-1, 8, 3).mean(1), axis=1).mean()
+
+    assert lean("default") < 0.6 * lean("classic")
 
 
 def test_a_batch_refines_as_often_and_steps_further():
@@ -48,6 +64,7 @@ def test_the_classic_preset_has_the_papers_numbers():
     assert (first.mean, last.mean) == pytest.approx((2 * 1.6e-4, 2 * 1.6e-6))
     assert (last.scale, last.rotation, last.opacity, last.colour, last.sh) == (5e-3, 1e-3, 0.05, 2.5e-3, 1.25e-4)
     assert (plan.refine_every, plan.reduction(0), plan.sh_degree(999), plan.sh_degree(1001)) == (100, 1, 0, 1)
+    assert (first.size_power, plan.config.recipe.rms_weight) == (0, 0)
     assert plan.refines_at(14_900) and not plan.refines_at(15_000)
 
 

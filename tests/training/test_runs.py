@@ -60,8 +60,8 @@ def test_it_learns_the_scene(baseline):
 
 
 def test_events_add_up(tiny):
-    result, events = train(tiny, max_gaussians=1500)
-    counts = [next(event.count for event in events if isinstance(event, Progress))]
+    result, events = train(tiny, max_gaussians=1500, recipe={"refine_spacing": 1.5})
+    counts = [next(event.count for event in events if isinstance(event, Progress))]  # before the first refinement
     for event in (event for event in events if isinstance(event, Refined)):
         counts.append(counts[-1] - event.culled + event.added)
         assert event.count == counts[-1] <= 1500

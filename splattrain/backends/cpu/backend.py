@@ -22,6 +22,7 @@ from splattrain.backends.cpu import binning, loss, raster, reorder, update
 from splattrain.backends.cpu.layout import PAD, TILE, make_shot, triple
 from splattrain.backends.cpu.memory import aligned
 from splattrain.backends.cpu.pool import Pool
+from splattrain.backends.photometric import SMALLEST_RMS
 from splattrain.camera import Camera
 from splattrain.gaussians import SH, column_count
 from splattrain.photo import Colour, Photo
@@ -144,19 +145,22 @@ class CpuBackend(Backend):
         self._drawn = update.Pass(shot, splats, splat_bits, shown, self._pair_gradients), tiles
         return Frame(self._image[:3], self._image[3])
 
-    def compare(self, photo: Photo, ssim_weight: float) -> Tensor:
+    def compare(self, photo: Photo, ssim_weight: float, rms_weight: float = 0.0) -> Tensor:
         pixels = photo.pixels.contiguous().numpy()
         alpha, keep = (
             _NO_PLANE if plane is None else plane.contiguous().numpy() for plane in (photo.alpha, photo.keep)
         )
         if pixels.shape != (3, *self._size) or not {alpha.shape, keep.shape} <= {self._size, (0, 0)}:
             raise ValueError(f"a photo of shape {pixels.shape} does not fit a render of {self._size}")
-        totals = np.empty((-(-self._size[0] // TILE), 3, 2), np.float64)
-        weights = (1 - ssim_weight) / (3 * photo.counted), ssim_weight / (3 * photo.counted)
+        totals = np.empty((-(-self._size[0] // TILE), 3, 3), np.float64)
         self.pool.run(loss.unpack_photo, pixels, alpha, keep, self._background, self._planes)
         self.pool.run(loss.ssim_terms, *self._size, self._planes, totals)
-        value, (total, finite, broken) = float((totals * weights).sum()), self._losses
-        if math.isfinite(value):
+        values, (total, finite, broken) = 3 * photo.counted, self._losses
+        l1, dissimilarity, squares = (totals.sum((0, 1)) / values).tolist()
+        value = (1 - ssim_weight) * l1 + ssim_weight * dissimilarity
+        if math.isfinite(value + squares):
+            square_weight = rms_weight / max(math.sqrt(squares), SMALLEST_RMS)
+            weights = (1 - ssim_weight) / values, ssim_weight / values, square_weight / values
             self.pool.run(loss.loss_slope, *self._size, self._planes, *weights)
             self._losses = Losses(total + value, finite + 1, broken)
         else:
@@ -184,7 +188,8 @@ class CpuBackend(Backend):
         self.dense_steps += 1
         each = [rates.mean] * 3 + [rates.scale] * 3 + [rates.rotation] * 4 + [rates.opacity] + [rates.colour] * 3
         each += [rates.sh] * (columns - len(each))
-        return update.Adam(np.array(each, np.float32), *rates.betas, self.dense_steps * (self.rule == "dense"))
+        dense_step = self.dense_steps * (self.rule == "dense")
+        return update.Adam(np.array(each, np.float32), *rates.betas, dense_step, rates.size_power, math.log(rates.size))
 
     def update(self, slope: Tensor, rates: Rates) -> None:
         done = self._backward(slope)

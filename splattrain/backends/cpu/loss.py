@@ -64,13 +64,13 @@ def _blur(values: Buffer, at: int, stride: int) -> Lanes:
 
 @kernel
 def ssim_terms(ticket: np.ndarray, height: int, width: int, planes: Planes, totals: np.ndarray) -> None:
-    """Fill `planes.terms`, and `totals[band, channel]` with the sums of |error| and of 1 - SSIM."""
+    """Fill `planes.terms`, and `totals[band, channel]` with the sums of |error|, 1 - SSIM and error²."""
     image, target, terms = planes.image, planes.target, planes.terms
     stride, plane = image.shape[2], image.shape[1] * image.shape[2]
     rows = scratch_floats(2688)  # four moments of 42 rows, blurred sideways
     for job in claims(ticket, 3 * len(totals), 1):
         band, channel = job // 3, job % 3
-        top, l1, dissimilarity = band * TILE, nothing(), nothing()
+        top, l1, dissimilarity, l2 = band * TILE, nothing(), nothing(), nothing()
         for x in range(0, width, 16):
             for j in range(TILE + 10):
                 at = channel * plane + (PAD + top + j - 5) * stride + PAD + x
@@ -94,17 +94,19 @@ def ssim_terms(ticket: np.ndarray, height: int, width: int, planes: Planes, tota
                 store(terms, at, 2 * share * (mean_q * (n2 - n1) - mean_p * ssim * (d2 - d1)))
                 store(terms, at + 3 * plane, -2 * ssim * d1 * share)
                 store(terms, at + 6 * plane, 2 * n1 * share)
-                l1 = add(l1, absolute(load(image, at) - load(target, at)), 1)
+                error = load(image, at) - load(target, at)
+                l1, l2 = add(l1, absolute(error), 1), add(l2, error, error)
                 dissimilarity = add(dissimilarity, counts - ssim, 1)
-        total = sums((l1, dissimilarity))
-        totals[band, channel, 0], totals[band, channel, 1] = lane(total, 0), lane(total, 1)
+        total = sums((l1, dissimilarity, l2))
+        for index in range(3):
+            totals[band, channel, index] = lane(total, index)
 
 
 @kernel
 def loss_slope(
-    ticket: np.ndarray, height: int, width: int, planes: Planes, l1_weight: float, ssim_weight: float
+    ticket: np.ndarray, height: int, width: int, planes: Planes, l1_weight: float, ssim_weight: float, l2_weight: float
 ) -> None:
-    """Fill `planes.slope` for l1_weight * sum(|error|) + ssim_weight * sum(1 - SSIM)."""
+    """Fill `planes.slope` for l1_weight * sum(|error|) + ssim_weight * sum(1 - SSIM) + l2_weight * sum(error²) / 2."""
     image, target, terms, slope = planes
     stride, plane = image.shape[2], image.shape[1] * image.shape[2]
     rows = scratch_floats(2016)  # three terms of 42 rows, blurred sideways
@@ -121,6 +123,6 @@ def loss_slope(
                     d_ssim = _blur(rows, near, 48) + p * _blur(rows, near + 16, 48) + q * _blur(rows, near + 32, 48)
                     d_l1 = where(p > q, l1_weight, where(p < q, -l1_weight, 0))
                     counts = load(target, 3 * plane + pixel)
-                    store(slope, channel * plane + pixel, counts * (d_l1 - ssim_weight * d_ssim))
+                    store(slope, channel * plane + pixel, counts * (d_l1 + l2_weight * (p - q) - ssim_weight * d_ssim))
                     error = load(slope, 3 * plane + pixel) if channel else fill(0)
                     store(slope, 3 * plane + pixel, error + absolute(p - q))

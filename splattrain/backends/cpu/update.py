@@ -8,16 +8,26 @@ import numpy as np
 from splattrain.backends import base
 from splattrain.backends.cpu import layout as at
 from splattrain.backends.cpu.binning import tiles_of
-from splattrain.backends.cpu.geometry import column, footprint, footprint_backward, opacity_of, plus, ray_to, whitening
+from splattrain.backends.cpu.geometry import (
+    column,
+    exp,
+    footprint,
+    footprint_backward,
+    opacity_of,
+    plus,
+    ray_to,
+    whitening,
+)
 from splattrain.backends.cpu.harmonics import colour_backward
 from splattrain.backends.cpu.jit import inlined, kernel
-from splattrain.backends.cpu.lanes import Lanes, absolute, bits, exp2, fill, lowest_bit, maximum, sqrt, where
+from splattrain.backends.cpu.lanes import Lanes, absolute, bits, exp2, fill, lowest_bit, maximum, minimum, sqrt, where
 from splattrain.backends.cpu.layout import Shot
 from splattrain.backends.cpu.memory import Buffer, claims, item, load, prefetch, scratch_floats, store, store_transposed
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH
 
 _CHUNK = 32  # blocks in one work item
 _TWO_LN2 = 2 * math.log(2)
+_LOG_PACE = math.log(base.PACE_RANGE)
 
 
 class Tables(NamedTuple):
@@ -45,6 +55,8 @@ class Adam(NamedTuple):
     beta1: float
     beta2: float
     dense_step: int  # the common step count under the dense rule; 0 under the visible rule
+    size_power: float
+    log_size: float
 
 
 @inlined
@@ -119,6 +131,13 @@ def _backward(tables: Tables, block: int, done: Pass, totals: Buffer, basis: Buf
 
 
 @inlined
+def _pace(values: np.ndarray, start: int, adam: Adam) -> Lanes:
+    longest = maximum(column(values, start, SCALE), column(values, start, SCALE + 1))
+    longest = maximum(longest, column(values, start, SCALE + 2))
+    return exp(minimum(maximum((longest - adam.log_size) * adam.size_power, -_LOG_PACE), _LOG_PACE))
+
+
+@inlined
 def _step(tables: Tables, block: int, adam: Adam, seen: Lanes, gradient: Buffer, source: int) -> None:
     moves = (fill(1) if adam.dense_step else seen) > 0
     if bits(moves) == 0:
@@ -131,6 +150,7 @@ def _step(tables: Tables, block: int, adam: Adam, seen: Lanes, gradient: Buffer,
     series = -decay * (1 + decay * (0.5 + decay * (1 / 6 + decay * (1 / 24))))
     fix2 = 1 / where(decay > -0.2, series, 1 - exp2(maximum(steps * math.log2(adam.beta2), -60)))
     start = block * tables.values.shape[1] * 16
+    paced = fix1 * _pace(tables.values, start, adam)
     for index in range(len(adam.rates)):
         here = start + index * 16
         ahead = here + tables.values.shape[1] * 16
@@ -143,7 +163,8 @@ def _step(tables: Tables, block: int, adam: Adam, seen: Lanes, gradient: Buffer,
         second = old_second * adam.beta2 + slope * slope * (1 - adam.beta2)
         # Denormal numbers are a hundred times slower on some processors.
         first, second = where(absolute(first) > 1e-25, first, 0), where(second > 1e-36, second, 0)
-        new = old - adam.rates[index] * fix1 * first / (sqrt(second * fix2) + base.ADAM_EPSILON)
+        rate = adam.rates[index] * (paced if index < SCALE else fix1)
+        new = old - rate * first / (sqrt(second * fix2) + base.ADAM_EPSILON)
         store(tables.first, here, where(moves, first, old_first))
         store(tables.second, here, where(moves, second, old_second))
         store(tables.values, here, where(moves, new, old))

@@ -1,5 +1,6 @@
 """The gsplat back end. Apart from gsplat's one read-back, a step never waits for the device."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from splattrain.backends.base import Backend, Edit, Frame, Gradients, Losses, Ra
 from splattrain.backends.gpu.devices import platform_name
 from splattrain.backends.gpu.fused import Loss
 from splattrain.backends.gpu.optimizers import Optimizer, Slot, Step
+from splattrain.backends.photometric import SMALLEST_RMS
 from splattrain.camera import Camera
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, SH_FACTORS, column_count
 from splattrain.photo import Colour, Photo
@@ -156,14 +158,17 @@ class GsplatBackend(Backend):
             raise RuntimeError("this needs a training render before it")
         return self._drawn
 
-    def compare(self, photo: Photo, ssim_weight: float) -> Tensor:
+    def compare(self, photo: Photo, ssim_weight: float, rms_weight: float = 0.0) -> Tensor:
         drawn = self._last_render()
         image, target = drawn.colour.detach(), photo.over(drawn.background)
         loss, slope = self._loss(image, target, photo.keep, photo.counted, ssim_weight)
         finite = loss.isfinite()
         self._losses += torch.stack([torch.where(finite, loss, 0), finite, ~finite])
-        error = (image - target).abs().sum(0)
-        self._error = error if photo.keep is None else error * photo.keep
+        error, values = (image - target) if photo.keep is None else (image - target) * photo.keep, 3 * photo.counted
+        self._error = error.abs().sum(0)
+        if rms_weight:
+            rms = (torch.linalg.vector_norm(error) / math.sqrt(values)).clamp(min=SMALLEST_RMS)
+            slope = torch.addcdiv(slope, error, rms, value=rms_weight / values)
         return torch.where(finite, slope, 0)
 
     def take_losses(self) -> Losses:
@@ -202,7 +207,15 @@ class GsplatBackend(Backend):
     def apply(self, gradients: Gradients, rates: Rates) -> None:
         self.dense_steps += 1
         each = [rates.mean, rates.scale, rates.rotation, rates.opacity, rates.colour, rates.sh]
-        self.optimizer.step(Step(gradients.values, each, rates.betas, self.dense_steps, gradients.seen, self._steps))
+        step = Step(gradients.values, each, rates.betas, self.dense_steps, gradients.seen, self._steps)
+        if not rates.size_power:
+            return self.optimizer.step(step)
+        # The fused Adams take one rate for a whole tensor, so each mean's step is stretched afterwards.
+        means, log_scales = (slot.values.detach() for slot in self.slots[:2])
+        pace = ((log_scales.amax(1, keepdim=True) - math.log(rates.size)) * rates.size_power).exp_()
+        before = means.clone()
+        self.optimizer.step(step)
+        torch.lerp(before, means, pace.clamp_(1 / base.PACE_RANGE, base.PACE_RANGE), out=means)
 
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         return torch.cat(_stored(gradients.values), 1)

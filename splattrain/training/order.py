@@ -1,0 +1,53 @@
+"""The order in which the views are trained on.
+
+A shuffle often gives several views of one side in a row, and the model leans towards them. Here the
+views are halved by pose again and again, and the halves take turns, so that any short stretch of steps
+covers the scene evenly.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from splattrain.camera import Camera
+from splattrain.training.schedule import ORDER, Schedule
+
+_SHUFFLED = 4  # a group this small is not halved
+
+
+def _pose_vectors(cameras: list[Camera]) -> np.ndarray:
+    """`[N, 6]`: where each camera is and where it looks, in units that weigh the two about alike."""
+    positions = np.array([camera.position for camera in cameras])
+    positions -= np.median(positions, axis=0)
+    positions /= np.median(np.linalg.norm(positions, axis=1)) or 1
+    return np.hstack([positions, [camera.rotation[2] for camera in cameras]])
+
+
+def _spread(poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A random permutation of the rows, in which like poses lie far apart."""
+    if len(poses) <= _SHUFFLED:
+        return random.permutation(len(poses))
+    centred = poses - poses.mean(0)
+    across = centred.T @ random.normal(size=len(poses))  # a random direction, mostly along the group's length
+    ranked, order = np.argsort(centred @ across, kind="stable"), np.empty(len(poses), np.int64)
+    for turn, half in enumerate(np.array_split(ranked, 2)):
+        order[turn::2] = half[_spread(poses[half], random)]
+    return order
+
+
+class ViewOrder:
+    """Each of this process's views once in every epoch, as a function of the seed and the step."""
+
+    def __init__(self, cameras: list[Camera], schedule: Schedule) -> None:
+        poses, config = _pose_vectors(cameras), schedule.config
+
+        @lru_cache(maxsize=2)
+        def of_epoch(epoch: int) -> np.ndarray:
+            random = np.random.default_rng([config.seed, ORDER, epoch])
+            return _spread(poses, random) if config.recipe.view_order == "spread" else random.permutation(len(poses))
+
+        self._of_epoch, self._count, self._batch = of_epoch, len(poses), schedule.batch
+
+    def index(self, step: int) -> int:
+        epoch, place = divmod(step // self._batch, self._count)
+        return int(self._of_epoch(epoch)[place])
