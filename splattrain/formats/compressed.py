@@ -1,5 +1,6 @@
-"""SPZ, SOG, compressed PLY and .splat, through gaussforge."""
+"""Writes SPZ, compressed PLY and .splat through gaussforge, which also reads them and SOG."""
 
+import gzip
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from splattrain.gaussians import SH, Gaussians
 
 _SPZ_REACH = 2047.0  # SPZ positions are 24-bit fixed point, with 12 bits after the point
 _SPZ_LOST = 0.01  # the share of Gaussians beyond that reach that may be moved within it
+_SPZ_STEP = 4  # between the byte values that a harmonic takes; a finer step compresses worse
 
 _EXPAND = """
 import sys, gaussforge
@@ -50,6 +52,13 @@ def convert(data: bytes, source: str, target: str, path: Path) -> bytes:
     if "error" in result:
         raise SplatTrainError(f"Cannot write {path}: {result['error']}. Write a .ply instead.")
     return bytes(result["data"])
+
+
+def with_finer_harmonics(spz: bytes, splat: Gaussians) -> bytes:
+    """SPZ ends in a byte for each harmonic. gaussforge uses four bits of most, which costs over 1 dB."""
+    levels = (128 + _SPZ_STEP * np.rint(splat.sh[:, 1:].clip(-1, 1) * (128 / _SPZ_STEP))).clip(0, 255).astype(np.uint8)
+    plain = gzip.decompress(spz)
+    return gzip.compress(plain[: len(plain) - levels.size] + levels.tobytes(), 6, mtime=0)
 
 
 def expand(path: Path, kind: str, target: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Splat files in every format, told apart by their ending. gaussforge does the compressed ones."""
+"""Splat files in every format, told apart by their ending."""
 
 import io
 import os
@@ -13,6 +13,7 @@ from splattrain.errors import SplatTrainError, import_extra
 from splattrain.files import atomic_write
 from splattrain.formats import compressed
 from splattrain.formats.ply import chunks_of, is_sound, read_ply, write_ply
+from splattrain.formats.sog import write_sog
 from splattrain.formats.vertices import element_counts
 from splattrain.gaussians import Gaussians
 
@@ -35,7 +36,7 @@ def _format(path: Path) -> str:
 
 def check_format(path: Path) -> None:
     """Fail now if this kind of file cannot be written."""
-    if _format(path) != "ply":
+    if _format(path) not in ("ply", "sog"):
         import_extra("gaussforge", "export", f"Writing {path}")
 
 
@@ -43,12 +44,20 @@ def write_splat(
     path: Path, chunks: Iterable[np.ndarray], count: int, sh_degree: int, offset: np.ndarray, absolute: bool = False
 ) -> None:
     check_format(path)
-    if _format(path) == "ply":
+    if (kind := _format(path)) == "ply":
         with atomic_write(path) as file:
             return write_ply(file, chunks, count, sh_degree, offset, absolute)
+    if not count:
+        raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
+    splat = Gaussians(np.concatenate(list(compressed.fit(chunks, kind, path))))
+    if kind == "sog":
+        with atomic_write(path) as file:
+            return write_sog(file, splat)
     plain = io.BytesIO()
-    write_ply(plain, compressed.fit(chunks, _format(path), path), count, sh_degree, np.zeros(3))
-    data = compressed.convert(plain.getvalue(), "ply", _format(path), path)
+    write_ply(plain, chunks_of(splat.table), count, sh_degree, np.zeros(3))
+    data = compressed.convert(plain.getvalue(), "ply", kind, path)
+    if kind == "spz":
+        data = compressed.with_finer_harmonics(data, splat)
     with atomic_write(path) as file:
         file.write(data)
 

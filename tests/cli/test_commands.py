@@ -109,7 +109,7 @@ def test_export_never_overwrites_its_input(trained):
         ("viser", "view", "view a.ply"),
         ("viser", "view", "train x --view"),
         ("pycolmap", "sfm", "prepare a -o b"),
-        ("gaussforge", "export", "export a.ply a.sog"),
+        ("gaussforge", "export", "export a.ply a.spz"),
         ("av", "video", "render a.ply -o a.mp4"),
     ],
 )

@@ -11,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from plyfile import PlyData, PlyElement
+from scipy.cluster.vq import kmeans2
 
 import splattrain
 from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
+from splattrain.formats import sog
+from splattrain.formats.palette import build_codebook, build_palette
 from splattrain.gaussians import column_count
 from tests.support.runs import train
 from tests.support.scenes import load
@@ -155,12 +158,44 @@ def test_small_plain_and_damaged_exports(tmp_path, ending):
 
 
 @pytest.mark.parametrize("degree", [1, 3])
-@pytest.mark.parametrize("ending", ["spz", "compressed.ply"])
+@pytest.mark.parametrize("ending", ["spz", "sog", "compressed.ply"])
 def test_each_harmonic_keeps_its_place(tmp_path, ending, degree):
     splat = random_splat(1, degree)
     splat.sh[0, 1:] = np.linspace(-0.9, 0.9, splat.sh[0, 1:].size).reshape(-1, 3)
     save_splat(splat, tmp_path / f"a.{ending}")
-    np.testing.assert_allclose(load_splat(tmp_path / f"a.{ending}").sh[0, 1:], splat.sh[0, 1:], atol=0.08)
+    np.testing.assert_allclose(load_splat(tmp_path / f"a.{ending}").sh[0, 1:], splat.sh[0, 1:], atol=0.02)
+
+
+def test_a_sog_with_a_shared_palette_keeps_its_look(tiny, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(sog, "PALETTE_SIZE", 400)
+    save_splat(trained, tmp_path / "a.sog")
+    back = load_splat(tmp_path / "a.sog")
+    assert 300 < len(np.unique(back.sh[:, 1:], axis=0)) <= 400
+    assert score(tiny, back) > score(tiny, trained) - 1
+
+
+def test_a_palette_serves_heavy_vectors_best_and_rivals_scipys_k_means():
+    vectors = np.random.default_rng(0).normal(size=(4000, 9)).astype(np.float32)
+    entries, labels = build_palette(vectors, np.ones(4000), 1000)
+    theirs, their_labels = kmeans2(vectors, 1000, minit="points", seed=0)
+    assert len(entries) <= 1000
+    assert np.square(entries[labels] - vectors).mean() < 1.25 * np.square(theirs[their_labels] - vectors).mean()
+    entries, labels = build_palette(vectors, np.where(np.arange(4000) < 500, 1e4, 1), 1000)
+    np.testing.assert_allclose(entries[labels[:500]], vectors[:500], atol=0.01)
+    entries, labels = build_palette(np.zeros((4000, 9), np.float32), np.ones(4000), 1000)
+    assert not entries[labels].any()
+
+
+def test_an_outlier_does_not_coarsen_a_codebook():
+    values = np.append(np.random.default_rng(0).normal(size=9999), 40)
+    levels, codes = build_codebook(values)
+    assert np.std(levels[codes] - values) < 0.012  # even steps give 0.05
+
+
+@pytest.mark.parametrize("ending", COMPRESSED)
+def test_nothing_to_compress(tmp_path, ending):
+    with pytest.raises(SplatTrainError, match="no usable Gaussians"):
+        save_splat(random_splat(0), tmp_path / f"a.{ending}")
 
 
 def test_spz_never_wraps_positions_around(tmp_path):
