@@ -92,6 +92,8 @@ class Recipe:
     strategy: Literal["budget", "classic"] = "budget"
     view_order: Literal["spread", "shuffled"] = "spread"
     rms_weight: float = _within(1.0, 0, 100)
+    opacity_noise: float = _within(1.5, 0, 10)
+    opacity_noise_views: int = _within(20, 1, 10**6)
     start_opacity: float = _within(0.3, 0.01, 0.99)
     start_scale: float = _within(0.45, 0.001, 100)
     seed_share: float = _within(0.1, 0, 0.9)

@@ -42,6 +42,7 @@ def test_a_version_1_splat_opens_whole():
 def test_a_version_2_checkpoint_resumes(tiny):
     recipe = splattrain.checkpoint_config(path := FIXTURES / "checkpoint-v2.ckpt").recipe
     assert (recipe.view_order, recipe.rms_weight, recipe.mean_rate_by_size) == ("spread", 0.5, 0.25)
+    assert (recipe.opacity_noise, recipe.opacity_noise_views) == (0.75, 3)
     np.testing.assert_array_equal(train(tiny, resume=path, num_iters=20)[0].gaussians.table, np.load(path)["values"])
     assert train(tiny, resume=path)[0].step == 40
 
@@ -49,6 +50,7 @@ def test_a_version_2_checkpoint_resumes(tiny):
 def test_a_version_1_checkpoint_resumes(tiny):
     config = splattrain.checkpoint_config(FIXTURES / "checkpoint-v1.ckpt")
     assert (config.recipe.view_order, config.recipe.rms_weight, config.recipe.mean_rate_by_size) == ("shuffled", 0, 0)
+    assert config.recipe.opacity_noise == 0
     assert (config.num_iters, config.max_gaussians, config.sh_degree, config.seed, config.eval) == (40, 16, 1, 7, True)
     stored = train(tiny, resume=FIXTURES / "checkpoint-v1.ckpt", num_iters=20)[0].gaussians
     np.testing.assert_array_equal(stored.table, splattrain.load_splat(FIXTURES / "splat-v1.ply").table)

@@ -119,8 +119,14 @@ class Backend(ABC):
         """Give back the working memory of the last step."""
 
     @abstractmethod
-    def render(self, camera: Camera, sh_degree: int, background: Colour, train: bool = False) -> Frame:
-        """Draw the Gaussians. With `train`, keep what the rest of the step needs."""
+    def render(
+        self, camera: Camera, sh_degree: int, background: Colour, train: bool = False, noise: Tensor | None = None
+    ) -> Frame:
+        """Draw the Gaussians. With `train`, keep what the rest of the step needs.
+
+        `noise`, `[count]` on `device`, is added to the opacities' logits for this render. The gradients
+        take the factor by which that changes an opacity as a constant.
+        """
 
     @abstractmethod
     def compare(self, photo: Photo, ssim_weight: float, rms_weight: float = 0.0) -> Tensor:

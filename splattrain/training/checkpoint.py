@@ -30,7 +30,7 @@ VERSION = 2
 CHUNK = 65_536
 _COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
 # Version 1 lacks these parts of the recipe, and its runs go on without them.
-_RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "mean_rate_by_size": 0.0}
+_RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "opacity_noise": 0.0, "mean_rate_by_size": 0.0}
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from splattrain.scene.model import Scene
 from splattrain.scene.store import ImageStore
 from splattrain.training.checkpoint import Header
 from splattrain.training.clearance import Clearance
+from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.outputs import Outputs, sound_chunks
 from splattrain.training.refine import Plan, plan_refinement
@@ -50,6 +51,7 @@ class Loop:
             self.config, scene._extent, short_side, len(scene.training_views), team.size, start.first_sh_degree
         )
         self._order = ViewOrder([view.camera for view in store.views], self.schedule)
+        self._noise = OpacityNoise(self.schedule, backend.device)
         cameras = [view.camera for view in scene.training_views]
         self._clearance = Clearance.around(cameras, scene._points.positions, self.config.recipe.clearance * team.leads)
         self._broken, self._checkpointed = 0.0, time.monotonic()
@@ -82,7 +84,8 @@ class Loop:
         schedule, backend = self.schedule, self.backend
         camera, photo = self.store.get(self._order.index(self.step), self._order.index(self.step + self.team.size))
         background = self.config.background if photo.alpha is None else schedule.random_background(self.step)
-        backend.render(camera, schedule.sh_degree(self.step), background, train=True)
+        noise = self._noise.at(self.step, backend.count)
+        backend.render(camera, schedule.sh_degree(self.step), background, train=True, noise=noise)
         slope = backend.compare(photo, self.config.ssim_weight, self.config.recipe.rms_weight)
         self.team.update(backend, slope, schedule.rates(self.step))
 

@@ -15,7 +15,8 @@ from splattrain.photo import Colour
 _TUNED_STEPS = 3000
 _PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long moves at the mean's rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
-ORDER, _BACKGROUND, REFINEMENT, SEEDING = range(4)  # independent streams of random numbers
+_NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
+ORDER, _BACKGROUND, REFINEMENT, SEEDING, NOISE = range(5)  # independent streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Schedule:
         interval = self.config.recipe.sh_interval
         reached = int(min(3, self.progress(step) / interval)) if interval else 3
         return min(self.config.sh_degree, max(reached, self.first_sh_degree))
+
+    def opacity_noise(self, step: int) -> float:
+        """The standard deviation of the noise on the opacities' logits."""
+        recipe, fade = self.config.recipe, min(1, (1 - self.progress(step)) / _NOISE_FADES)
+        return recipe.opacity_noise * min(1, recipe.opacity_noise_views / self.views) ** 1.5 * fade
 
     def rates(self, step: int) -> Rates:
         recipe, done = self.config.recipe, self.progress(step)

@@ -208,3 +208,23 @@ def test_a_view_that_sees_nothing_changes_nothing(new_backend):
     assert not backend.render(camera, 3, (0, 0, 0), train=True).alpha.any()
     backend.update(backend.compare(random_photo(camera, device=backend.device), 0.2), RATES)
     assert torch.equal(table(backend, "values"), values)
+
+
+def test_noise_shifts_the_opacities_for_one_render(new_backend):
+    (values, camera), backend = selfcheck.fixed_scene(90), new_backend()
+    random = torch.Generator().manual_seed(0)
+    noise, slope = torch.randn(90, generator=random), torch.rand(3, camera.height, camera.width, generator=random)
+    exact = values.double().requires_grad_()
+    opacity, shifted = exact[:, OPACITY].sigmoid(), exact.clone()
+    shifted[:, OPACITY] = (opacity * ((exact[:, OPACITY] + noise).sigmoid() / opacity).detach()).logit()
+    image = reference.render(shifted, camera, 3, (0, 0, 0))[0]
+    (right,) = torch.autograd.grad(image, exact, slope.double())
+
+    backend.load(values, 3)
+    plain = backend.render(camera, 3, (0, 0, 0)).colour.clone()
+    found = backend.render(camera, 3, (0, 0, 0), train=True, noise=noise.to(backend.device)).colour.cpu()
+    assert (found - image).norm() < selfcheck.TOLERANCE * image.norm() < (plain.cpu() - image).norm()
+    gradients = backend.gradient_rows(backend.gradients(slope.to(backend.device))).cpu()
+    for columns in selfcheck.GROUPS.values():
+        assert (gradients - right)[:, columns].norm() < selfcheck.TOLERANCE * right[:, columns].norm()
+    assert torch.equal(backend.render(camera, 3, (0, 0, 0)).colour, plain)

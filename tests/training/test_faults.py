@@ -157,8 +157,8 @@ class Faulty(CpuBackend):
             raise self.error
         return self.calls[name] in self.bad[name]
 
-    def render(self, camera, degree, background, train=False):
-        return super().render(camera, degree, (np.nan, 0, 0) if self.strikes("render") else background, train)
+    def render(self, camera, degree, background, *rest, **named):
+        return super().render(camera, degree, (np.nan, 0, 0) if self.strikes("render") else background, *rest, **named)
 
     def edit(self, change):
         self.strikes("edit")

@@ -1,5 +1,7 @@
 """Schedules and refinement."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -12,10 +14,13 @@ from splattrain.gaussians import OPACITY, SH, logit
 from splattrain.scene.synthetic import ring_of_cameras, surface_points
 from splattrain.training.clearance import Clearance
 from splattrain.training.morton import morton_order
+from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.refine import plan_refinement
 from splattrain.training.schedule import Schedule
 from tests.support.scenes import CAMERAS
+
+CPU = torch.device("cpu")
 
 
 def schedule(steps=1000, batch=1, preset="default"):
@@ -50,6 +55,23 @@ def test_a_few_steps_in_a_row_cover_the_scene_more_evenly_than_a_shuffle():
         return np.linalg.norm(visited.reshape(-1, 8, 3).mean(1), axis=1).mean()
 
     assert lean("default") < 0.6 * lean("classic")
+
+
+def test_opacity_noise_falls_with_the_views_and_is_gone_at_the_end():
+    def spread(views, step, preset="default"):
+        noise = OpacityNoise(dataclasses.replace(schedule(preset=preset), views=views), CPU).at(step, 20_000)
+        return 0 if noise is None else noise.std().item()
+
+    assert [spread(views, 500) for views in (4, 20, 80)] == pytest.approx([1.5, 1.5, 1.5 / 8], rel=0.03)
+    assert [spread(16, step) for step in (0, 950, 1000)] == pytest.approx([1.5, 0.75, 0], rel=0.03)
+    assert spread(16, 500, "classic") == 0
+
+
+def test_opacity_noise_is_new_each_step_and_the_same_after_a_resume():
+    running, resumed = OpacityNoise(schedule(), CPU), OpacityNoise(schedule(), CPU)
+    running.at(0, 3000)
+    assert torch.equal(running.at(7, 5000), resumed.at(7, 5000))
+    assert abs(np.corrcoef(running.at(7, 20_000), running.at(8, 20_000))[0, 1]) < 0.03
 
 
 def test_a_batch_refines_as_often_and_steps_further():

@@ -124,7 +124,9 @@ class CpuBackend(Backend):
             room = pairs + pairs // 2
             self._pairs, self._pair_gradients = np.empty((2, room), np.int64), aligned(room, 16)
 
-    def render(self, camera: Camera, sh_degree: int, background: Colour, train: bool = False) -> Frame:
+    def render(
+        self, camera: Camera, sh_degree: int, background: Colour, train: bool = False, noise: Tensor | None = None
+    ) -> Frame:
         if not 0 <= column_count(sh_degree) <= self.columns or min(camera.width, camera.height) < 1:
             raise ValueError(f"cannot render {camera.width}x{camera.height} at SH degree {sh_degree}")
         shot, blocks, self._drawn = make_shot(camera, sh_degree), _blocks(self.count), None
@@ -135,8 +137,11 @@ class CpuBackend(Backend):
         chunks, tile_count = 8 * self.pool.threads, shot.across * -(-shot.height // TILE)
         shown, tally = np.empty(blocks, np.int64), np.empty((chunks, tile_count), np.int32)
         starts, first_slots = np.empty(tile_count + 1, np.int64), np.empty(chunks, np.int64)
+        shifts = np.zeros(blocks * 16, np.float32)
+        if noise is not None:
+            shifts[: self.count] = noise.numpy()
 
-        self.pool.run(binning.project, self._tables.values, self.count, shot, splats, shown, tally)
+        self.pool.run(binning.project, self._tables.values, shifts, self.count, shot, splats, shown, tally)
         self._reserve_pairs(binning.place(tally, starts, first_slots))
         tiles = raster.Tiles(np.argsort(starts[:-1] - starts[1:]), starts, self._pairs[0], self._pairs[1])
         self.pool.run(binning.scatter, shot, splats, splat_bits, shown, tally, starts, first_slots, tiles.keys)

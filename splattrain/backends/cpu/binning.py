@@ -13,14 +13,16 @@ from splattrain.backends.cpu.harmonics import colour
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import absolute, bits, ceil, floor, log2, lowest_bit, maximum, minimum, pack, sqrt
 from splattrain.backends.cpu.layout import FAINTEST, LOG2E, TILE, Shot
-from splattrain.backends.cpu.memory import Buffer, claims, item, prefetch, scratch_floats, store_transposed
+from splattrain.backends.cpu.memory import Buffer, claims, item, load, prefetch, scratch_floats, store_transposed
 from splattrain.gaussians import OPACITY, SCALE
 
 _HUGE = 1e30
 
 
 @inlined
-def _project_block(table: np.ndarray, block: int, count: int, shot: Shot, splats: np.ndarray, basis: Buffer) -> int:
+def _project_block(
+    table: np.ndarray, noise: np.ndarray, block: int, count: int, shot: Shot, splats: np.ndarray, basis: Buffer
+) -> int:
     """Write the block's splats, and return a bit for each that may touch a pixel."""
     start = block * table.shape[1] * 16
     ray = ray_to(table, start, shot)
@@ -30,7 +32,7 @@ def _project_block(table: np.ndarray, block: int, count: int, shot: Shot, splats
         return 0
     shape = footprint(table, start, shot, ray)
     x, y = shape.slope_x * shot.fx + shot.cx, shape.slope_y * shot.fy + shot.cy
-    level = log2(opacity_of(table, start))
+    level = log2(opacity_of(table, start, load(noise, block * 16)))
     reach = (level - FAINTEST) * (2 / LOG2E)  # squared, in standard deviations
     half_x = sqrt(reach * (dot(shape.in_x, shape.in_x) + BLUR))
     half_y = sqrt(reach * (dot(shape.in_y, shape.in_y) + BLUR))
@@ -67,8 +69,8 @@ def _blocks_of(chunk: int, chunks: int, blocks: int) -> range:
 
 @kernel
 def project(
-    ticket: np.ndarray, table: np.ndarray, count: int, shot: Shot, splats: np.ndarray, shown: np.ndarray,
-    tally: np.ndarray,
+    ticket: np.ndarray, table: np.ndarray, noise: np.ndarray, count: int, shot: Shot, splats: np.ndarray,
+    shown: np.ndarray, tally: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill `splats`, `shown[block]` and `tally[chunk, tile]`."""
     basis = scratch_floats(256)
@@ -78,7 +80,7 @@ def project(
         for block in _blocks_of(chunk, len(tally), len(shown)):
             for ahead in range(OPACITY + 4):
                 prefetch(table, ((block + 2) * table.shape[1] + ahead) * 16)
-            shown[block] = todo = _project_block(table, block, count, shot, splats, basis)
+            shown[block] = todo = _project_block(table, noise, block, count, shot, splats, basis)
             while todo:
                 left, right, top, bottom = tiles_of(splats, block * 16 + lowest_bit(todo))
                 todo &= todo - 1

@@ -51,8 +51,8 @@ def column(table: Buffer, at: int, index: int) -> Lanes:
 
 
 @inlined
-def opacity_of(table: Buffer, at: int) -> Lanes:
-    return 1 / (1 + exp(-column(table, at, OPACITY)))
+def opacity_of(table: Buffer, at: int, noise: Lanes | float) -> Lanes:
+    return 1 / (1 + exp(-(column(table, at, OPACITY) + noise)))
 
 
 @inlined

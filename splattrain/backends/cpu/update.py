@@ -112,7 +112,7 @@ def _backward(tables: Tables, block: int, done: Pass, totals: Buffer, basis: Buf
         store(gradient, (SCALE + axis) * 16, d_scale[axis])
     for axis in range(4):
         store(gradient, (ROTATION + axis) * 16, d_quaternion[axis])
-    store(gradient, OPACITY * 16, column(totals, 0, at.S) * (1 - opacity_of(tables.values, start)))
+    store(gradient, OPACITY * 16, column(totals, 0, at.S) * (1 - opacity_of(tables.values, start, 0.0)))
 
     size = reached
     for index in range(SH):

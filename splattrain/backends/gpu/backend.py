@@ -125,7 +125,9 @@ class GsplatBackend(Backend):
         packed = packed.pin_memory() if self.device.type == "cuda" else packed
         return list(packed.to(self.device, non_blocking=True).split([16, 9, 3, 3]))
 
-    def render(self, camera: Camera, sh_degree: int, background: Colour, train: bool = False) -> Frame:
+    def render(
+        self, camera: Camera, sh_degree: int, background: Colour, train: bool = False, noise: Tensor | None = None
+    ) -> Frame:
         import gsplat
 
         self._drawn = self._error = None
@@ -141,8 +143,11 @@ class GsplatBackend(Backend):
                 shaded = shaded + gsplat.spherical_harmonics(sh_degree, means - position, harmonics)
             shaded = shaded.clamp(min=0)
             painted = torch.nn.functional.pad(shaded.detach(), (0, int(train))).requires_grad_(train)
+            opacities = logit_opacities[:, 0].sigmoid()
+            if noise is not None:  # sigmoid(x + n) = sigmoid(x) / this
+                opacities = opacities / torch.lerp(noise.neg().exp_(), noise.new_ones(()), opacities.detach())
             drawn, alpha, meta = gsplat.rasterization(
-                means, quaternions, log_scales.exp(), logit_opacities[:, 0].sigmoid(), painted,
+                means, quaternions, log_scales.exp(), opacities, painted,
                 view.view(1, 4, 4), intrinsics.view(1, 3, 3), camera.width, camera.height,
                 near_plane=camera.near, far_plane=1e30, packed=False, absgrad=train,
             )  # fmt: skip
