@@ -25,6 +25,14 @@ class Camera:
         return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
 
 
+def project(camera: Camera, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Pixel x and y, depth, and whether each point is in view."""
+    x, y, z = ((positions - camera.position) @ camera.rotation.T).T
+    with np.errstate(all="ignore"):
+        u, v = x / z * camera.fx + camera.cx, y / z * camera.fy + camera.cy
+    return u, v, z, (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+
+
 def shrunk(width: int, height: int, factor: float) -> tuple[int, int]:
     """An image size divided by `factor`."""
     return max(1, round(width / factor)), max(1, round(height / factor))

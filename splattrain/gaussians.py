@@ -35,6 +35,20 @@ def logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
+def sh_basis(directions: "Tensor") -> "Tensor":
+    """`[N, 16]`, for directions of any length."""
+    import torch
+
+    x, y, z = torch.nn.functional.normalize(directions, dim=-1).unbind(-1)
+    polynomials = (
+        torch.ones_like(x), y, z, x,
+        x * y, y * z, 3 * z * z - 1, x * z, x * x - y * y,
+        y * (3 * x * x - y * y), x * y * z, y * (5 * z * z - 1), z * (5 * z * z - 3), x * (5 * z * z - 1),
+        z * (x * x - y * y), x * (x * x - 3 * y * y),
+    )  # fmt: skip
+    return torch.stack(polynomials, -1) * directions.new_tensor(SH_FACTORS)
+
+
 def rotation_matrices(quaternions: "Tensor") -> "Tensor":
     """`[N, 3, 3]` from wxyz quaternions of any length. Column i is the direction of axis i."""
     import torch

@@ -7,20 +7,8 @@ import torch
 from torch import Tensor
 
 from splattrain.camera import Camera
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, SH_FACTORS, rotation_matrices
+from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, rotation_matrices, sh_basis
 from splattrain.photo import Colour
-
-
-def sh_basis(directions: Tensor) -> Tensor:
-    """`[N, 16]`, for directions of any length."""
-    x, y, z = torch.nn.functional.normalize(directions, dim=-1).unbind(-1)
-    polynomials = (
-        torch.ones_like(x), y, z, x,
-        x * y, y * z, 3 * z * z - 1, x * z, x * x - y * y,
-        y * (3 * x * x - y * y), x * y * z, y * (5 * z * z - 1), z * (5 * z * z - 3), x * (5 * z * z - 1),
-        z * (x * x - y * y), x * (x * x - 3 * y * y),
-    )  # fmt: skip
-    return torch.stack(polynomials, -1) * directions.new_tensor(SH_FACTORS)
 
 
 def project(values: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor]:

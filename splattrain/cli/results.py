@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -160,12 +161,17 @@ def export(
     """Convert a splat to a smaller format for sharing."""
     from splattrain.formats.splat import check_format, save_splat
     from splattrain.system import size_text
+    from splattrain.viewer.paths import cameras_beside
 
     check_format(target)
     if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
         raise SplatTrainError(f"{target} is the input itself. Give another name for the output.")
     splat = splattrain.load_splat(source)
-    save_splat(turned_about_x(splat) if y_up else splat, target)
+    cameras = [camera for _, camera in cameras_beside(source, splat)]
+    if y_up:
+        turn = (1, -1, -1)
+        cameras = [replace(each, rotation=each.rotation * turn, position=each.position * turn) for each in cameras]
+    save_splat(turned_about_x(splat) if y_up else splat, target, cameras=cameras)
     if splat.offset.any() and "comment offset" not in target.read_bytes()[:200].decode("latin-1"):
         console.warn(
             f"{target} cannot record the georeferenced origin, {' '.join(map(str, splat.offset))}; keep {source} too"

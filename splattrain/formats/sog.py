@@ -7,13 +7,16 @@ import io
 import json
 import math
 import zipfile
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 from scipy.special import expit
 
+from splattrain.camera import Camera
 from splattrain.formats.palette import build_codebook, build_palette
+from splattrain.formats.sightlines import as_base_colour
 from splattrain.gaussians import Gaussians
 
 PALETTE_SIZE = 65_536  # a label has 16 bits
@@ -38,15 +41,18 @@ def _smallest_three(quaternions: np.ndarray) -> np.ndarray:
 
 
 def _prominence(splat: Gaussians) -> np.ndarray:
-    """About how much of a picture each Gaussian colours, for a viewer near the middle of the scene."""
+    """About how much of the pictures each Gaussian colours, for a viewer near the middle of the scene.
+
+    A far one looks smaller by the square of its distance, and is in fewer pictures too.
+    """
     distances = np.linalg.norm(splat.means.astype(np.float64) - np.median(splat.means, 0), axis=1)
-    distances = np.maximum(distances, np.median(distances) or 1)
+    distances = np.maximum(distances, np.quantile(distances, 0.25) or 1)
     log_scales = np.sort(splat.log_scales.astype(np.float64), 1).clip(-30, 30)
-    area = np.exp(log_scales[:, 1:].sum(1)) / distances**2
+    area = np.exp(log_scales[:, 1:].sum(1)) / distances**3
     return np.asarray(expit(splat.logit_opacities.clip(-20, 20)) * np.minimum(area, np.quantile(area, 0.99)))
 
 
-def write_sog(file: BinaryIO, splat: Gaussians) -> None:
+def write_sog(file: BinaryIO, splat: Gaussians, cameras: Sequence[Camera]) -> None:
     width = 4 * math.ceil(math.sqrt(len(splat)) / 4)
     meta: dict[str, Any] = {"version": 2, "asset": {"generator": "splattrain"}, "count": len(splat)}
     with zipfile.ZipFile(file, "w") as archive:
@@ -63,11 +69,11 @@ def write_sog(file: BinaryIO, splat: Gaussians) -> None:
         add("quats", "quats", _smallest_three(splat.quaternions))
         levels, codes = build_codebook(splat.log_scales)
         add("scales", "scales", codes, codebook=levels.tolist())
-        levels, codes = build_codebook(splat.sh[:, 0])
-        opacities = np.rint(255 * expit(splat.logit_opacities))
-        add("sh0", "sh0", np.column_stack([codes, opacities]), codebook=levels.tolist())
+        base, rest = splat.sh[:, 0], splat.sh[:, 1:]
         if splat.sh_degree:
-            entries, labels = build_palette(splat.sh[:, 1:].reshape(len(splat), -1), _prominence(splat), PALETTE_SIZE)
+            entries, labels = build_palette(rest.reshape(len(splat), -1), _prominence(splat), PALETTE_SIZE)
+            if cameras and len(entries) < len(splat):  # the base colour makes up for what the palette gets wrong
+                base = base + as_base_colour(splat.means, rest - entries[labels].reshape(rest.shape), cameras)
             levels, codes = build_codebook(entries.reshape(-1, 3))
             across, fields = (
                 _ENTRIES_IN_A_ROW * entries.shape[1] // 3,
@@ -75,4 +81,7 @@ def write_sog(file: BinaryIO, splat: Gaussians) -> None:
             )
             add("shN", "shN_centroids", codes, across, codebook=levels.tolist(), **fields)
             add("shN", "shN_labels", np.column_stack([labels & 255, labels >> 8]))
+        levels, codes = build_codebook(base)
+        opacities = np.rint(255 * expit(splat.logit_opacities))
+        add("sh0", "sh0", np.column_stack([codes, opacities]), codebook=levels.tolist())
         archive.writestr(zipfile.ZipInfo("meta.json"), json.dumps(meta))

@@ -3,12 +3,13 @@
 import io
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from splattrain import limits
+from splattrain.camera import Camera
 from splattrain.errors import SplatTrainError, import_extra
 from splattrain.files import atomic_write
 from splattrain.formats import compressed
@@ -41,8 +42,9 @@ def check_format(path: Path) -> None:
 
 
 def write_splat(
-    path: Path, chunks: Iterable[np.ndarray], count: int, sh_degree: int, offset: np.ndarray, absolute: bool = False
-) -> None:
+    path: Path, chunks: Iterable[np.ndarray], count: int, sh_degree: int, offset: np.ndarray, absolute: bool = False,
+    cameras: Sequence[Camera] = (),
+) -> None:  # fmt: skip
     check_format(path)
     if (kind := _format(path)) == "ply":
         with atomic_write(path) as file:
@@ -52,7 +54,7 @@ def write_splat(
     splat = Gaussians(np.concatenate(list(compressed.fit(chunks, kind, path))))
     if kind == "sog":
         with atomic_write(path) as file:
-            return write_sog(file, splat)
+            return write_sog(file, splat, cameras)
     plain = io.BytesIO()
     write_ply(plain, chunks_of(splat.table), count, sh_degree, np.zeros(3))
     data = compressed.convert(plain.getvalue(), "ply", kind, path)
@@ -62,11 +64,14 @@ def write_splat(
         file.write(data)
 
 
-def save_splat(gaussians: Gaussians, path: str | os.PathLike[str]) -> None:
-    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, atomically. Non-finite rows are left out."""
+def save_splat(gaussians: Gaussians, path: str | os.PathLike[str], *, cameras: Sequence[Camera] = ()) -> None:
+    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, atomically. Non-finite rows are left out.
+
+    Given the `cameras` that it was trained from, a large `.sog` keeps its colours better.
+    """
     sound = is_sound(gaussians.table)
     table = gaussians.table if sound.all() else gaussians.table[sound]
-    write_splat(Path(path), chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset)
+    write_splat(Path(path), chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset, cameras=cameras)
 
 
 def load_splat(path: str | os.PathLike[str]) -> Gaussians:

@@ -2,20 +2,12 @@
 
 import numpy as np
 
-from splattrain.camera import Camera
+from splattrain.camera import Camera, project
 
 
 def spaced(count: int, most: int) -> np.ndarray:
     """Up to `most` evenly spaced indices."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
-
-
-def project(camera: Camera, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Pixel x and y, depth, and whether each point is in view."""
-    x, y, z = ((positions - camera.position) @ camera.rotation.T).T
-    with np.errstate(all="ignore"):
-        u, v = x / z * camera.fx + camera.cx, y / z * camera.fy + camera.cy
-    return u, v, z, (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
 
 
 def viewing_distance(cameras: list[Camera], positions: np.ndarray) -> float | None:

@@ -12,7 +12,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from splattrain.camera import Camera
+from splattrain.camera import Camera, project
 from splattrain.scene import extent
 
 _FEWEST_POINTS = 20  # in a camera's view, for it to have a clearance
@@ -35,7 +35,7 @@ class Clearance(NamedTuple):
             tree = KDTree(points[extent.spaced(len(points), 100_000)], balanced_tree=False)
             nearest, sample = tree.query(centres, [_STRAYS])[0][:, 0], points[extent.spaced(len(points), 4000)]
             for index, camera in enumerate(cameras):
-                distances = np.linalg.norm(sample[extent.project(camera, sample)[3]] - camera.position, axis=1)
+                distances = np.linalg.norm(sample[project(camera, sample)[3]] - camera.position, axis=1)
                 if len(distances) >= _FEWEST_POINTS:
                     radii[index] = share * min(np.quantile(distances, 0.02), nearest[index])
         return Clearance(torch.from_numpy(centres[radii > 0]).float(), torch.from_numpy(radii[radii > 0]).float())

@@ -39,7 +39,8 @@ class Outputs:
     def write_splat(self, backend: Backend, scene: Scene, keep_crs: bool, step: int | None = None) -> None:
         path = self.splat if step is None else self.splat.with_name(f"{self._stem}_{step}{self._ending}")
         count = sum(len(rows) for rows in sound_chunks(backend))
-        write_splat(path, sound_chunks(backend), count, degree_of(backend.columns), scene.offset, keep_crs)
+        cameras = [view.camera for view in scene.training_views]
+        write_splat(path, sound_chunks(backend), count, degree_of(backend.columns), scene.offset, keep_crs, cameras)
         self._emit(Saved(path))
 
     def write_checkpoint(self, backend: Backend, header: Header) -> None:

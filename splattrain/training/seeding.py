@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from splattrain.camera import Camera, shrunk
+from splattrain.camera import Camera, project, shrunk
 from splattrain.scene import extent
 from splattrain.scene.model import Points
 from splattrain.scene.store import ImageStore, reduced
@@ -43,7 +43,7 @@ def _candidates(
     camera, usable = photo.camera, np.flatnonzero(photo.solid) if photo.solid.any() else photo.solid.size
     y, x = np.divmod(random.choice(usable, 3 * count), camera.width)
     places = np.stack([x, y], 1) + random.random((3 * count, 2))
-    u, v, depth, inside = extent.project(camera, known)
+    u, v, depth, inside = project(camera, known)
     chosen, edges = np.arange(count), np.tile(distance * _BLIND, (count, 1))
     if inside.sum() > _NEIGHBOURS:  # prefer the rays that are far from any known point
         gaps, nearest = KDTree(np.stack([u, v], 1)[inside]).query(places, _NEIGHBOURS)
@@ -57,7 +57,7 @@ def _candidates(
 
 def _mismatch(judge: _Thumbnail, candidates: np.ndarray, colours: np.ndarray) -> np.ndarray:
     """Capped, because the point may be hidden from this photo, and middling where it is out of view."""
-    u, v, _, inside = extent.project(judge.camera, candidates.reshape(-1, 3))
+    u, v, _, inside = project(judge.camera, candidates.reshape(-1, 3))
     found = judge.pixels[np.where(inside, v, 0).astype(int), np.where(inside, u, 0).astype(int)]
     difference = np.abs(found.reshape(candidates.shape) - colours[:, None]).sum(-1)
     return np.where(inside.reshape(difference.shape), np.minimum(difference, 90), 50)

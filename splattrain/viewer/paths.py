@@ -28,10 +28,8 @@ def orbit(means: np.ndarray, count: int = 24) -> list[Camera]:
     ]
 
 
-def cameras_for(path: Path, splat: Gaussians, scene: Scene | None) -> tuple[Gaussians, list[tuple[str, Camera]]]:
-    """Named cameras from the scene, else from the cameras.json that belongs to the file, else an orbit."""
-    if scene is not None:
-        return moved_to(splat, scene.offset), [(view.name, view.camera) for view in scene.views]
+def cameras_beside(path: Path, splat: Gaussians) -> list[tuple[str, Camera]]:
+    """Named cameras from the cameras.json that belongs to the file, if there is one and they face the splat."""
     folders = path.absolute().parents
     inria = path.name == "point_cloud.ply" and len(folders) > 2  # MODEL/point_cloud/iteration_N/
     named = read_cameras(folders[0] / "cameras.json") or (read_cameras(folders[2] / "cameras.json") if inria else [])
@@ -40,8 +38,15 @@ def cameras_for(path: Path, splat: Gaussians, scene: Scene | None) -> tuple[Gaus
             (name, replace(camera, position=camera.position - splat.offset)) for name, camera in named
         ]  # --keep-crs
     if not named or extent.viewing_distance([camera for _, camera in named], splat.means) is None:
-        named = [("orbit", camera) for camera in orbit(splat.means)]
-    return splat, named
+        return []
+    return named
+
+
+def cameras_for(path: Path, splat: Gaussians, scene: Scene | None) -> tuple[Gaussians, list[tuple[str, Camera]]]:
+    """Named cameras from the scene, else from beside the file, else an orbit."""
+    if scene is not None:
+        return moved_to(splat, scene.offset), [(view.name, view.camera) for view in scene.views]
+    return splat, cameras_beside(path, splat) or [("orbit", camera) for camera in orbit(splat.means)]
 
 
 def _tour(poses: np.ndarray) -> np.ndarray:

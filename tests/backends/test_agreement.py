@@ -11,7 +11,7 @@ from scipy.special import sph_harm_y
 from splattrain.backends import base, reference, selfcheck
 from splattrain.backends.base import TABLES, Edit, Rates
 from splattrain.backends.photometric import photometric_loss, ssim_map
-from splattrain.gaussians import OPACITY, SH
+from splattrain.gaussians import OPACITY, SH, sh_basis
 from splattrain.photo import Photo
 
 RATES = Rates(mean=1e-3, scale=2e-3, rotation=3e-3, opacity=4e-3, colour=5e-3, sh=6e-4, betas=(0.85, 0.99))
@@ -37,7 +37,7 @@ def test_reference_harmonics_are_scipys():
         for order in range(-degree, degree + 1):
             value = sph_harm_y(degree, abs(order), np.arccos(z), np.arctan2(y, x))
             right.append(value.real if order == 0 else 2**0.5 * (value.imag if order < 0 else value.real))
-    np.testing.assert_allclose(reference.sh_basis(torch.from_numpy(directions)), np.stack(right, 1), atol=1e-12)
+    np.testing.assert_allclose(sh_basis(torch.from_numpy(directions)), np.stack(right, 1), atol=1e-12)
 
 
 def test_ssim_is_the_textbook_formula():

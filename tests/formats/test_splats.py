@@ -174,6 +174,21 @@ def test_a_sog_with_a_shared_palette_keeps_its_look(tiny, trained, tmp_path, mon
     assert score(tiny, back) > score(tiny, trained) - 1
 
 
+def test_cameras_make_up_for_a_small_palette(tiny, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(sog, "PALETTE_SIZE", 8)
+    splat, camera = Gaussians(trained.table.copy()), load(tiny).views[0].camera
+    splat.sh[:, 1:] = np.random.default_rng(0).normal(0, 0.1, splat.sh[:, 1:].shape)
+
+    def error(cameras):
+        save_splat(splat, tmp_path / "a.sog", cameras=cameras)
+        right, found = (
+            splattrain.Renderer(each, device="cpu").render(camera) for each in (splat, load_splat(tmp_path / "a.sog"))
+        )
+        return np.abs(right.astype(int) - found).mean()
+
+    assert error([camera]) < 0.25 * error([])
+
+
 def test_a_palette_serves_heavy_vectors_best_and_rivals_scipys_k_means():
     vectors = np.random.default_rng(0).normal(size=(4000, 9)).astype(np.float32)
     entries, labels = build_palette(vectors, np.ones(4000), 1000)
