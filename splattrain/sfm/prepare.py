@@ -21,7 +21,7 @@ from splattrain.sfm.frames import pick_frames
 from splattrain.system import thread_count
 
 _ENOUGH = 0.9  # the share of photos that must register, or a stronger attempt follows
-_ATTEMPTS = ("", "more features and guided matching", "affine-invariant features, which is slow")
+_ATTEMPTS = ("", "more features", "affine-invariant features and guided matching, which is slow")
 _EXIF, _FOCAL_LENGTH = 0x8769, 0x920A
 _FEATURES = re.compile(r"Processed file \[(\d+)/(\d+)\]")
 _PAIRS = re.compile(r"(?:block|image) \[(\d+)/(\d+)(?:, (\d+)/(\d+))?\]")

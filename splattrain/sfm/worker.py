@@ -21,12 +21,11 @@ def reconstruct(images: Path, work: Path, strength: int, one_camera: bool, threa
     mapping.random_seed, mapping.min_model_size = 0, min(10, max(2, count // 2))
     if strength >= 1:
         extraction.sift.peak_threshold /= 3
-        matching.guided_matching = True
         mapping.mapper.abs_pose_min_num_inliers, mapping.mapper.init_min_num_inliers = 15, 50
     if strength >= 2:
         extraction.sift.estimate_affine_shape = extraction.sift.domain_size_pooling = True
         extraction.sift.max_num_features *= 2
-        matching.sift.max_ratio = 0.9
+        matching.guided_matching, matching.sift.max_ratio = True, 0.9
         mapping.triangulation.ignore_two_view_tracks = False
 
     mode = pycolmap.CameraMode.SINGLE if one_camera else pycolmap.CameraMode.AUTO
