@@ -23,9 +23,8 @@ class OpacityNoise:
         """What to add to each Gaussian's logit. It depends on the seed and the step alone."""
         if not (spread := self._schedule.opacity_noise(step)):
             return None
-        seed = self._schedule.config.seed
         if len(self._sequence) < _OFFSETS + count:  # a longer sequence begins with the shorter
-            drawn = np.random.default_rng([seed, NOISE, 0, 1]).standard_normal(_OFFSETS + 2 * count, np.float32)
+            drawn = self._schedule.random(NOISE, 0, 1).standard_normal(_OFFSETS + 2 * count, np.float32)
             self._sequence = torch.from_numpy(drawn).to(self._sequence.device)
-        offset = int(np.random.default_rng([seed, NOISE, step]).integers(_OFFSETS))
+        offset = int(self._schedule.random(NOISE, step).integers(_OFFSETS))
         return self._sequence[offset : offset + count] * spread

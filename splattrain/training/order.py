@@ -43,7 +43,7 @@ class ViewOrder:
 
         @lru_cache(maxsize=2)
         def of_epoch(epoch: int) -> np.ndarray:
-            random = np.random.default_rng([config.seed, ORDER, epoch])
+            random = schedule.random(ORDER, epoch)
             return _spread(poses, random) if config.recipe.view_order == "spread" else random.permutation(len(poses))
 
         self._of_epoch, self._count, self._batch = of_epoch, len(poses), schedule.batch

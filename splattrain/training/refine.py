@@ -22,10 +22,6 @@ class Plan(NamedTuple):
     added: int
 
 
-def _random(schedule: Schedule, step: int) -> np.random.Generator:
-    return np.random.default_rng([schedule.config.seed, REFINEMENT, step])
-
-
 def _survivors(geometry: Tensor, doomed: Tensor) -> Tensor:
     """The indices that stay: never a row that is not finite, and otherwise never too few."""
     sound = geometry.sum(1).isfinite()
@@ -60,7 +56,7 @@ def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
 def _grow_to_budget(
     geometry: Tensor, doomed: Tensor, statistics: Tensor, schedule: Schedule, step: int, start: int, budget: int
 ) -> Plan:
-    recipe, done, random = schedule.config.recipe, schedule.progress(step), _random(schedule, step)
+    recipe, done, random = schedule.config.recipe, schedule.progress(step), schedule.random(REFINEMENT, step)
     keep = _survivors(geometry, doomed)
     score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1) ** 0.3
     score = score[keep].nan_to_num(0, 0, 0)
@@ -80,7 +76,7 @@ def _grow_past_threshold(
     geometry: Tensor, doomed: Tensor, statistics: Tensor, schedule: Schedule, step: int, budget: int
 ) -> Plan:
     """The original paper's rules, with its step numbers as fractions of its 30,000."""
-    done, extent, random = schedule.progress(step), schedule.extent, _random(schedule, step)
+    done, extent, random = schedule.progress(step), schedule.extent, schedule.random(REFINEMENT, step)
     size = geometry[:, SCALE:ROTATION].amax(1).exp()
     keep = _survivors(geometry, doomed | ((size > 0.1 * extent) & (done > 0.1)))
     score = (statistics[:, SIGNED_GRADIENT] / statistics[:, VIEWS].clamp(min=1))[keep]

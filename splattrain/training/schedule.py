@@ -31,9 +31,13 @@ class Schedule:
     def progress(self, step: int) -> float:
         return min(1.0, step / self.config.num_iters)
 
+    def random(self, stream: int, *place: int) -> np.random.Generator:
+        """Random numbers that depend only on the seed, the stream and a place in it, such as the step."""
+        return np.random.default_rng([self.config.seed, stream, *place])
+
     def random_background(self, step: int) -> Colour:
         """Against a changing colour, the only way to match an empty pixel is to be transparent."""
-        red, green, blue = np.random.default_rng([self.config.seed, _BACKGROUND, step]).random(3).tolist()
+        red, green, blue = self.random(_BACKGROUND, step).random(3).tolist()
         return red, green, blue
 
     def reduction(self, step: int) -> float:
