@@ -38,7 +38,7 @@ def _camera(record: dict[str, Any]) -> Camera:
 
 
 def read_cameras(path: Path) -> list[tuple[str, Camera]]:
-    """Named cameras, or none if the file is absent or is something else: nothing depends on them."""
+    """Named cameras, or none if the file is absent or is something else: every caller can do without."""
     try:
         records = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= limits.JSON_BYTES else []
         return [(str(record["img_name"]), _camera(record)) for record in records]

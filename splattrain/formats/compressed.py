@@ -3,7 +3,6 @@
 import gzip
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -25,26 +24,21 @@ open(target, "wb").write(result["data"])
 """
 
 
-def fit(chunks: Iterable[np.ndarray], kind: str, path: Path) -> Iterator[np.ndarray]:
-    """The rows, brought within what the format can hold."""
-    total = beyond = 0
-    for chunk in chunks:
-        rows = chunk.copy()
-        if kind == "spz":  # far Gaussians would wrap around; nearer and smaller, they look the same from the scene
-            shrink = np.minimum(1, _SPZ_REACH / np.maximum(np.abs(rows[:, :3]).max(1, keepdims=True), 1))
-            rows[:, :3] *= shrink
-            rows[:, 3:6] += np.log(shrink)
-            total, beyond = total + len(rows), beyond + int((shrink < 1).sum())
-        if kind == "compressed.ply":
-            # gaussforge 0.6 writes the harmonics coefficient by coefficient, where readers expect channel by channel.
-            rest = Gaussians(rows).sh[:, 1:]
-            rows[:, SH + 3 :] = rest.transpose(0, 2, 1).reshape(len(rows), 3 * rest.shape[1])
-        yield rows
-    if beyond > _SPZ_LOST * total:
-        raise SplatTrainError(
-            f"{path}: SPZ holds positions only to ±{_SPZ_REACH:.0f}, and this scene is larger. "
-            "Write .sog or .compressed.ply."
-        )
+def fit(splat: Gaussians, kind: str, path: Path) -> None:
+    """Bring the splat, in place, within what the format can hold."""
+    if kind == "spz":  # far Gaussians would wrap around; nearer and smaller, they look the same from the scene
+        shrink = np.minimum(1, _SPZ_REACH / np.maximum(np.abs(splat.means).max(1, keepdims=True), 1))
+        if (shrink < 1).sum() > _SPZ_LOST * len(splat):
+            raise SplatTrainError(
+                f"{path}: SPZ holds positions only to ±{_SPZ_REACH:.0f}, and this scene is larger. "
+                "Write .sog or .compressed.ply."
+            )
+        splat.means[:] *= shrink
+        splat.log_scales[:] += np.log(shrink)
+    if kind == "compressed.ply":
+        # gaussforge 0.6 writes the harmonics coefficient by coefficient, where readers expect channel by channel.
+        rest = splat.sh[:, 1:]
+        splat.table[:, SH + 3 :] = rest.transpose(0, 2, 1).reshape(len(splat), 3 * rest.shape[1])
 
 
 def convert(data: bytes, source: str, target: str, path: Path) -> bytes:

@@ -51,10 +51,11 @@ def write_splat(
             return write_ply(file, chunks, count, sh_degree, offset, absolute)
     if not count:
         raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
-    splat = Gaussians(np.concatenate(list(compressed.fit(chunks, kind, path))))
+    splat = Gaussians(np.concatenate(list(chunks)))
     if kind == "sog":
         with atomic_write(path) as file:
             return write_sog(file, splat, cameras)
+    compressed.fit(splat, kind, path)
     plain = io.BytesIO()
     write_ply(plain, chunks_of(splat.table), count, sh_degree, np.zeros(3))
     data = compressed.convert(plain.getvalue(), "ply", kind, path)
