@@ -14,6 +14,8 @@ from splattrain.training.morton import morton_order
 from splattrain.training.schedule import REFINEMENT, Schedule
 
 _FEWEST = 16  # culling never leaves fewer
+_CLASSIC_GRADIENT_THRESHOLD = 2e-4
+_CLASSIC_WARM_UP = 500 / 30_000  # the part of the run before the first growth
 
 
 class Plan(NamedTuple):
@@ -61,6 +63,7 @@ def _grow_to_budget(
     score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1) ** 0.3
     score = score[keep].nan_to_num(0, 0, 0)
     target = start + (budget - start) * min(1, done / max(recipe.grow_until, 1e-9)) ** 0.8
+    target = min(target, budget)  # the budget may have been lowered to less than the starting count
     added = max(0, min(int(target) - len(keep), int(score.count_nonzero()), len(keep) // 2))
     # Dividing by exponential noise and taking the largest samples in proportion to the score.
     noise = torch.from_numpy(random.standard_exponential(len(keep), np.float32)).to(score.device)
@@ -80,7 +83,8 @@ def _grow_past_threshold(
     size = geometry[:, SCALE:ROTATION].amax(1).exp()
     keep = _survivors(geometry, doomed | ((size > 0.1 * extent) & (done > 0.1)))
     score = (statistics[:, SIGNED_GRADIENT] / statistics[:, VIEWS].clamp(min=1))[keep]
-    added = max(0, min(int((score >= 2e-4).sum()) * (done > 1 / 60), budget - len(keep)))
+    wanted = int((score >= _CLASSIC_GRADIENT_THRESHOLD).sum()) if done > _CLASSIC_WARM_UP else 0
+    added = max(0, min(wanted, budget - len(keep)))
     source, first = _doubled(keep, score.topk(added, sorted=False).indices)
     grown, large = geometry[source], first[size[source[first]] > 0.01 * extent]
     children = torch.cat([large, large + 1])

@@ -16,6 +16,8 @@ _TUNED_STEPS = 3000
 _PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long moves at the mean's rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
+# An exponential decay cannot reach zero, so `mean_rate_end = 0` stands for this fraction of `mean_rate`.
+_END_RATE_FOR_ZERO = 1e-3
 ORDER, _BACKGROUND, REFINEMENT, SEEDING, NOISE = range(5)  # independent streams of random numbers
 
 
@@ -62,7 +64,8 @@ class Schedule:
         gain = min(1.25, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping) * math.sqrt(self.batch)
         late = gain * min(1, 0.02 + 0.98 * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
         decayed = done**recipe.mean_rate_delay
-        mean = gain * self.extent * recipe.mean_rate ** (1 - decayed) * recipe.mean_rate_end**decayed
+        mean_rate_end = recipe.mean_rate_end or _END_RATE_FOR_ZERO * recipe.mean_rate
+        mean = gain * self.extent * recipe.mean_rate ** (1 - decayed) * mean_rate_end**decayed
         first, second = (max(beta**self.batch, min(beta, 0.5)) for beta in recipe.betas)
         sh_rate = recipe.sh_rate * math.sqrt(min(1, self.views / recipe.sh_views))
         return Rates(

@@ -124,6 +124,25 @@ def test_growth_stops_at_the_budget_and_culling_at_a_minimum(preset):
     assert len(plan_refinement(geometry, statistics, schedule(preset=preset), 450, 200, 230).edit.source) == 16
 
 
+@pytest.mark.parametrize("preset", ["default", "classic"])
+@pytest.mark.parametrize(("count", "expected"), [(90, 100), (100, 100), (120, 120)])
+def test_growth_keeps_to_a_budget_below_the_starting_count(preset, count, expected):
+    geometry, statistics = model(count)
+    geometry[:, 3:6] -= 3
+    plan = plan_refinement(geometry, statistics + 1, schedule(preset=preset), step=100, start=200, budget=100)
+    assert len(plan.edit.source) == expected
+
+
+def test_a_final_position_rate_of_zero_is_approached_gradually():
+    usual = schedule()
+    recipe = dataclasses.replace(usual.config.recipe, mean_rate_end=0.0)
+    plan = dataclasses.replace(usual, config=usual.config.replace(recipe=recipe))
+    first, second, middle, last = (plan.rates(step).mean for step in (0, 1, 500, 1000))
+    assert second == pytest.approx(first, rel=0.01)
+    assert first > middle > first / 10
+    assert last == pytest.approx(first / 1000)
+
+
 def test_classic_clones_the_small_splits_the_large_and_resets_opacity():
     geometry, statistics = model()
     geometry[:, 3:6], geometry[1, 3:6], statistics[:2, base.SIGNED_GRADIENT] = -5, -2, 3e-4
