@@ -90,9 +90,10 @@ class Backend(ABC):
     description: str  # of the device, for the log
     optimizer_name: str
     report_every: int  # steps between two calls of `take_losses`
+    tile_size: int  # pixels along a side of the rasterizer's tiles
     count: int  # Gaussians
     columns: int
-    dense_steps: int  # Adam steps taken, which the dense rule uses for every row
+    dense_steps: int  # Adam steps taken, which the dense rule uses for every row; skipped steps do not count
 
     @abstractmethod
     def allocate(self, count: int, sh_degree: int, capacity: int = 0) -> None:
@@ -137,16 +138,20 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def loss_is_finite(self) -> Tensor:
+        """A bool scalar on `device`: False if `compare` found the last render's loss not to be finite."""
+
+    @abstractmethod
     def gradients(self, slope: Tensor) -> Gradients:
         """Carry a slope back from the last render to the parameters, and add to the statistics."""
 
     @abstractmethod
     def apply(self, gradients: Gradients, rates: Rates) -> None:
-        """Take one Adam step."""
+        """Take one Adam step, whatever the loss was: the gradients may come from other views too."""
 
+    @abstractmethod
     def update(self, slope: Tensor, rates: Rates) -> None:
-        """`gradients`, then `apply`; a back end may fuse the two."""
-        self.apply(self.gradients(slope), rates)
+        """`gradients`, then `apply`; a back end may fuse the two. If the loss was not finite, nothing changes."""
 
     @abstractmethod
     def gradient_rows(self, gradients: Gradients) -> Tensor:

@@ -13,6 +13,7 @@ from splattrain.errors import SplatTrainError, reason
 from splattrain.text import excerpt
 
 _DEVICE = re.compile(r"(?:cuda|gpu|rocm|hip)(?::([0-9]{1,4}))?")
+_OUT_OF_MEMORY_WORDS = ("can't allocate memory", "out of memory", "not enough memory", "bad_alloc")
 
 
 def parse_device(text: str, flag: str, default_index: int | None = None) -> torch.device:
@@ -31,7 +32,7 @@ def parse_device(text: str, flag: str, default_index: int | None = None) -> torc
     if index >= count:
         raise SplatTrainError(
             f"There is no GPU {index}: this machine has {count}. "
-            f"Choose a lower {flag} cuda:N, or start one process for each GPU."
+            f"Choose a lower {flag} cuda:N, start one process for each GPU, or use {flag} cpu."
         )
     return torch.device("cuda", index)
 
@@ -49,20 +50,28 @@ def gpu_backend(device: torch.device, optimizer: str, warn: Callable[[str], None
     return GsplatBackend(device, choose_optimizer(optimizer, device, warn), choose_loss(device, warn), description)
 
 
+def _remedy_for_failure(device: torch.device, error: Exception) -> str:
+    if is_out_of_memory(error):
+        return "Stop the other programs that fill the GPU"
+    try:
+        return devices.rebuild_remedy(devices.describe(device.index))
+    except Exception:  # torch cannot even describe the GPU
+        return "Check the GPU's driver, and run splattrain doctor"
+
+
 def checked_gpu_backend(device: torch.device, optimizer: str, warn: Callable[[str], None]) -> Backend:
     try:
         backend = gpu_backend(device, optimizer, warn)
         faults = selfcheck.faults(selfcheck.measure(backend))
-    except RuntimeError as error:
-        raise SplatTrainError(
-            f"gsplat fails on {device}: {reason(error)}. If other programs fill the GPU, stop them; "
-            "otherwise run splattrain doctor, or use --device cpu."
-        ) from error
+    except SplatTrainError:
+        raise
+    except Exception as error:  # a gsplat of another version fails with other types than RuntimeError
+        cause = f"gsplat fails on {device}: {reason(error)}"
+        raise devices.UnusableGpuError(cause, _remedy_for_failure(device, error)) from error
     if faults:
         gpu = devices.describe(device.index)
-        raise SplatTrainError(
-            f"gsplat gives wrong results on {gpu.name}: {'; '.join(faults)}. {devices.wrong_results_remedy(gpu)}"
-        )
+        cause = f"gsplat gives wrong results on {gpu.name}: {'; '.join(faults)}"
+        raise devices.UnusableGpuError(cause, devices.rebuild_remedy(gpu))
     return backend
 
 
@@ -79,9 +88,39 @@ def open_backend(device: torch.device, optimizer: str, warn: Callable[[str], Non
     return CpuBackend("visible" if optimizer in ("auto", "visible") else "dense")
 
 
+def _open_if_usable(device_text: str, warn: Callable[[str], None]) -> Backend | None:
+    """None, after a warning, if "auto" finds a GPU that cannot be used."""
+    try:
+        # torch's Adam needs no probing. The warnings here are about the speed of training, so they are dropped.
+        return open_backend(parse_device(device_text, "--device"), "torch", lambda _text: None)
+    except devices.UnusableGpuError as error:
+        if device_text.lower() != "auto":
+            raise
+        warn(f"{error.cause}. Using the CPU instead. {error.remedy}.")
+        return None
+
+
+def open_for_drawing(device_text: str, warn: Callable[[str], None]) -> Backend:
+    """A back end for rendering. With "auto", a GPU that cannot be used gives way to the CPU, with a warning."""
+    return _open_if_usable(device_text, warn) or open_backend(torch.device("cpu"), "auto", warn)
+
+
+def usable_device(device_text: str, warn: Callable[[str], None]) -> str:
+    """The text unchanged, or "cpu" after a warning if "auto" would take a GPU that cannot train."""
+    if device_text.lower() == "auto" and devices.gpu_count() and _open_if_usable(device_text, warn) is None:
+        return "cpu"
+    return device_text
+
+
+def unused_gpu_note() -> str | None:
+    """Why torch does not see a GPU that seems to be there, with the remedy. None if it was hidden on purpose."""
+    if devices.gpu_count() or devices.hiding_variable() or not devices.hardware_seems_present():
+        return None
+    return f"This machine seems to have a GPU, but {devices.why_no_gpu()}."
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch reports a failed allocation on the host as a plain RuntimeError."""
-    words = ("can't allocate memory", "out of memory", "not enough memory", "bad_alloc")
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and any(word in str(error) for word in words)
-    )
+    if isinstance(error, torch.cuda.OutOfMemoryError | MemoryError):
+        return True
+    # A failed allocation on the host, or outside torch's allocator, is a plain RuntimeError.
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY_WORDS)

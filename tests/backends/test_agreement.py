@@ -13,6 +13,7 @@ from splattrain.backends.base import TABLES, Edit, Rates
 from splattrain.backends.photometric import photometric_loss, ssim_map
 from splattrain.gaussians import OPACITY, SH, sh_basis
 from splattrain.photo import Photo
+from tests.support import standins
 
 RATES = Rates(mean=1e-3, scale=2e-3, rotation=3e-3, opacity=4e-3, colour=5e-3, sh=6e-4, betas=(0.85, 0.99))
 EACH_RATE = torch.tensor([1e-3] * 3 + [2e-3] * 3 + [3e-3] * 4 + [4e-3] + [5e-3] * 3 + [6e-4] * 45)
@@ -190,15 +191,39 @@ def test_edit_moves_whole_rows(new_backend, count):
     assert not table(backend, "statistics").any()
 
 
-@pytest.mark.parametrize("rule", ["dense", "visible"])
-def test_a_non_finite_loss_never_reaches_the_state(new_backend, rule):
-    (values, camera), backend = selfcheck.fixed_scene(), new_backend(rule)
-    backend.load(values, 3)
-    backend.render(camera, 3, (float("nan"), 0, 0), train=True)
-    backend.update(backend.compare(random_photo(camera, device=backend.device), 0.2), RATES)
-    assert backend.take_losses() == (0, 0, 1)
-    assert torch.equal(table(backend, "values"), values)
-    assert not any(table(backend, name).any() for name in ("first", "second", "statistics"))
+def check_that_a_non_finite_loss_is_skipped(backend):
+    """A good step comes first, so that Adam has momentum to run on. One comes last, to test the step count."""
+    values, camera = selfcheck.fixed_scene()
+    good, bad = (0, 0, 0), (float("nan"), 0, 0)
+    states = []
+
+    def state_after(*backgrounds):
+        backend.load(values, 3)
+        for background in backgrounds:
+            backend.render(camera, 3, background, train=True)
+            slope = backend.compare(random_photo(camera, device=backend.device), 0.2)
+            backend.update(slope, dataclasses.replace(RATES, size_power=0.7))
+            states.append(torch.cat([table(backend, name) for name in TABLES], 1))
+        return states[-1]
+
+    state_after(good, bad)
+    assert torch.equal(states[0], states[1])
+    assert backend.take_losses()[1:] == (1, 1)
+    assert backend.dense_steps == 1
+
+    interrupted = state_after(good, bad, bad, good)
+    assert backend.dense_steps == 2
+    difference = (interrupted - state_after(good, good))[:, : backend.columns] / EACH_RATE
+    assert difference.abs().quantile(0.99) < 2e-3  # a GPU's atomic adds rule out equality
+
+
+@pytest.mark.parametrize("optimizer", ["dense", "torch", "visible"])
+def test_a_non_finite_loss_never_reaches_the_state(new_backend, optimizer):
+    check_that_a_non_finite_loss_is_skipped(new_backend(optimizer))
+
+
+def test_a_non_finite_loss_never_reaches_apex(gsplat_on_cpu):
+    check_that_a_non_finite_loss_is_skipped(standins.backend("apex"))
 
 
 def test_a_view_that_sees_nothing_changes_nothing(new_backend):

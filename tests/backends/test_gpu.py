@@ -1,10 +1,14 @@
 """The GPU back end's own duties, mostly over CPU stand-ins for gsplat's kernels and for Apex."""
 
 import contextlib
+import importlib.util
+import re
 import sys
+import time
 import types
 import warnings
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -188,6 +192,107 @@ def test_a_gpu_without_gsplat(radeon, monkeypatch, module, stub, cause):
     monkeypatch.setitem(sys.modules, module, stub)
     with pytest.raises(SplatTrainError, match=f"Radeon.*{cause}.*install-rocm.sh.*--device cpu"):
         select.open_backend(select.parse_device("auto", "--device"), "auto", print)
+
+
+@pytest.fixture(params=["not installed", "wrong results", "no kernel image", "unexpected keyword", "full"])
+def unusable_gpu(request, radeon, monkeypatch):
+    """A GPU with one of its faults. Gives a pattern for the cause, and one for the remedy."""
+    failures = {
+        "no kernel image": RuntimeError("HIP error: no kernel image is available"),
+        "unexpected keyword": TypeError("rasterization() got an unexpected keyword argument"),
+        "full": torch.cuda.OutOfMemoryError("the GPU is full"),
+    }
+
+    def gpu_backend(*_):
+        if request.param in failures:
+            raise failures[request.param]
+        return standins.backend()
+
+    if request.param == "not installed":
+        monkeypatch.setitem(sys.modules, "gsplat", None)
+    else:
+        monkeypatch.setattr(select, "gpu_backend", gpu_backend)
+    remedies = {"not installed": "install-rocm.sh", "full": "Stop the other programs"}
+    with standins.installed(lanes=2):
+        yield request.param, remedies.get(request.param, "built for 32 lanes")
+
+
+def test_an_unusable_gpu_stops_training_and_an_explicit_device_with_both_remedies(unusable_gpu):
+    cause, remedy = unusable_gpu
+    with pytest.raises(SplatTrainError, match=f"{cause}.*{remedy}.*--device cpu"):
+        select.open_backend(select.parse_device("auto", "--device"), "auto", pytest.fail)
+    with pytest.raises(SplatTrainError, match=f"{cause}.*{remedy}.*--device cpu"):
+        select.open_for_drawing("cuda", pytest.fail)
+    assert select.usable_device("cuda", pytest.fail) == "cuda"
+
+
+def test_auto_gives_up_an_unusable_gpu_for_drawing_and_says_why(unusable_gpu):
+    cause, remedy = unusable_gpu
+    warned = []
+    assert select.open_for_drawing("auto", warned.append).name == "CPU"
+    assert select.usable_device("AUTO", warned.append) == "cpu"
+    assert len(warned) == 2
+    assert all(re.search(f"{cause}.*Using the CPU.*{remedy}", text) for text in warned)
+
+
+def test_auto_keeps_a_working_gpu(radeon, gsplat_on_cpu, monkeypatch):
+    monkeypatch.setattr(select, "gpu_backend", lambda *_: standins.backend())
+    assert select.open_for_drawing("auto", pytest.fail).name == "ROCm"
+    assert select.usable_device("auto", pytest.fail) == "auto"
+
+
+@pytest.mark.parametrize(
+    ("present", "seen", "hidden", "noted"),
+    [(True, 0, False, True), (True, 0, True, False), (True, 1, False, False), (False, 0, False, False)],
+)
+def test_a_gpu_that_torch_cannot_see_is_pointed_out(monkeypatch, present, seen, hidden, noted):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.version, "hip", None)
+    monkeypatch.setattr(devices, "hardware_seems_present", lambda: present)
+    monkeypatch.setattr(devices, "gpu_count", lambda: seen)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "" if hidden else "0")
+    note = select.unused_gpu_note()
+    if noted:
+        assert "is a CPU build. Install a CUDA or ROCm build" in note
+    else:
+        assert note is None
+
+
+def test_out_of_memory_is_known_by_its_type_or_its_words():
+    assert select.is_out_of_memory(torch.cuda.OutOfMemoryError("reworded"))
+    assert select.is_out_of_memory(RuntimeError("DefaultCPUAllocator: can't allocate memory"))
+    assert not select.is_out_of_memory(RuntimeError("an illegal memory access"))
+
+
+def test_tile_sizes(monkeypatch):
+    assert select.open_backend(HOST, "auto", pytest.fail).tile_size == 32
+    monkeypatch.setattr(torch.version, "hip", None)
+    assert standins.backend().tile_size == 16
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    assert standins.backend().tile_size == 8
+
+
+def test_gsplat_is_built_by_one_process_at_a_time(monkeypatch, tmp_path):
+    """Threads stand in for the processes: each has its own lock object, so they meet only in the file."""
+    building, builders_at_once = [], []
+
+    def import_module(name):
+        if name == "gsplat.cuda._backend":
+            building.append(name)
+            time.sleep(0.2)
+            builders_at_once.append(len(building))
+            building.pop()
+        return types.SimpleNamespace(_C="kernels")
+
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "extensions"))
+    monkeypatch.setattr(devices, "importlib", types.SimpleNamespace(import_module=import_module, util=importlib.util))
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda _: devices.gsplat_fault(), range(3))) == [None] * 3
+    assert builders_at_once == [1, 1, 1]
+
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "file/unwritable"))
+    assert devices.gsplat_fault() is None
 
 
 def test_each_process_takes_its_own_gpu(monkeypatch):

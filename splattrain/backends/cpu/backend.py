@@ -43,7 +43,10 @@ class CpuBackend(Backend):
         self.pool = Pool(threads or thread_count())
         self.description = f"{self.pool.threads} thread{'s' * (self.pool.threads > 1)}"
         self.optimizer_name = f"vectorised Adam, {rule} rule"
-        self.report_every, self._size = 10, (0, 0)
+        self.report_every = 10
+        self.tile_size = TILE
+        self._size = (0, 0)
+        self._loss_is_finite = True
         self.allocate(0, 0)
 
     def allocate(self, count: int, sh_degree: int, capacity: int = 0) -> None:
@@ -130,6 +133,7 @@ class CpuBackend(Backend):
         if not 0 <= column_count(sh_degree) <= self.columns or min(camera.width, camera.height) < 1:
             raise ValueError(f"cannot render {camera.width}x{camera.height} at SH degree {sh_degree}")
         shot, blocks, self._drawn = make_shot(camera, sh_degree), _blocks(self.count), None
+        self._loss_is_finite = True
         self._prepare_planes(shot.height, shot.width)
         if len(self._splats) < blocks * 16:
             self._splats = aligned(blocks * 16, 16)
@@ -163,7 +167,8 @@ class CpuBackend(Backend):
         values, (total, finite, broken) = 3 * photo.counted, self._losses
         l1, dissimilarity, squares = (totals.sum((0, 1)) / values).tolist()
         value = (1 - ssim_weight) * l1 + ssim_weight * dissimilarity
-        if math.isfinite(value + squares):
+        self._loss_is_finite = math.isfinite(value + squares)
+        if self._loss_is_finite:
             square_weight = rms_weight / max(math.sqrt(squares), SMALLEST_RMS)
             weights = (1 - ssim_weight) / values, ssim_weight / values, square_weight / values
             self.pool.run(loss.loss_slope, *self._size, self._planes, *weights)
@@ -172,6 +177,9 @@ class CpuBackend(Backend):
             self._planes.slope[:] = 0
             self._losses = Losses(total, finite, broken + 1)
         return self._slope
+
+    def loss_is_finite(self) -> Tensor:
+        return torch.tensor(self._loss_is_finite)
 
     def take_losses(self) -> Losses:
         losses, self._losses = self._losses, Losses(0.0, 0, 0)
@@ -193,10 +201,12 @@ class CpuBackend(Backend):
         self.dense_steps += 1
         each = [rates.mean] * 3 + [rates.scale] * 3 + [rates.rotation] * 4 + [rates.opacity] + [rates.colour] * 3
         each += [rates.sh] * (columns - len(each))
-        dense_step = self.dense_steps * (self.rule == "dense")
+        dense_step = self.dense_steps if self.rule == "dense" else 0
         return update.Adam(np.array(each, np.float32), *rates.betas, dense_step, rates.size_power, math.log(rates.size))
 
     def update(self, slope: Tensor, rates: Rates) -> None:
+        if not self._loss_is_finite:
+            return
         done = self._backward(slope)
         self.pool.run(update.update, self._tables, done, self._next_adam(rates, SH + 3 * done.shot.bands))
 

@@ -1,4 +1,4 @@
-"""The gsplat back end. Apart from gsplat's one read-back, a step never waits for the device."""
+"""The gsplat back end. Apart from gsplat's one read-back, a step never drains the device's queue."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,8 @@ from torch import Tensor
 
 from splattrain.backends import base
 from splattrain.backends.base import Backend, Edit, Frame, Gradients, Losses, Rates, Table
-from splattrain.backends.gpu.devices import platform_name
+from splattrain.backends.gpu.devices import platform_name, tile_size
+from splattrain.backends.gpu.flag import DeviceFlag
 from splattrain.backends.gpu.fused import Loss
 from splattrain.backends.gpu.optimizers import Optimizer, Slot, Step
 from splattrain.backends.photometric import SMALLEST_RMS
@@ -47,7 +48,25 @@ class GsplatBackend(Backend):
         self.device, self.description, self._loss = device, description, loss
         self.optimizer, self.rule, self.optimizer_name = optimizer, optimizer.rule, optimizer.name
         self.name, self.report_every = platform_name(), 100
+        self.tile_size = tile_size()
+        self._loss_is_finite = DeviceFlag(device)
         self.allocate(0, 0)
+
+    @property
+    def dense_steps(self) -> int:
+        self._settle_step_count()
+        return self._dense_steps
+
+    @dense_steps.setter
+    def dense_steps(self, count: int) -> None:
+        self._dense_steps = count
+        self._last_step_in_doubt = False
+
+    def _settle_step_count(self) -> None:
+        """Take back the last step's count if the device skipped it."""
+        if self._last_step_in_doubt and not self._loss_is_finite.read():
+            self._dense_steps -= 1
+        self._last_step_in_doubt = False
 
     def _zeros(self, *shape: int) -> Tensor:
         return torch.zeros(shape, device=self.device)
@@ -168,6 +187,8 @@ class GsplatBackend(Backend):
         image, target = drawn.colour.detach(), photo.over(drawn.background)
         loss, slope = self._loss(image, target, photo.keep, photo.counted, ssim_weight)
         finite = loss.isfinite()
+        self._settle_step_count()  # this does not wait: gsplat's read-back came after the last step's flag
+        self._loss_is_finite.set(finite)
         self._losses += torch.stack([torch.where(finite, loss, 0), finite, ~finite])
         error, values = (image - target) if photo.keep is None else (image - target) * photo.keep, 3 * photo.counted
         self._error = error.abs().sum(0)
@@ -175,6 +196,14 @@ class GsplatBackend(Backend):
             rms = (torch.linalg.vector_norm(error) / math.sqrt(values)).clamp(min=SMALLEST_RMS)
             slope = torch.addcdiv(slope, error, rms, value=rms_weight / values)
         return torch.where(finite, slope, 0)
+
+    def _was_compared(self) -> bool:
+        return self._error is not None
+
+    def loss_is_finite(self) -> Tensor:
+        if self._was_compared():
+            return self._loss_is_finite.on_device
+        return torch.ones((), dtype=torch.bool, device=self.device)
 
     def take_losses(self) -> Losses:
         total, finite, broken = self._losses.tolist()
@@ -210,9 +239,17 @@ class GsplatBackend(Backend):
         return Gradients([*screened, d_harmonics], seen[:, 0].float())
 
     def apply(self, gradients: Gradients, rates: Rates) -> None:
+        self._adam_step(gradients, rates, only_if=None)
+
+    def update(self, slope: Tensor, rates: Rates) -> None:
+        only_if = self._loss_is_finite if self._was_compared() else None
+        self._adam_step(self.gradients(slope), rates, only_if)
+        self._last_step_in_doubt = only_if is not None
+
+    def _adam_step(self, gradients: Gradients, rates: Rates, only_if: DeviceFlag | None) -> None:
         self.dense_steps += 1
         each = [rates.mean, rates.scale, rates.rotation, rates.opacity, rates.colour, rates.sh]
-        step = Step(gradients.values, each, rates.betas, self.dense_steps, gradients.seen, self._steps)
+        step = Step(gradients.values, each, rates.betas, self.dense_steps, gradients.seen, self._steps, only_if)
         if not rates.size_power:
             return self.optimizer.step(step)
         # The fused Adams take one rate for a whole tensor, so each mean's step is stretched afterwards.

@@ -6,11 +6,31 @@ import io
 import os
 import shutil
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
+from filelock import FileLock
 
 from splattrain.errors import SplatTrainError, reason
+
+_VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+_NVIDIA_TILE_SIZE = 16
+_AMD_TILE_SIZE = 8
+
+
+class UnusableGpuError(SplatTrainError):
+    """torch sees the GPU, but it cannot train. The message also offers the CPU."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        """Each is a sentence without its full stop. `remedy` says how to make the GPU work."""
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}; or go without the GPU: --device cpu."
 
 
 @dataclass(frozen=True)
@@ -31,6 +51,11 @@ def platform_name() -> str:
     return "ROCm" if torch.version.hip else "CUDA"
 
 
+def tile_size() -> int:
+    """The default of this platform's gsplat, in pixels."""
+    return _AMD_TILE_SIZE if torch.version.hip else _NVIDIA_TILE_SIZE
+
+
 def describe(index: int) -> Gpu:
     found = torch.cuda.get_device_properties(index)
     if not torch.version.hip:
@@ -43,13 +68,17 @@ def hardware_seems_present() -> bool:
     return bool(shutil.which("nvidia-smi")) or os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd")
 
 
+def hiding_variable() -> str | None:
+    """The environment variable with which the user has hidden every GPU."""
+    return next((name for name in _VISIBILITY_VARIABLES if os.environ.get(name) in ("", "-1")), None)
+
+
 def why_no_gpu() -> str:
     """The likeliest cause, and its remedy."""
-    hidden = [name for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES") if os.environ.get(name) in ("", "-1")]
     if not torch.version.cuda and not torch.version.hip:
         return f"torch {torch.__version__} is a CPU build. Install a CUDA or ROCm build of torch"
-    if hidden:
-        return f"{hidden[0]} hides every GPU. Unset it"
+    if variable := hiding_variable():
+        return f"{variable} hides every GPU. Unset it"
     if not torch.version.hip:
         return (
             f"torch, built for CUDA {torch.version.cuda}, finds no NVIDIA GPU. Check that nvidia-smi works and shows "
@@ -68,13 +97,27 @@ def gsplat_install_command() -> str:
     return "pip install '.[cuda]' (it compiles with nvcc on first use), or scripts/install-cuda.sh"
 
 
+@contextlib.contextmanager
+def _build_lock() -> Iterator[None]:
+    """One process at a time may build gsplat: each begins by deleting the build folder that they share."""
+    from torch.utils.cpp_extension import get_default_build_root
+
+    folder = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root())
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):  # prebuilt kernels load without the folder or its locks
+            folder.mkdir(parents=True, exist_ok=True)
+            held.enter_context(FileLock(folder / "splattrain-gsplat.lock"))
+        yield
+
+
 def gsplat_fault() -> str | None:
     """Why gsplat's kernels cannot be used. `import gsplat` alone succeeds on any machine."""
     try:
         importlib.import_module("gsplat")
         prebuilt = importlib.util.find_spec("gsplat.csrc") is not None
         # Without prebuilt kernels this compiles them, and its own progress display must stay visible.
-        with contextlib.redirect_stdout(io.StringIO()) if prebuilt else contextlib.nullcontext():
+        quiet = contextlib.redirect_stdout(io.StringIO()) if prebuilt else contextlib.nullcontext()
+        with _build_lock(), quiet:
             kernels = importlib.import_module("gsplat.cuda._backend")._C
     except ModuleNotFoundError as error:
         return "gsplat is not installed" if error.name == "gsplat" else f"gsplat does not import: {reason(error)}"
@@ -85,17 +128,21 @@ def gsplat_fault() -> str | None:
 
 def require_gsplat(gpu: Gpu) -> None:
     if fault := gsplat_fault():
-        raise SplatTrainError(
-            f"Found {gpu.name}, but {fault}. In the splattrain checkout run {gsplat_install_command()}; "
-            "or go without the GPU: --device cpu."
+        raise UnusableGpuError(
+            f"Found {gpu.name}, but {fault}", f"In the splattrain checkout run {gsplat_install_command()}"
         )
 
 
-def wrong_results_remedy(gpu: Gpu) -> str:
+def rebuild_remedy(gpu: Gpu) -> str:
+    """How to get a gsplat that works on this GPU."""
     if torch.version.hip and gpu.lanes == 32:
         return (
             f"{gpu.architecture} has 32 lanes to a wave, and AMD's gsplat is written for the 64 of Instinct GPUs. "
-            "Use --device cpu, or a gsplat built for 32 lanes."
+            "Install a gsplat built for 32 lanes"
         )
     script = f"scripts/install-{platform_name().lower()}.sh"
-    return f"Rebuild gsplat for {gpu.architecture} against this torch with {script}, or use --device cpu."
+    return f"Rebuild gsplat for {gpu.architecture} against this torch with {script}"
+
+
+def wrong_results_remedy(gpu: Gpu) -> str:
+    return f"{rebuild_remedy(gpu)}, or use --device cpu."

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from splattrain.backends.base import ADAM_EPSILON, AdamRule
 from splattrain.backends.gpu import fused
+from splattrain.backends.gpu.flag import DeviceFlag
 from splattrain.errors import SplatTrainError, reason
 
 
@@ -28,6 +29,7 @@ class Step(NamedTuple):
     number: int  # counted from 1
     seen: Tensor  # [N]
     row_steps: Tensor  # [N], which the optimizer advances
+    only_if: DeviceFlag | None = None  # if this is false, then no row was seen, and nothing may change
 
 
 class Optimizer(ABC):
@@ -74,7 +76,10 @@ class _LibraryAdam(Optimizer):
                 self._set_steps_taken(group, step.number - 1)
         self.library.step()
         self._taken = step.number
-        step.row_steps.fill_(step.number)
+        if step.only_if is None:
+            step.row_steps.fill_(step.number)
+        else:
+            step.row_steps.masked_fill_(step.only_if.on_device, step.number)
         for group in self.library.param_groups:
             group["params"][0].grad = None
 
@@ -89,6 +94,11 @@ class TorchAdam(_LibraryAdam):
         values = group["params"][0]
         self.library.state[values]["step"] = values.new_full((), taken)
 
+    def step(self, step: Step) -> None:
+        # The fused kernel reads this on the device, as it does for torch's GradScaler.
+        self.library.found_inf = None if step.only_if is None else step.only_if.on_device.logical_not().float()
+        super().step(step)
+
 
 class ApexAdam(_LibraryAdam):
     name = "Apex FusedAdam"
@@ -100,6 +110,11 @@ class ApexAdam(_LibraryAdam):
 
     def _set_steps_taken(self, group: dict[str, Any], taken: int) -> None:
         group["step"] = taken
+
+    def step(self, step: Step) -> None:
+        # Apex's kernel cannot skip. The backward pass is queued by now, so the GPU stays busy during the wait.
+        if step.only_if is None or step.only_if.read():
+            super().step(step)
 
 
 class VisibleAdam(Optimizer):
