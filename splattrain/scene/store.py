@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
@@ -19,10 +19,13 @@ from splattrain.scene.decode import Decoder
 from splattrain.scene.model import View
 from splattrain.scene.photo_files import UnreadablePhotoError
 from splattrain.scene.shelf import Handle, Shelf
+from splattrain.system import available_memory, local_processes
 
 T = TypeVar("T")
 U = TypeVar("U")
 REDUCED_SHARE = 0.3  # of the budget; a copy reduced by 1.5 is 0.31 of the two together
+_HOST_SHARE = 0.75  # of the available host memory, for photos that leave the GPU
+_HOST = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -67,21 +70,22 @@ def _unflatten(data: Tensor, entry: _Entry) -> Photo:
     return Photo(planes[:3], planes[3] if entry.has_alpha else None, keep, entry.kept)
 
 
+def _resized(planes: Tensor, width: int, height: int, mode: str) -> Tensor:
+    # On a GPU this filter raises an error at large factors, and it needs a float copy of the whole photo.
+    source = planes.cpu()[None]
+    return torch.nn.functional.interpolate(source, (height, width), mode=mode, antialias=True)[0].contiguous()
+
+
 def reduced(photo: Photo, width: int, height: int) -> Photo:
-    """A smaller copy. A pixel counts if nearly all that went into it did."""
-
-    def resize(planes: Tensor, mode: str) -> Tensor:
-        source = planes[None] if planes.device.type == "cpu" else planes[None].float()
-        result = torch.nn.functional.interpolate(source, (height, width), mode=mode, antialias=True)[0]
-        return (result.round().clamp(0, 255).byte() if result.is_floating_point() else result).contiguous()
-
+    """A smaller copy, made on the CPU. A pixel counts if nearly all that went into it did."""
     if photo.pixels.shape[1:] == (height, width):
         return photo
-    alpha = None if photo.alpha is None else resize(photo.alpha[None], "bicubic")[0]
+    pixels = _resized(photo.pixels, width, height, "bicubic")
+    alpha = None if photo.alpha is None else _resized(photo.alpha[None], width, height, "bicubic")[0]
     if photo.keep is None:
-        return Photo(resize(photo.pixels, "bicubic"), alpha)
-    keep = (resize(photo.keep[None] * 255, "bilinear")[0] > 240).byte()
-    return Photo(resize(photo.pixels, "bicubic"), alpha, keep, int(keep.count_nonzero()))
+        return Photo(pixels, alpha)
+    keep = (_resized(photo.keep[None] * 255, width, height, "bilinear")[0] > 240).byte()
+    return Photo(pixels, alpha, keep, int(keep.count_nonzero()))
 
 
 def _in_order(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
@@ -99,9 +103,7 @@ def _in_order(work: Callable[[T], U], items: Iterable[T], threads: int) -> Itera
 class ImageStore:
     def __init__(self, placement: Placement) -> None:
         self._place, self._decoder = placement, Decoder()
-        self._uploads = placement.data_device != placement.device
-        self._pinned = self._uploads and placement.data_device.type == "cpu"
-        self._stream = torch.cuda.Stream(placement.device) if self._uploads else None  # type: ignore[no-untyped-call]
+        self._stream: torch.cuda.Stream | None = None
         self._reader = ThreadPoolExecutor(1)
         self._ahead: tuple[int, Future[Tensor] | Tensor] | None = None
         self._shelf, self._reduced_shelf = self._new_shelf(1 - REDUCED_SHARE), self._new_shelf(0)
@@ -109,6 +111,14 @@ class ImageStore:
         self._current, self._factor = self._full, 1.0
         self.views: list[View] = []
         self.skipped: list[tuple[str, str]] = []
+
+    @property
+    def _uploads(self) -> bool:
+        return self._place.data_device != self._place.device
+
+    @property
+    def _pinned(self) -> bool:
+        return self._uploads and self._place.data_device.type == "cpu"
 
     def _new_shelf(self, share: float) -> Shelf:
         place = self._place
@@ -151,31 +161,68 @@ class ImageStore:
         return self._shelf.in_memory, self._shelf.on_disk, sum(entry.handle is None for entry in self._full)
 
     def reduce_by(self, factor: float) -> None:
-        """From now on give photos this much smaller. Call it between steps: it resizes them all."""
+        """From now on give photos this much smaller. Call it between steps: it resizes them all.
+
+        If it fails, the store gives full-size photos and holds no reduced ones, and it can be called again.
+        """
         if factor == self._factor:
             return
         self._drop_reduced()
-        if factor != 1:
-            shelf = self._reduced_shelf = self._new_shelf(REDUCED_SHARE)
+        if factor == 1:
+            return
+        self._reduced_shelf = self._new_shelf(REDUCED_SHARE)
 
-            def shrink(index: int) -> _Entry:
-                camera = self._full[index].camera
-                size = shrunk(camera.width, camera.height, factor)
-                return self._keep(shelf, camera.resized(*size), reduced(self.photo(index), *size))
+        def shrink(index: int) -> _Entry:
+            camera = self._full[index].camera
+            size = shrunk(camera.width, camera.height, factor)
+            return self._keep(self._reduced_shelf, camera.resized(*size), reduced(self.photo(index), *size))
 
+        try:
             self._current = list(_in_order(shrink, range(len(self._full)), self._place.threads))
+        except BaseException:
+            self._drop_reduced()
+            raise
         self._factor = factor
 
-    def _drop_reduced(self) -> None:
+    def _drop_prefetched(self) -> None:
         if self._ahead and isinstance(self._ahead[1], Future):
             self._ahead[1].exception()  # waits for the read
-        self._ahead, self._current = None, self._full
+        self._ahead = None
+
+    def _drop_reduced(self) -> None:
+        self._drop_prefetched()
+        self._current = self._full
+        self._factor = 1.0
         self._reduced_shelf.close()
         self._reduced_shelf = self._new_shelf(0)
 
+    def move_to_host(self) -> bool:
+        """Take the photos off the GPU, and upload each when it is needed. False if they are not there.
+
+        This allocates nothing on the GPU. A photo from `get` that the caller still holds keeps its slab there.
+        """
+        if self._place.data_device.type == "cpu":
+            return False
+        self._drop_prefetched()
+        budget = min(self._place.budget, int(_HOST_SHARE * available_memory() / local_processes()))
+        self._move_entries(self._full, self._shelf, int(budget * (1 - REDUCED_SHARE)))
+        if self._current is not self._full:
+            self._move_entries(self._current, self._reduced_shelf, int(budget * REDUCED_SHARE))
+        self._place = replace(self._place, data_device=_HOST, budget=budget)
+        torch.cuda.empty_cache()
+        return True
+
+    @staticmethod
+    def _move_entries(entries: list[_Entry], shelf: Shelf, budget: int) -> None:
+        shelf.start_memory(_HOST, pinned=True, budget=budget)
+        for index, entry in enumerate(entries):
+            if isinstance(entry.handle, Tensor):
+                entries[index] = replace(entry, handle=shelf.put([entry.handle]))
+
     def photo(self, index: int) -> Photo:
-        """At full size, wherever it is kept."""
-        return _unflatten(self._bytes(index, self._full[index]), self._full[index])
+        """At full size, in host memory."""
+        entry = self._full[index]
+        return _unflatten(self._bytes(index, entry).cpu(), entry)
 
     def _bytes(self, index: int, entry: _Entry) -> Tensor:
         if entry.handle is not None:
@@ -198,7 +245,10 @@ class ImageStore:
 
     def get(self, index: int, upcoming: int) -> tuple[Camera, Photo]:
         """A photo on the training device. The `upcoming` one is read and uploaded meanwhile."""
+        if self._uploads and self._stream is None:
+            self._stream = torch.cuda.Stream(self._place.device)  # type: ignore[no-untyped-call]
         ahead = self._ahead[1] if self._ahead and self._ahead[0] == index else self._fetch(index)
+        self._ahead = None  # so that a read that failed is made afresh by the next call
         data = ahead.result() if isinstance(ahead, Future) else ahead
         if self._stream is not None:
             torch.cuda.current_stream().wait_stream(self._stream)

@@ -30,10 +30,12 @@ class _Thumbnail(NamedTuple):
 def _thumbnail(store: ImageStore, index: int) -> _Thumbnail:
     camera = store.views[index].camera
     size = shrunk(camera.width, camera.height, max(1, min(camera.width, camera.height) / _SIDE))
-    photo, solid = reduced(store.photo(index), *size), np.ones(size[::-1], bool)
+    photo = reduced(store.photo(index), *size)
+    solid = np.ones(size[::-1], bool)
     for plane, least in ((photo.alpha, 128), (photo.keep, 1)):
-        solid &= True if plane is None else plane.cpu().numpy() >= least
-    return _Thumbnail(camera.resized(*size), photo.pixels.permute(1, 2, 0).cpu().numpy().astype(np.float32), solid)
+        if plane is not None:
+            solid &= plane.numpy() >= least
+    return _Thumbnail(camera.resized(*size), photo.pixels.permute(1, 2, 0).numpy().astype(np.float32), solid)
 
 
 def _candidates(

@@ -10,15 +10,18 @@ import pytest
 import torch
 from PIL import Image
 
+from splattrain.scene.shelf import Shelf
 from splattrain.scene.store import ImageStore, Placement
+from splattrain.training.seeding import seed_points
+from tests.support.gpu_memory import GPU, GpuMemory
 from tests.support.runs import succeed
 from tests.support.scenes import COUNT, edit, load, photo, picture, save
 
 HOST = torch.device("cpu")
 
 
-def filled(scene, budget=2**30, scratch=None):
-    store = ImageStore(Placement(HOST, HOST, budget, 2, scratch))
+def filled(scene, budget=2**30, scratch=None, device=HOST):
+    store = ImageStore(Placement(device, device, budget, 2, scratch))
     assert list(store.fill(scene.views)) == list(range(1, COUNT + 1))
     return closing(store)
 
@@ -67,6 +70,118 @@ def test_unusable_photos_are_skipped(scene):
         assert len(store.views) == COUNT - 2
         assert [name for name, _ in store.skipped] == ["0002.png", "0005.png"]
         assert "excludes every pixel" in store.skipped[0][1]
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    return GpuMemory(monkeypatch)
+
+
+@pytest.fixture
+def masked(scene):
+    save(scene / "masks/0001.png", np.tri(36, 48, dtype=np.uint8) * 255)
+    return load(scene)
+
+
+def every_photo(store):
+    return [planes(store.get(index, (index + 1) % COUNT)[1]) for index in range(COUNT)]
+
+
+def test_photos_on_a_gpu_are_resized_on_the_cpu(masked, gpu, monkeypatch):
+    plain, on_gpu = torch.nn.functional.interpolate, []
+
+    def watched(source, *args, **options):
+        on_gpu.append(gpu.holds(source))
+        return plain(source, *args, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "interpolate", watched)
+    monkeypatch.setattr("splattrain.training.seeding._SIDE", 18)
+    with filled(masked, device=GPU) as store:
+        seed_points(store, 100, np.zeros((0, 3)), np.random.default_rng(0))
+        assert len(on_gpu) > COUNT
+        store.reduce_by(2)
+        assert gpu.holds(store.get(0, 1)[1].pixels)
+    assert len(on_gpu) > 2 * COUNT and not any(on_gpu)
+
+
+@pytest.mark.parametrize("room", ["pinned", "unpinned", "disk", "decoded again", "already partly on disk"])
+def test_photos_leave_a_full_gpu(masked, gpu, tmp_path, monkeypatch, room):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=2**40))
+    host_memory = 20_000 if room in ("disk", "decoded again") else 2**30
+    monkeypatch.setattr("splattrain.scene.store.available_memory", lambda: host_memory)
+    gpu.can_pin = room != "unpinned"
+    budget = 30_000 if room == "already partly on disk" else 2**30
+    with filled(masked, budget, None if room == "decoded again" else tmp_path, GPU) as store:
+        full = every_photo(store)
+        store.reduce_by(2)
+        halved = every_photo(store)
+        gpu.capacity = gpu.used
+        assert gpu.used > 0 and store.move_to_host()
+        assert gpu.used == 0
+
+        in_memory, on_disk, undecoded = store.summary
+        assert 0 < in_memory <= host_memory
+        assert (on_disk > 0) == ("disk" in room)
+        assert (undecoded > 0) == (room == "decoded again")
+        assert bool(gpu.pinned_sizes) == gpu.can_pin
+        assert not store.move_to_host()
+
+        gpu.upload_streams.clear()
+        assert every_photo(store) == halved
+        store.reduce_by(1)
+        assert every_photo(store) == full
+        assert gpu.upload_streams and gpu.upload_streams[0] == "upload stream"
+        store.reduce_by(3)
+        assert gpu.used == 0
+
+
+def test_photos_for_the_cpu_have_nowhere_to_move(tiny):
+    with filled(load(tiny)) as store:
+        assert not store.move_to_host()
+
+
+@pytest.mark.parametrize("retried", [4, 2])
+def test_reducing_can_be_retried_after_running_out_of_memory(tiny, gpu, monkeypatch, retried):
+    monkeypatch.setattr("splattrain.scene.shelf._SMALLEST_SLAB", 1)
+    with filled(load(tiny), device=GPU) as store:
+        full_size = gpu.used
+        store.reduce_by(4)
+        gpu.capacity = 1.1 * full_size
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            store.reduce_by(2)
+        assert gpu.used == full_size
+        store.move_to_host()
+        store.reduce_by(retried)
+        assert store.get(0, 1)[1].pixels.shape == (3, 36 // retried, 48 // retried)
+
+
+def test_an_upload_that_ran_out_of_memory_is_made_again(tiny, gpu):
+    with filled(load(tiny), budget=0, device=GPU) as store:
+        right = every_photo(store)[1]
+        gpu.capacity = 1.5 * 3 * 36 * 48
+        _, held = store.get(0, 1)
+        with pytest.raises(torch.cuda.OutOfMemoryError):
+            store.get(1, 2)
+        del held
+        assert planes(store.get(1, 2)[1]) == right
+
+
+@pytest.mark.parametrize(("pinned", "most"), [(False, 1), (True, 2)])
+def test_a_huge_photo_reserves_little_more_than_its_size(gpu, pinned, most):
+    huge = torch.zeros(1, dtype=torch.uint8).expand(140_000_000)
+    stored = Shelf(HOST, pinned, 2**40, None, 0).put([huge])
+    assert stored.untyped_storage().nbytes() <= most * len(huge)
+
+
+@pytest.mark.gpu
+def test_photos_leave_a_real_gpu(masked):
+    before = torch.cuda.memory_allocated()
+    with filled(masked, device=GPU) as store:
+        store.reduce_by(2)
+        halved = every_photo(store)
+        assert store.move_to_host()
+        assert torch.cuda.memory_allocated() <= before
+        assert every_photo(store) == halved
 
 
 PEAK = """
