@@ -16,14 +16,40 @@ from torch import Tensor
 
 from splattrain.backends.base import Backend, Rates
 from splattrain.errors import SplatTrainError
-from splattrain.training.team import Team
+from splattrain.training.team import SharedError, Team
 
 T = TypeVar("T")
 PACK_BELOW = 0.8  # gathering the seen rows costs a pass over them, which pays only if enough are left out
+_LONGEST_CAUSE = 800  # characters
+_BACKTRACE_START = "Exception raised from"  # after this, torch lists its C++ frames
+_NETWORK_REMEDY = (
+    "Check that every process has started and can reach --master-addr, "
+    "and set GLOO_SOCKET_IFNAME to the network interface that links the machines, such as eth0."
+)
+_GPU_REMEDY = (
+    "Give each process a GPU of its own, with --device auto, and enough shared memory: in Docker, pass --ipc=host. "
+    "Between machines, set NCCL_SOCKET_IFNAME. NCCL_DEBUG=WARN tells more."
+)
 
 
 class TeamError(SplatTrainError):
-    """A member is gone, so nothing more can be exchanged."""
+    """A member is gone or never came, so nothing more can be exchanged."""
+
+
+def _cause(error: Exception) -> str:
+    """The whole message on one line: NCCL's first line names only the kind of error, and its last the cause."""
+    text = " ".join(str(error).partition(_BACKTRACE_START)[0].split()) or type(error).__name__
+    if len(text) > _LONGEST_CAUSE:
+        text = f"{text[: _LONGEST_CAUSE // 2]} ... {text[-_LONGEST_CAUSE // 2 :]}"
+    return text.rstrip(".")
+
+
+@contextlib.contextmanager
+def _as_team_error(event: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise TeamError(f"{event}: {_cause(error)}. {remedy}") from error
 
 
 class DistributedTeam(Team):
@@ -31,31 +57,26 @@ class DistributedTeam(Team):
         self._timeout, self._gpus = timedelta(seconds=timeout), None
         self.pack_below = PACK_BELOW
         self._owns_group = not dist.is_initialized()
-        with self._exchange():
+        with _as_team_error("The processes of this job cannot connect", _NETWORK_REMEDY):
             if self._owns_group:
                 dist.init_process_group("gloo", timeout=self._timeout)
             self._hosts = None if self._owns_group else dist.new_group(backend="gloo", timeout=self._timeout)
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
 
-    @contextlib.contextmanager
-    def _exchange(self) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, ValueError) as error:
-            raise TeamError(
-                "Lost contact with another process of this job: it died, "
-                f"or was silent for {self._timeout.total_seconds():g} s "
-                "(--rank-timeout). See its output for the cause, then go on from the last checkpoint with --resume."
-            ) from error
+    def _exchange(self) -> contextlib.AbstractContextManager[None]:
+        return _as_team_error(
+            "Lost contact with another process of this job",
+            f"If it died, or was silent for {self._timeout.total_seconds():g} s (--rank-timeout), see its output. "
+            "Then go on from the last checkpoint with --resume.",
+        )
 
     def use_device(self, device: torch.device) -> None:
         if len(set(self.gather(device.type))) > 1:
-            raise SplatTrainError(
-                "Some processes of this job have a GPU and some have none. Give all the same --device."
-            )
+            raise SharedError("Some processes of this job have a GPU and some have none. Give all the same --device.")
         if device.type == "cuda" and self._gpus is None:
-            with self._exchange():
+            with _as_team_error("The GPUs of this job cannot connect", _GPU_REMEDY):
                 self._gpus = dist.new_group(backend="nccl", timeout=self._timeout)
+                dist.all_reduce(torch.zeros(1, device=device), group=self._gpus)  # NCCL connects at its first use
 
     def _group(self, tensor: Tensor) -> Any:
         return self._gpus if tensor.is_cuda else self._hosts
@@ -68,11 +89,20 @@ class DistributedTeam(Team):
             raise
         except SplatTrainError as error:
             fault = str(error)
-        faults = self.gather(fault)
-        for rank, text in enumerate(faults):
-            if text is not None:
-                raise SplatTrainError(text if len(set(faults)) == 1 else f"rank {rank}: {text}")
-        return result
+        try:
+            faults = self.gather(fault)
+        except TeamError as lost:
+            if fault is None:
+                raise
+            raise SplatTrainError(fault) from lost  # the others cannot be told, but this is what the user must hear
+        failed_ranks = [rank for rank, text in enumerate(faults) if text is not None]
+        if not failed_ranks:
+            return result
+        if fault is None:
+            raise SharedError(f"rank {failed_ranks[0]}: {faults[failed_ranks[0]]}")
+        if len(set(faults)) == 1:
+            raise SharedError(fault)
+        raise SharedError(f"rank {self.rank}: {fault}", met_here=True)
 
     def gather(self, value: T) -> list[T]:
         # As JSON, where `all_gather_object` would unpickle what the network gives it.
@@ -98,11 +128,15 @@ class DistributedTeam(Team):
 
     def update(self, backend: Backend, slope: Tensor, rates: Rates) -> None:
         gradients = backend.gradients(slope)
-        seen = gradients.seen.to(torch.uint8)
+        # One exchange tells which rows any member saw, and whether any had a finite loss.
+        flags = torch.cat([gradients.seen.flatten().to(torch.uint8), backend.loss_is_finite().to(torch.uint8)[None]])
         with self._exchange():
-            dist.all_reduce(seen, dist.ReduceOp.MAX, group=self._group(seen))
+            dist.all_reduce(flags, dist.ReduceOp.MAX, group=self._group(flags))
+        self.bytes_summed += flags.nbytes
+        if not flags[-1]:  # this waits for the device, as `nonzero` below must anyway
+            return
+        seen = flags[:-1].view_as(gradients.seen)
         gradients.seen.copy_(seen)
-        self.bytes_summed += seen.nbytes
         used = seen.view(len(seen), -1).any(1).nonzero()[:, 0]
         for values in gradients.values:
             packed = values.index_select(0, used) if len(used) < self.pack_below * len(seen) else values

@@ -9,8 +9,17 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.base import Backend, Rates
+from splattrain.errors import SplatTrainError
 
 T = TypeVar("T")
+
+
+class SharedError(SplatTrainError):
+    """A fault that every process of the job knows of, and raises."""
+
+    def __init__(self, message: str, met_here: bool = False) -> None:
+        super().__init__(message)
+        self.met_here = met_here  # this process met the fault itself, and some other did not
 
 
 class Team:
@@ -27,7 +36,7 @@ class Team:
         """Say where the tensors of later exchanges are."""
 
     def together(self, work: Callable[[], T]) -> T:
-        """Do `work`. If it raises SplatTrainError on any member, all raise that."""
+        """Do `work`. If it raises SplatTrainError on any of several members, all raise SharedError."""
         return work()
 
     def gather(self, value: T) -> list[T]:
@@ -46,7 +55,7 @@ class Team:
         return tensor
 
     def update(self, backend: Backend, slope: Tensor, rates: Rates) -> None:
-        """One Adam step on the gradients of all members' views."""
+        """One Adam step on the gradients of all members' views, unless none of them had a finite loss."""
         backend.update(slope, rates)
 
     def leave(self) -> None:

@@ -6,22 +6,28 @@ import sys
 
 import torch
 
+from splattrain import SplatTrainError
 from splattrain.backends import selfcheck
 from splattrain.backends.base import Rates
 from splattrain.backends.cpu.backend import CpuBackend
+from splattrain.photo import Photo
 from splattrain.training.loop import Loop
 from splattrain.training.morton import morton_order
-from splattrain.training.team import join_team
+from splattrain.training.team import SharedError, join_team
 from tests.support import standins
 from tests.support.runs import train
 
 team, found, plain = join_team(120), {"digests": {}}, Loop._after_step
 
 
+def digest(backend):
+    state = [backend.read(table, 0, backend.count) for table in ("values", "first", "second", "steps")]
+    return hashlib.sha1(torch.cat(state, 1).numpy()).hexdigest()
+
+
 def recorded(loop):
     plain(loop)
-    state = [loop.backend.read(table, 0, loop.backend.count) for table in ("values", "first", "second", "steps")]
-    digests.append(hashlib.sha1(torch.cat(state, 1).numpy()).hexdigest())
+    digests.append(digest(loop.backend))
     found["photos"] = [view.name for view in loop.store.views]
 
 
@@ -50,6 +56,37 @@ team.bytes_summed = 0
 team.update(backend, slope, Rates(*[1e-3] * 6))
 found["sum error"] = float((backend.read("first", 0, 2000) - right).norm() / right.norm())
 found["packed share"] = team.bytes_summed / values.nbytes
+
+# Steps on which no rank, rank 0, rank 1 and then both ranks have a loss that is not finite.
+values, camera = selfcheck.fixed_scene()
+photo = Photo(torch.zeros(3, camera.height, camera.width, dtype=torch.uint8))
+found["non-finite"] = {}
+with standins.installed():
+    for name, backend in (
+        ("cpu", CpuBackend("dense")),
+        ("torch", standins.backend("torch")),
+        ("apex", standins.backend("apex")),
+    ):
+        backend.load(values, 3)
+        states = found["non-finite"][name] = []
+        for broken_ranks in ((), (0,), (1,), (0, 1)):
+            backend.render(camera, 3, (float("nan") if team.rank in broken_ranks else 0, 0, 0), train=True)
+            team.update(backend, backend.compare(photo, 0.2), Rates(*[1e-3] * 6))
+            states.append((backend.dense_steps, digest(backend)))
+
+
+def shared_error(faults):
+    def work():
+        if faults[team.rank]:
+            raise SplatTrainError(faults[team.rank])
+
+    try:
+        team.together(work)
+    except SharedError as error:
+        return str(error), error.met_here
+
+
+found["errors"] = [shared_error(faults) for faults in (("", ""), ("a", "a"), ("", "b"), ("a", "b"))]
 
 everyone = team.gather(found)
 if team.leads:

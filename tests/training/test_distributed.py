@@ -8,13 +8,15 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+import torch
 
-from splattrain import load_splat
-from splattrain.training import checkpoint
+from splattrain import SplatTrainError, load_splat
+from splattrain.training import checkpoint, distributed
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
 from tests.support.scenes import save
 
@@ -70,6 +72,15 @@ def test_replicas_stay_identical_and_gradients_are_summed(tiny):
     assert first["digests"]["cpu"] == first["digests"]["cpu, packed"]
     assert first["sum error"] < 1e-6 and first["packed share"] < 0.7
 
+    assert first["non-finite"] == second["non-finite"]
+    for states in first["non-finite"].values():
+        step_counts, digests = zip(*states, strict=True)
+        assert step_counts == (1, 2, 3, 3)
+        assert len(set(digests)) == 3 and digests[2] == digests[3]
+
+    assert first["errors"] == [None, ["a", False], ["rank 1: b", False], ["rank 0: a", True]]
+    assert second["errors"] == [None, ["a", False], ["rank 1: b", True], ["rank 1: b", True]]
+
 
 def test_one_node_trains_as_well_as_one_process(tiny, tmp_path):
     arguments = ("-n", 300, "--max-gaussians", 900, "--eval", "-o", tmp_path / "splat.ply")
@@ -121,14 +132,14 @@ def test_a_rank_that_dies_or_hangs_ends_the_job(tiny, tmp_path, launch, how):
     read_until(leader, "Wrote")
     other.send_signal(how)
     log = leader.communicate(timeout=60)[0]
-    assert leader.returncode == 1 and "Error: Lost contact" in log and "Traceback" not in log
+    assert leader.returncode == 1 and re.search("Error: .*Lost contact", log) and "Traceback" not in log
     header = checkpoint.read_header(tmp_path / "splat.ckpt")
     assert len(list(checkpoint.read_tables(tmp_path / "splat.ckpt", header))) == 5
     assert len(load_splat(tmp_path / "splat.ply")) == header.count
 
 
 @pytest.mark.parametrize(
-    ("fault", "says"), [("photo", "Error: rank 1: .*0002.png is 9x36"), ("missing", "Error: Rank 1 has other photos")]
+    ("fault", "says"), [("photo", "Error: rank 1: .*0002.png is 9x36"), ("missing", "Error: .*Rank 1 has other photos")]
 )
 def test_bad_input_on_one_rank(tiny, scene, tmp_path, launch, fault, says):
     save(scene / "images/0002.png", np.zeros((36, 9), np.uint8)) if fault == "photo" else shutil.move(
@@ -137,4 +148,55 @@ def test_bad_input_on_one_rank(tiny, scene, tmp_path, launch, fault, says):
     processes = ranks(launch, *((folder, *ENDLESS, "-o", tmp_path / "splat.ply") for folder in (tiny, scene)))
     logs = [process.communicate(timeout=120)[0] for process in processes]
     assert [process.returncode for process in processes] == [1, 1]
-    assert re.search(says, logs[0]) and "Traceback" not in logs[0] and logs[1] == ""
+    assert re.search(says, logs[0])
+    assert not any("Traceback" in log for log in logs)
+    if fault == "photo":  # which only rank 1 can have met
+        assert re.search(says, logs[1])
+
+
+NCCL_FAULT = """NCCL error in: NCCLUtils.cpp:77, invalid usage (run with NCCL_DEBUG=WARN for details), NCCL version 2
+ncclInvalidUsage: This usually reflects invalid usage of NCCL library.
+Last error:
+Duplicate GPU detected : rank 0 and rank 1 both on CUDA device 1000
+Exception raised from create at NCCLUtils.cpp:77 (most recent call first):
+frame #0: c10::Error::Error"""
+
+
+@pytest.fixture
+def mocked_dist(monkeypatch):
+    """torch.distributed for a job of one process, whose calls do nothing until a test makes them fail."""
+    dist = mock.Mock(**{"is_initialized.return_value": False, "get_rank.return_value": 0})
+    dist.get_world_size.return_value = 1
+    monkeypatch.setattr(distributed, "dist", dist)
+    return dist
+
+
+def test_processes_that_cannot_connect_give_the_cause_and_the_network_remedy(mocked_dist):
+    mocked_dist.init_process_group.side_effect = RuntimeError("Gloo connectFullMesh failed\nConnection refused")
+    with pytest.raises(distributed.TeamError, match=r"cannot connect: Gloo.*Connection refused.*GLOO_SOCKET_IFNAME"):
+        distributed.DistributedTeam(5)
+
+
+def test_nccl_fails_at_start_up_with_its_last_line_and_its_own_remedy(mocked_dist, monkeypatch):
+    def all_reduce(tensor, group):
+        if group is not None:
+            raise RuntimeError(NCCL_FAULT)
+
+    plain_zeros = torch.zeros
+    monkeypatch.setattr(torch, "zeros", lambda *shape, device=None, **options: plain_zeros(*shape, **options))
+    mocked_dist.all_reduce = all_reduce
+    with pytest.raises(distributed.TeamError, match=r"Duplicate GPU.*GPU of its own.*--ipc=host") as caught:
+        distributed.DistributedTeam(5).use_device(torch.device("cuda", 0))
+    assert "frame #0" not in str(caught.value)
+
+
+def test_lost_contact_gives_the_cause_and_does_not_hide_a_fault_of_its_own(mocked_dist):
+    def work():
+        raise SplatTrainError("gsplat does not compile")
+
+    team = distributed.DistributedTeam(5)
+    mocked_dist.all_reduce.side_effect = RuntimeError("Read error\nConnection reset by peer")
+    with pytest.raises(distributed.TeamError, match=r"Lost contact.*reset by peer.*--resume"):
+        team.together(lambda: None)
+    with pytest.raises(SplatTrainError, match="gsplat does not compile"):
+        team.together(work)
