@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds Apex with its kernels, unless they already import. The apex on PyPI is another project.
+# Builds Apex with its kernels, unless they are already there. The apex on PyPI is another project.
 # APEX_SOURCE names a checkout to build, where GitHub is out of reach.
 # shellcheck source=scripts/install-common.sh
 source "$(dirname "$0")/install-common.sh"
@@ -17,7 +17,27 @@ fetch() {
     match_cpp_standard "$WORK/apex/setup.py"
 }
 
-if imports "amp_C, apex.optimizers" 2>/dev/null; then
+# ROCm's later releases make amp_C a Python shim, which imports without kernels and compiles them at
+# first use. Their prebuilt kernels are apex.amp_C. So this looks for a compiled module under both names.
+has_kernels() {
+    (cd / && python -) <<'PYTHON'
+import importlib.machinery
+import importlib.util
+import sys
+
+import torch
+import apex.optimizers
+
+for name in ("amp_C", "apex.amp_C"):
+    spec = importlib.util.find_spec(name)
+    if spec and isinstance(spec.loader, importlib.machinery.ExtensionFileLoader):
+        if hasattr(importlib.import_module(name), "multi_tensor_adam"):
+            sys.exit(0)
+sys.exit("Apex has no compiled module with multi_tensor_adam")
+PYTHON
+}
+
+if has_kernels 2>/dev/null; then
     echo "Apex and its kernels are already installed"
     exit 0
 fi
@@ -39,4 +59,4 @@ else
     fetch https://github.com/NVIDIA/apex.git "$NVIDIA_COMMIT"
     APEX_CPP_EXT=1 APEX_CUDA_EXT=1 pip_install --verbose --no-build-isolation "$WORK/apex"
 fi
-imports "amp_C, apex.optimizers" || die "Apex was built, but its kernels do not import. See the error above."
+has_kernels || die "Apex was built, but its kernels do not import. See the error above."

@@ -35,15 +35,27 @@ install_splattrain() {
     imports "gsplat.csrc, splattrain.api" || die "gsplat's kernels do not import beside splattrain. See the error above."
 }
 
-# Runs the named steps, or all three.
+# What `python -m pytest -m gpu` imports. The dev extra would also install NVIDIA's gsplat, on AMD too.
+install_test_tools() {
+    pip_install pytest hypothesis playwright packaging setuptools
+}
+
+install_apex_if_possible() {
+    "$SCRIPTS/install-apex.sh" ||
+        echo "Warning: Apex is not installed; see the error above. splattrain will use torch's fused Adam." >&2
+}
+
+# Runs the named steps, or all that training needs.
 run_steps() {
-    if [ $# -eq 0 ]; then set -- gsplat apex splattrain; fi
+    if [ $# -eq 0 ]; then set -- gsplat optional-apex splattrain; fi
     for step in "$@"; do
         case "$step" in
         gsplat) install_gsplat ;;
         apex) "$SCRIPTS/install-apex.sh" ;;
+        optional-apex) install_apex_if_possible ;;
         splattrain) install_splattrain ;;
-        *) die "there is no step $step. Give gsplat, apex or splattrain, or nothing for all three." ;;
+        tests) install_test_tools ;;
+        *) die "there is no step $step. Give gsplat, apex, optional-apex, splattrain or tests, or nothing for the usual ones." ;;
         esac
     done
 }
