@@ -1,8 +1,6 @@
-"""Writes SPZ, compressed PLY and .splat through gaussforge, which also reads them and SOG."""
+"""Writes SPZ, compressed PLY and .splat through gaussforge."""
 
 import gzip
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,15 +11,6 @@ from splattrain.gaussians import SH, Gaussians
 _SPZ_REACH = 2047.0  # SPZ positions are 24-bit fixed point, with 12 bits after the point
 _SPZ_LOST = 0.01  # the share of Gaussians beyond that reach that may be moved within it
 _SPZ_STEP = 4  # between the byte values that a harmonic takes; a finer step compresses worse
-
-_EXPAND = """
-import sys, gaussforge
-source, kind, target = sys.argv[1:]
-result = gaussforge.GaussForge().convert(open(source, "rb").read(), kind, "ply")
-if "error" in result:
-    sys.exit(result["error"])
-open(target, "wb").write(result["data"])
-"""
 
 
 def fit(splat: Gaussians, kind: str, path: Path) -> None:
@@ -53,19 +42,3 @@ def with_finer_harmonics(spz: bytes, splat: Gaussians) -> bytes:
     levels = (128 + _SPZ_STEP * np.rint(splat.sh[:, 1:].clip(-1, 1) * (128 / _SPZ_STEP))).clip(0, 255).astype(np.uint8)
     plain = gzip.decompress(spz)
     return gzip.compress(plain[: len(plain) - levels.size] + levels.tobytes(), 6, mtime=0)
-
-
-def expand(path: Path, kind: str, target: Path) -> Path:
-    """Convert to a plain PLY in another process, where a damaged file cannot crash this one."""
-    import_extra("gaussforge", "export", f"Reading {path}")
-    done = subprocess.run(
-        [sys.executable, "-c", _EXPAND, path, kind, target],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
-    if done.returncode:
-        cause = (done.stderr.strip().splitlines() or ["its reader crashed"])[-1]
-        raise SplatTrainError(f"Cannot read {path}: {cause}. Export the file again, or use the .ply that it came from.")
-    return target

@@ -7,7 +7,7 @@ from typing import BinaryIO
 import numpy as np
 
 from splattrain.errors import SplatTrainError
-from splattrain.formats.vertices import REMEDY, read_vertices
+from splattrain.formats.vertices import REMEDY, Vertices, read_vertices
 from splattrain.gaussians import OPACITY, ROTATION, SCALE, SH, Gaussians, column_count
 
 VERSION = 1
@@ -74,7 +74,11 @@ def _offset(path: Path, comments: list[str]) -> np.ndarray:
 
 def read_ply(path: Path) -> Gaussians:
     """Any tool's splat PLY: properties in any order and type. Rows that cannot be drawn are dropped."""
-    vertices = read_vertices(path)
+    return gaussians_of(read_vertices(path), path)
+
+
+def gaussians_of(vertices: Vertices, path: Path) -> Gaussians:
+    """The splat in a PLY's vertex table. Errors name `path`."""
     rest = sum(name.startswith("f_rest_") for name in vertices.data.dtype.names or ())
     stored_degree = {0: 0, 9: 1, 24: 2, 45: 3, 72: 4}.get(rest)
     if stored_degree is None:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from splattrain.errors import SplatTrainError, import_extra
 from splattrain.files import atomic_write
 from splattrain.formats import compressed
 from splattrain.formats.ply import chunks_of, is_sound, read_ply, write_ply
+from splattrain.formats.read_compressed import read_compressed
 from splattrain.formats.sog import write_sog
 from splattrain.formats.vertices import element_counts
 from splattrain.gaussians import Gaussians
@@ -82,17 +82,7 @@ def load_splat(path: str | os.PathLike[str]) -> Gaussians:
     kind = _format(path)
     if kind.endswith("ply"):
         kind = "compressed.ply" if "chunk" in element_counts(path) else "ply"
-    if kind == "ply":
-        splat = read_ply(path)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            expanded = compressed.expand(path, kind, Path(folder) / "splat.ply")
-            try:
-                splat = read_ply(expanded)
-            except SplatTrainError as error:  # gaussforge gives an empty result for some damage
-                raise SplatTrainError(
-                    f"{path} is damaged. Export it again, or use the .ply that it came from."
-                ) from error
+    splat = read_ply(path) if kind == "ply" else read_compressed(path, kind)
     if not len(splat):
         raise SplatTrainError(f"{path} holds no usable Gaussians. Give the output of a finished run.")
     return splat

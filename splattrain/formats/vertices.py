@@ -1,8 +1,11 @@
 """The vertex table of a PLY file, read by plyfile once its header is known to fit the file."""
 
+import io
+import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from plyfile import PlyData, PlyParseError
@@ -11,6 +14,7 @@ from splattrain import limits
 from splattrain.errors import SplatTrainError, reason
 
 _HEADER_BYTES = 2**20
+_TO_ASCII = bytes(range(128)).ljust(256, b"?")
 REMEDY = "Export the file again, or copy it afresh."
 
 
@@ -23,14 +27,35 @@ class Vertices:
         return all(name in (self.data.dtype.names or ()) and self.data.dtype[name].kind in "fiu" for name in names)
 
 
-def element_counts(path: Path) -> dict[str, int]:
-    """The header's elements. plyfile allocates for a count before it reads, so check them first."""
-    size = limits.checked_size(path, limits.SPLAT_BYTES, "Split the scene.")
+class _AsciiHeaderReader(io.BufferedReader):
+    """Shows plyfile, which takes only ASCII, a "?" for each other byte of the header, as in a comment."""
+
+    def __init__(self, file: IO[bytes], header_size: int) -> None:
+        super().__init__(io.FileIO(file.fileno(), closefd=False))
+        self.seek(0)
+        self._header_left = header_size
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        if self._header_left <= 0:
+            return data
+        self._header_left -= len(data)  # plyfile reads the header byte by byte, so no read crosses its end
+        return data.translate(_TO_ASCII)
+
+
+def _open(path: Path) -> IO[bytes]:
+    limits.checked_size(path, limits.SPLAT_BYTES, "Split the scene.")
     try:
-        with path.open("rb") as file:
-            header, end, _ = file.read(_HEADER_BYTES).partition(b"end_header")
+        return path.open("rb")
     except OSError as error:
         raise SplatTrainError(f"Cannot read {path}: {reason(error)}. Check its permissions.") from error
+
+
+def _read_header(file: IO[bytes], path: Path) -> tuple[dict[str, int], int]:
+    """The elements' counts, and the header's size. plyfile allocates for a count before it reads, so check them."""
+    size = os.fstat(file.fileno()).st_size
+    file.seek(0)
+    header, end, _ = file.read(_HEADER_BYTES).partition(b"end_header")
     if not header.startswith(b"ply") or not end:
         raise SplatTrainError(f"{path} is not a PLY file: it has no whole PLY header. {REMEDY}")
     counts, count, least = {}, 0, len(header)
@@ -47,16 +72,30 @@ def element_counts(path: Path) -> dict[str, int]:
             least += count  # a byte for each value, at the very least
     if least > size:
         raise SplatTrainError(f"{path} is cut short: its header announces more than its {size} bytes. {REMEDY}")
+    return counts, len(header)
+
+
+def element_counts(path: Path) -> dict[str, int]:
+    """The header's elements."""
+    with _open(path) as file:
+        counts, _ = _read_header(file, path)
     return counts
 
 
 def read_vertices(path: Path) -> Vertices:
-    if "vertex" not in element_counts(path):
+    with _open(path) as file:
+        return vertices_in(file, path)
+
+
+def vertices_in(file: IO[bytes], path: Path) -> Vertices:
+    """Read an open file from its start. Errors name `path`."""
+    counts, header_size = _read_header(file, path)
+    if "vertex" not in counts:
         raise SplatTrainError(f"{path} has no vertex element, so it holds no points. {REMEDY}")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _AsciiHeaderReader(file, header_size) as reader:
             warnings.simplefilter("ignore")
-            ply = PlyData.read(str(path))
+            ply = PlyData.read(reader)
     except (PlyParseError, OSError, ValueError, TypeError, LookupError, OverflowError, StopIteration) as error:
         raise SplatTrainError(f"{path} is a damaged PLY file: {reason(error)}. {REMEDY}") from error
     return Vertices(ply["vertex"].data, [*ply.comments, *ply["vertex"].comments])
