@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from splattrain.errors import SplatTrainError
+
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -25,6 +27,9 @@ SH_FACTORS = (
 
 def column_count(sh_degree: int) -> int:
     return SH + 3 * (sh_degree + 1) ** 2
+
+
+_COLUMN_COUNTS = tuple(column_count(sh_degree) for sh_degree in range(4))
 
 
 def degree_of(columns: int) -> int:
@@ -69,6 +74,14 @@ class Gaussians:
     table: np.ndarray
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """Add this float64 vector to the means to get the source's coordinates."""
+
+    def __post_init__(self) -> None:
+        shape = tuple(np.shape(self.table))
+        if len(shape) != 2 or shape[1] not in _COLUMN_COUNTS:
+            raise SplatTrainError(
+                f"A table of shape {shape} is not a splat. Give a row for each Gaussian, "
+                "with 14, 23, 38 or 59 columns for spherical harmonics of degree 0, 1, 2 or 3."
+            )
 
     def __len__(self) -> int:
         return len(self.table)

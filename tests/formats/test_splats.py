@@ -228,3 +228,25 @@ def test_without_the_extra(tmp_path, monkeypatch):
     with pytest.raises(SplatTrainError, match=r"pip install '\.\[export\]'"):
         save_splat(random_splat(), tmp_path / "a.spz")
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("shape", [(5, 86), (5, 15), (5, 11), (59,), (2, 14, 14), ()])
+def test_a_table_of_the_wrong_shape(shape):
+    with pytest.raises(SplatTrainError, match="14, 23, 38 or 59 columns"):
+        Gaussians(np.zeros(shape, np.float32))
+
+
+def test_empty_wide_and_borrowed_tables_are_kept_as_they_are():
+    for table in (np.zeros((0, 23), np.float32), np.ones((5, 38), np.float64), random_splat().table[::2, :14]):
+        assert Gaussians(table).table is table
+
+
+@pytest.mark.parametrize("comment", ["made by Zoë".encode(), "made by Zoë".encode("latin-1")])
+@pytest.mark.parametrize("encoding", ["binary", "text", "compressed"])
+def test_a_comment_that_is_not_ascii(tmp_path, encoding, comment):
+    save_splat(random_splat(), path := tmp_path / ("a.compressed.ply" if encoding == "compressed" else "a.ply"))
+    if encoding == "text":
+        rewrite(path, lambda vertex: vertex, text=True)
+    expected = load_splat(path).table
+    path.write_bytes(path.read_bytes().replace(b"element", b"comment " + comment + b"\nelement", 1))
+    np.testing.assert_array_equal(load_splat(path).table, expected)
