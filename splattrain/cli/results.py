@@ -111,7 +111,7 @@ def render(
     config = options.settle(dict(locals()), Config())
     from splattrain.formats.pictures import STILLS, file_name, save_picture
     from splattrain.formats.video import ENDINGS, check_video, write_video
-    from splattrain.viewer.paths import fly_through
+    from splattrain.viewer.fly_through import fly_through
 
     ending = output.suffix.lower()
     if ending in ENDINGS:

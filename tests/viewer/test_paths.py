@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from splattrain import Renderer
 from splattrain.scene.synthetic import ring_of_cameras
-from splattrain.viewer.paths import fly_through
+from splattrain.viewer.fly_through import fly_through
+from tests.support.runs import train
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -24,3 +28,42 @@ def test_cameras_that_never_move():
     camera = ring_of_cameras(1, 48, 36)[0]
     for count in (1, 3):
         np.testing.assert_allclose([each.position for each in fly_through([camera] * count, 4)], [camera.position] * 4)
+
+
+@pytest.fixture(scope="module")
+def renderer(tiny):
+    return Renderer(train(tiny)[0].gaussians, device="cpu")
+
+
+@pytest.mark.parametrize("strays", [[0], [7], [15], [3, 4]])
+@pytest.mark.parametrize("factor", [10, 100])
+def test_a_stray_camera_does_not_black_out_the_frames(renderer, strays, factor):
+    cameras = ring_of_cameras(16, 48, 36)
+    darkest_view = min(renderer.render(camera).mean() for camera in cameras)
+    for index in strays:
+        cameras[index] = replace(cameras[index], position=factor * cameras[index].position)
+    assert min(renderer.render(camera).mean() for camera in fly_through(cameras, 20)) > 0.8 * darkest_view
+
+
+def test_a_stray_panorama_counts_as_one_camera():
+    cameras = ring_of_cameras(16, 48, 36)
+    cameras[0] = replace(cameras[0], position=100 * cameras[0].position)
+    faces = [camera for camera in cameras for _ in range(6)]
+    assert max(np.linalg.norm(camera.position) for camera in fly_through(faces, 20)) < 4.5
+
+
+@pytest.mark.parametrize(
+    "distances",
+    [
+        pytest.param(np.arange(500.0), id="a long walk"),
+        pytest.param(np.r_[np.linspace(0, 0.1, 80), np.arange(1.0, 21)], id="a rest, then a walk"),
+        pytest.param(np.r_[np.linspace(0, 0.1, 40), np.linspace(5, 100, 12)], id="a long rest, then a run"),
+        pytest.param(np.r_[np.arange(8.0), 1000 + np.arange(8.0)], id="two clusters"),
+        pytest.param(np.r_[np.arange(60.0), 1000 + np.arange(4.0)], id="a large cluster and a small one"),
+    ],
+)
+def test_cameras_that_are_really_far_apart_are_all_visited(distances):
+    camera = ring_of_cameras(1, 48, 36)[0]
+    cameras = [replace(camera, position=np.array([distance, 0, 0])) for distance in distances]
+    visited = [each.position[0] for each in fly_through(cameras, 50)]
+    assert np.ptp(visited) > 0.85 * np.ptp(distances)
