@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from splattrain.text import excerpt, open_text
 
 _REMEDY = "Correct it, or export the scene again."
 _SPLITS = ("train", "val", "test")
+_INTRINSICS = ("fl_x", "fl_y", "cx", "cy", "w", "h")
 SizeOf = Callable[[str], tuple[int, int] | None]
 
 
@@ -77,17 +78,48 @@ def _pose(frame: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     return (left @ right).T, matrix[:, 3]
 
 
-def _focal(fields: "ChainMap[str, Any]", axis: str, size: float) -> float | None:
-    for level in fields.maps:  # the frame's own value wins, in whichever form it comes
-        if (focal := _number(level, f"fl_{axis}")) is not None:
-            return focal
-        degrees = _number(level, f"{axis}_fov")
-        angle = _number(level, f"camera_angle_{axis}") if degrees is None else math.radians(degrees)
-        if angle is not None:
-            if not 1e-9 < angle < math.pi:
-                raise ValueError(f"the field of view in {axis} is not between 0 and 180 degrees")
-            return size / (2 * math.tan(angle / 2))
+def _focal_key(fields: "ChainMap[str, Any]", axis: str) -> str | None:
+    """The field that gives the focal length. The frame's own wins, in whichever form it comes."""
+    for level in fields.maps:
+        for key in (f"fl_{axis}", f"{axis}_fov", f"camera_angle_{axis}"):
+            if level.get(key) is not None:
+                return key
     return None
+
+
+def _focal(fields: "ChainMap[str, Any]", axis: str, size: float) -> float | None:
+    key = _focal_key(fields, axis)
+    if key is None or (value := _number(fields, key)) is None:
+        return None
+    if key == f"fl_{axis}":
+        return value
+    angle = math.radians(value) if key == f"{axis}_fov" else value
+    if not 1e-9 < angle < math.pi:
+        raise ValueError(f"the field of view in {axis} is not between 0 and 180 degrees")
+    return size / (2 * math.tan(angle / 2))
+
+
+def _stand_in(fields: "ChainMap[str, Any]", key: str) -> str | None:
+    """What is used in place of an intrinsic that is null. None if the lens has no use for it."""
+    is_panorama = _model(fields) == "EQUIRECTANGULAR"
+    if is_panorama and key not in ("w", "h"):
+        return None
+    if key == "fl_x":
+        source = _focal_key(fields, "x") or _focal_key(fields, "y")
+    elif key == "fl_y":
+        source = _focal_key(fields, "y") or _focal_key(fields, "x")
+    elif fields.get(key) is not None:
+        source = key
+    else:
+        return "the photo's own size" if key in ("w", "h") else "the middle of the photo"
+    return f'the top-level "{key}"' if source == key else f'"{source}"'
+
+
+def _model(fields: Mapping[str, Any]) -> str:
+    model = fields.get("camera_model") or ("OPENCV_FISHEYE" if fields.get("is_fisheye") else "OPENCV")
+    if not isinstance(model, str) or model.upper() not in MODELS:
+        raise ValueError(f"the camera model {excerpt(model)} is unknown")
+    return "EQUIRECTANGULAR" if fields.get("latlong") else model.upper()
 
 
 def _lens(fields: "ChainMap[str, Any]", file_size: tuple[int, int] | None) -> Lens:
@@ -95,10 +127,8 @@ def _lens(fields: "ChainMap[str, Any]", file_size: tuple[int, int] | None) -> Le
         round(fallback if (stated := _number(fields, key)) is None else stated)
         for key, fallback in zip("wh", file_size or (1, 1), strict=True)
     )
-    model = fields.get("camera_model") or ("OPENCV_FISHEYE" if fields.get("is_fisheye") else "OPENCV")
-    if not isinstance(model, str) or model not in MODELS:
-        raise ValueError(f"the camera model {excerpt(model)} is unknown")
-    if model == "EQUIRECTANGULAR" or fields.get("latlong"):
+    model = _model(fields)
+    if model == "EQUIRECTANGULAR":
         return Lens.of("EQUIRECTANGULAR", width, height, [width, height])
     fx, fy = _focal(fields, "x", width), _focal(fields, "y", height)
     if fx is None and fy is None:
@@ -116,7 +146,7 @@ def _lens(fields: "ChainMap[str, Any]", file_size: tuple[int, int] | None) -> Le
     return Lens.of(model, width, height, [values.get("fx" if name == "f" else name) or 0.0 for name in MODELS[model]])
 
 
-def _frames(path: Path, document: dict[str, Any], split: str | None, size_of: SizeOf) -> list[Posed]:
+def _frames(path: Path, document: dict[str, Any], split: str | None, size_of: SizeOf, report: Report) -> list[Posed]:
     listed = {
         str(name).removeprefix("./"): each
         for each in reversed(_SPLITS)
@@ -124,6 +154,7 @@ def _frames(path: Path, document: dict[str, Any], split: str | None, size_of: Si
         for name in names
     }
     photos = []
+    replaced: Counter[tuple[str, str]] = Counter()  # frames, by their null intrinsic and its stand-in
     for index, frame in enumerate(document["frames"]):
         try:
             if not isinstance(frame, dict):
@@ -135,6 +166,14 @@ def _frames(path: Path, document: dict[str, Any], split: str | None, size_of: Si
             photos.append(Posed(name, lens, *_pose(frame), mask, split or listed.get(name)))
         except ValueError as error:
             raise SplatTrainError(f"{path}: frame {index}: {error}. {_REMEDY}") from error
+        stated = ChainMap(frame, document)
+        for key in _INTRINSICS:
+            if key in stated and stated[key] is None and (stand_in := _stand_in(fields, key)):
+                replaced[key, stand_in] += 1
+    for (key, stand_in), count in replaced.items():
+        report.warnings.append(
+            f'{path}: "{key}" is null for {count} of {len(photos)} frames, so {stand_in} is used instead'
+        )
     return photos
 
 
@@ -160,12 +199,13 @@ def read_transforms(path: Path, size_of: SizeOf, report: Report) -> tuple[list[P
     siblings = {name.lower(): path.parent / name for name in entries(path.parent)}
     others = {split: siblings[name] for split in _SPLITS[1:] if (name := f"transforms_{split}.json") in siblings}
     is_split = path.name.lower() == "transforms_train.json" and bool(others)
-    photos = {photo.name: photo for photo in _frames(path, document, "train" if is_split else None, size_of)}
+    frames = _frames(path, document, "train" if is_split else None, size_of, report)
+    photos = {photo.name: photo for photo in frames}
     if len(photos) < len(document["frames"]):
         report.warnings.append(
             f"{path} lists {len(document['frames']) - len(photos)} photos twice; the last pose of each is used"
         )
     for split, other in reversed(others.items()) if is_split else ():
-        for photo in _frames(other, _document(other), split, size_of):
+        for photo in _frames(other, _document(other), split, size_of, report):
             photos.setdefault(photo.name, photo)
     return list(photos.values()), _points(path, document, report)

@@ -151,3 +151,31 @@ def test_bad_frames(scene, document, change, says):
 def test_bad_documents(scene, text):
     (write_transforms(scene, {}) / "transforms.json").write_text(text)
     refused(scene, "transforms.json", "Correct it")
+
+
+@pytest.mark.parametrize("model", ["opencv", "Pinhole"])
+def test_a_camera_model_in_any_case(scene, document, model):
+    assert_same_cameras(load(write_transforms(scene, document | {"camera_model": model})))
+
+
+@pytest.mark.parametrize(
+    ("top", "first_frame", "says"),
+    [
+        ({"fl_x": None, "camera_angle_x": ANGLE}, {}, '"fl_x" is null for 10 of 10 frames, so "camera_angle_x" is'),
+        ({"fl_x": None, "fl_y": CAMERAS[0].fy}, {}, '"fl_x" is null for 10 of 10 frames, so "fl_y" is'),
+        ({}, {"fl_x": None}, '"fl_x" is null for 1 of 10 frames, so the top-level "fl_x" is'),
+        ({"cx": None}, {}, '"cx" is null for 10 of 10 frames, so the middle of the photo is'),
+        ({"w": None}, {}, """"w" is null for 10 of 10 frames, so the photo's own size is"""),
+    ],
+)
+def test_a_null_intrinsic_names_what_replaces_it(scene, document, top, first_frame, says):
+    document["frames"][0] |= first_frame
+    loaded = load(write_transforms(scene, document | top))
+    assert_same_cameras(loaded)
+    assert sum(says in warning for warning in loaded.warnings) == 1
+
+
+def test_a_null_that_every_frame_overrides_is_no_fault(scene, document):
+    frames = [frame | {"fl_x": CAMERAS[0].fx} for frame in document["frames"]]
+    loaded = load(write_transforms(scene, document | {"fl_x": None, "frames": frames}))
+    assert not any("is null" in warning for warning in loaded.warnings)
