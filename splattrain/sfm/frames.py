@@ -1,6 +1,6 @@
 """Picking sharp, well-spaced frames from a video."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from PIL import Image
 from scipy.ndimage import laplace
 
 from splattrain.errors import SplatTrainError, import_extra, reason
+from splattrain.sfm.attempt import ShowProgress
 
 _SHORTEST_WINDOW = 4  # frames to choose each pick from, where the video has enough
 _SIDE = 480  # sharpness is judged at this size
@@ -42,7 +43,7 @@ def choose(sharpness: np.ndarray, motion: np.ndarray, most: int) -> list[int]:
     return [int(stretch[merit[stretch].argmax()]) for stretch in stretches if len(stretch)]
 
 
-def pick_frames(path: Path, most: int, progress: Callable[[str, int, int], None]) -> Iterator[Image.Image]:
+def pick_frames(path: Path, most: int, progress: ShowProgress) -> Iterator[Image.Image]:
     """Upright frames in order. The video is decoded twice, so that none need be kept."""
     sharpness, motion, before = [], [], None
     for index, (frame, total) in enumerate(_decoded(path)):
@@ -54,8 +55,8 @@ def pick_frames(path: Path, most: int, progress: Callable[[str, int, int], None]
         sharpness.append(laplace(grey).var())
         motion.append(0 if before is None else np.abs(coarse - before).mean())
         before = coarse
-        progress("Scoring frames", index + 1, max(total, index + 1))
+        progress("Scoring frames", index + 1, max(total, index + 1), "frame")
     chosen = set(choose(np.array(sharpness), np.array(motion, float), most)) if motion else set()
     for done, frame in enumerate((frame for index, (frame, _) in enumerate(_decoded(path)) if index in chosen), 1):
         yield frame.to_image().rotate(frame.rotation, expand=True)
-        progress("Extracting frames", done, len(chosen))
+        progress("Extracting frames", done, len(chosen), "frame")

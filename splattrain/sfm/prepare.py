@@ -4,12 +4,8 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
-import sys
-import tempfile
-from collections import deque
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from PIL import Image, ImageOps
@@ -17,26 +13,31 @@ from PIL import Image, ImageOps
 from splattrain.errors import SplatTrainError, missing_extra, reason
 from splattrain.scene.names import photos_under
 from splattrain.scene.photo_files import UnreadablePhotoError, eight_bit, exif_orientation, open_image
+from splattrain.sfm.attempt import ShowProgress, run_attempt
 from splattrain.sfm.frames import pick_frames
-from splattrain.system import thread_count
+from splattrain.sfm.workspace import workspace
 
 _ENOUGH = 0.9  # the share of photos that must register, or a stronger attempt follows
 _ATTEMPTS = ("", "more features", "affine-invariant features and guided matching, which is slow")
 _EXIF, _FOCAL_LENGTH = 0x8769, 0x920A
-_FEATURES = re.compile(r"Processed file \[(\d+)/(\d+)\]")
-_PAIRS = re.compile(r"(?:block|image) \[(\d+)/(\d+)(?:, (\d+)/(\d+))?\]")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a file name that is not UTF-8
 
 
 class Reporter(NamedTuple):
     say: Callable[[str], None]
     warn: Callable[[str], None]
-    progress: Callable[[str, int, int], None]
+    progress: ShowProgress
 
 
 def _shrink(image: Image.Image, max_size: int) -> Image.Image:
     if max_size:
         image.thumbnail((max_size, max_size), Image.Resampling.LANCZOS)
     return image
+
+
+def _utf8_name(name: PurePath) -> str:
+    """The name with each byte that is not UTF-8 written as %xx, since a COLMAP model holds names as text."""
+    return _STRAY_BYTE.sub(lambda stray: "%" + os.fsencode(stray[0]).hex(), str(name))
 
 
 def _copy_photo(path: Path, target: Path, max_size: int) -> tuple[object, ...]:
@@ -71,45 +72,13 @@ def _gather(source: Path, images: Path, frames: int, max_size: int, report: Repo
     folder = source / "images" if (source / "images").is_dir() else source
     paths = list(photos_under(folder))
     for done, path in enumerate(paths, 1):
-        name = os.fsencode(path.relative_to(folder)).decode("utf-8", "backslashreplace").replace("\\x", "%")
+        name = _utf8_name(path.relative_to(folder))
         try:
             cameras.append(_copy_photo(path, images / name, max_size))
         except UnreadablePhotoError as error:
             report.warn(f"Skipped {path}: {error}")
-        report.progress("Copying photos", done, len(paths))
+        report.progress("Copying photos", done, len(paths), "photo")
     return cameras
-
-
-def _attempt(images: Path, work: Path, strength: int, cameras: list[tuple[object, ...]], report: Reporter) -> int:
-    """Run the worker, turning its log into progress. Gives how many photos it registered."""
-    work.mkdir()
-    arguments = (images, work, strength, int(len(set(cameras)) == 1), thread_count())
-    command = [sys.executable, "-m", "splattrain.sfm.worker", *map(str, arguments)]
-    last, placed, registered = deque(["no output"], maxlen=1), 0, None
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    ) as worker:
-        try:
-            for line in worker.stdout or ():
-                last.append(line.strip())
-                if found := _FEATURES.search(line):
-                    report.progress("Finding features", int(found[1]), int(found[2]))
-                elif found := _PAIRS.search(line):
-                    row, rows, column, columns = (int(number or 1) for number in found.groups())
-                    report.progress("Matching", (row - 1) * columns + column, rows * columns)
-                elif line.startswith(("@started", "@placed")):
-                    placed = 2 if line.startswith("@started") else min(placed + 1, len(cameras))
-                    report.progress("Placing cameras", placed, len(cameras))
-                elif line.startswith("@registered"):
-                    registered = int(line.split()[1])
-        except BaseException:
-            worker.kill()
-            raise
-    if registered is None:
-        raise SplatTrainError(
-            f"pycolmap ended with status {worker.returncode}: {last[0]}. If memory ran out, lower --max-size."
-        )
-    return registered
 
 
 def _check_paths(source: Path, output: Path) -> None:
@@ -119,46 +88,44 @@ def _check_paths(source: Path, output: Path) -> None:
         raise SplatTrainError(
             f"{output} is inside the input {source}, which is never written to. Choose another folder with -o."
         )
-    if os.path.lexists(output) and (not output.is_dir() or any(output.iterdir())):
-        raise SplatTrainError(
-            f"{output} already exists and is not an empty folder. Remove it, or choose another with -o."
-        )
 
 
 def prepare_scene(source: Path, output: Path, frames: int, max_size: int, report: Reporter) -> None:
     if importlib.util.find_spec("pycolmap") is None:
         raise missing_extra("pycolmap", "sfm", "splattrain prepare")
     _check_paths(source, output)
-    made = not output.exists()
-    output.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".preparing-", dir=output) as folder:
-            _build(source, Path(folder).absolute(), frames, max_size, report)
-            for name in ("images", "sparse"):
-                Path(folder, name).rename(output / name)
-    finally:
-        if made and not any(output.iterdir()):
-            output.rmdir()
+    with workspace(output) as work:
+        _build(source, work, frames, max_size, report)
+        for name in ("images", "sparse"):
+            (work / name).rename(output / name)
 
 
 def _build(source: Path, work: Path, frames: int, max_size: int, report: Reporter) -> None:
-    cameras = _gather(source, work / "images", frames, max_size, report)
+    images = work / "images"
+    cameras = _gather(source, images, frames, max_size, report)
     if len(cameras) < 3:
         raise SplatTrainError(
             f"{source} gives {len(cameras)} usable photos. Give at least 3 that overlap; 20 or more do much better."
         )
-    results: list[int] = []
+    one_camera = len(set(cameras)) == 1
+    attempts: dict[Path, set[str]] = {}  # each one's folder, and the photos that it registered
     for strength, means in enumerate(_ATTEMPTS):
         if strength:
             report.say(f"Trying again with {means}")
-        results.append(_attempt(work / "images", work / str(strength), strength, cameras, report))
-        report.say(f"Registered {results[-1]} of {len(cameras)} photos")
-        if results[-1] >= _ENOUGH * len(cameras):
+        folder = work / str(strength)
+        attempts[folder] = run_attempt(images, folder, strength, len(cameras), one_camera, report.progress)
+        report.say(f"Registered {len(attempts[folder])} of {len(cameras)} photos")
+        if len(attempts[folder]) >= _ENOUGH * len(cameras):
             break
+    best = max(attempts, key=lambda folder: len(attempts[folder]))
+    registered = attempts[best]
     advice = "Take sharp photos of a textured, still subject, moving a little between each."
-    if max(results) < 2:
+    if len(registered) < 2:
         raise SplatTrainError(f"No camera poses could be found for {source}. {advice}")
-    if max(results) < _ENOUGH * len(cameras):
-        report.warn(f"Keeping the best attempt, with {max(results)} of {len(cameras)} photos. {advice}")
+    if len(registered) < _ENOUGH * len(cameras):
+        report.warn(f"Keeping the best attempt, with {len(registered)} of {len(cameras)} photos. {advice}")
+    names = (path.relative_to(images).as_posix() for path in photos_under(images))
+    if unregistered := [name for name in names if name not in registered]:
+        report.warn(f"These photos did not register, so training will leave them out: {', '.join(unregistered)}")
     (work / "sparse").mkdir()
-    (work / str(results.index(max(results))) / "model").rename(work / "sparse" / "0")
+    (best / "model").rename(work / "sparse" / "0")

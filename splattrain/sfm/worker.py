@@ -1,10 +1,14 @@
 """One attempt at structure from motion, as a program.
 
 It runs apart from splattrain because importing pycolmap replaces the SIGTERM handler, and its
-OpenMP can clash with torch's. It reports on standard output, in lines that start with "@".
+OpenMP can clash with torch's. It imports nothing of splattrain. It reports progress on standard
+output, in lines that start with "@", and ends when its standard input closes.
 """
 
+import json
+import os
 import sys
+import threading
 from pathlib import Path
 
 import pycolmap
@@ -13,7 +17,10 @@ _MATCH_ALL_UP_TO = 80  # photos; beyond that the first attempt matches only neig
 
 
 def reconstruct(images: Path, work: Path, strength: int, one_camera: bool, threads: int) -> None:
-    """Write the largest model to `work/model`. Each `strength` above 0 finds more, and takes longer."""
+    """Write the largest model to `work/model`, and last the names of its photos to `work/registered.json`.
+
+    Each `strength` above 0 finds more, and takes longer.
+    """
     database, count = work / "database.db", sum(path.is_file() for path in images.rglob("*"))
     extraction, matching = pycolmap.FeatureExtractionOptions(), pycolmap.FeatureMatchingOptions()
     mapping = pycolmap.IncrementalPipelineOptions()
@@ -41,11 +48,20 @@ def reconstruct(images: Path, work: Path, strength: int, one_camera: bool, threa
         initial_image_pair_callback=lambda: print("@started", flush=True),
         next_image_callback=lambda: print("@placed", flush=True),
     )  # fmt: skip
+    registered = []
     if best := max(models.values(), key=lambda model: model.num_reg_images(), default=None):
         (work / "model").mkdir()
         best.write(work / "model")
-    print(f"@registered {best.num_reg_images() if best else 0}", flush=True)
+        registered = [best.image(image_id).name for image_id in best.reg_image_ids()]
+    (work / "registered.json").write_text(json.dumps(registered))
+
+
+def exit_with_parent() -> None:
+    """The parent holds the other end of standard input, and the system closes that however the parent ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
 
 
 if __name__ == "__main__":
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     reconstruct(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4] == "1", int(sys.argv[5]))

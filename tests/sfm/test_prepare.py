@@ -1,17 +1,22 @@
 """From photos and videos to scenes."""
 
 import os
+import resource
+import sys
+import time
+from pathlib import PureWindowsPath
 
 import av
 import numpy as np
+import psutil
 import pytest
 from PIL import Image, ImageFilter
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from splattrain import SplatTrainError
 from splattrain.scene import synthetic
-from splattrain.sfm import frames, prepare
-from tests.support.runs import fail, succeed
+from splattrain.sfm import attempt, frames, prepare
+from tests.support.runs import fail, read_until, start, succeed
 from tests.support.scenes import load, save
 
 NOISE = gaussian_filter(np.random.default_rng(0).normal(size=(96, 96, 96)), 1, mode="wrap")
@@ -45,7 +50,8 @@ def test_photos_become_a_scene_with_the_true_poses(tmp_path):
     before = {path: path.read_bytes() for path in (tmp_path / "photos").iterdir()}
     log = succeed("prepare", "photos", "-o", "my scene", cwd=tmp_path)
     assert all(
-        text in log for text in ("Finding features: 8/8", "Matching", "Registered 8 of 8 photos", "train 'my scene'")
+        text in log
+        for text in ("Finding features: 8/8", "pairs of photos: 28/28", "Registered 8 of 8 photos", "train 'my scene'")
     )
     assert {path: path.read_bytes() for path in (tmp_path / "photos").iterdir()} == before
     assert sorted(os.listdir(tmp_path / "my scene")) == ["images", "sparse"]
@@ -70,15 +76,17 @@ def test_sharp_and_well_spaced_frames_are_picked(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("results", "kept", "warned"), [([4, 8], 1, False), ([3, 5, 4], 1, True), ([0, 0, 0], None, False)]
+    ("results", "kept", "warned"), [([4, 9], 1, False), ([3, 5, 4], 1, True), ([0, 0, 0], None, False)]
 )
 def test_weak_attempts_are_retried_and_the_best_is_kept(tiny, tmp_path, monkeypatch, results, kept, warned):
-    def attempt(images, work, strength, cameras, report):
+    names = sorted(os.listdir(tiny / "images"))
+
+    def run_attempt(images, work, strength, *_):
         (work / "model").mkdir(parents=True)
         (work / "model" / str(strength)).touch()
-        return results[strength] * len(cameras) // 8
+        return set(names[: results[strength]])
 
-    monkeypatch.setattr(prepare, "_attempt", attempt)
+    monkeypatch.setattr(prepare, "run_attempt", run_attempt)
     said, warnings = [], []
     arguments = (
         tiny / "images",
@@ -94,6 +102,7 @@ def test_weak_attempts_are_retried_and_the_best_is_kept(tiny, tmp_path, monkeypa
     else:
         prepare.prepare_scene(*arguments)
         assert os.listdir(tmp_path / "out/sparse/0") == [str(kept)]
+        assert warnings.pop().endswith(": " + ", ".join(names[results[kept] :]))
     assert sum("Trying again" in line for line in said) == len(results) - 1 and bool(warnings) == warned
 
 
@@ -103,3 +112,86 @@ def test_refusals(scene, tmp_path):
     fail("prepare", scene / "images", "-o", scene, says=["already exists"])
     fail("prepare", tmp_path / "a.mp4", "-o", tmp_path / "out", says=["a.mp4 as a video"])
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for index, camera in enumerate(CAMERAS):
+        save(folder / f"{index}.jpg", speckled(camera), quality=95)
+    return folder
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_live_run_keeps_its_folder_and_a_killed_one_gives_it_up(photos, tmp_path):
+    command = ("prepare", photos, "-o", output := tmp_path / "out")
+    with start(*command) as first:
+        try:
+            read_until(first, "Finding features")
+            (worker,) = psutil.Process(first.pid).children()
+            worker.suspend()
+            held = sorted(os.listdir(output))
+            fail(*command, says=["Another splattrain prepare", "out"])
+            assert sorted(os.listdir(output)) == held
+        finally:
+            first.kill()
+    worker.resume()
+    deadline = time.monotonic() + 60
+    while not has_ended(worker) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert has_ended(worker) and not list(output.rglob("models")), "the worker went on without its parent"
+
+    (output / "notes.txt").write_text("mine")
+    fail(*command, says=["already exists", "notes.txt"])
+    assert sorted(os.listdir(output)) == [*held, "notes.txt"]
+    (output / "notes.txt").unlink()
+    succeed(*command)
+    assert sorted(os.listdir(output)) == ["images", "sparse"]
+
+
+def test_a_folder_that_only_looks_like_a_leftover_is_kept(photos, tmp_path):
+    (mine := tmp_path / ".preparing-my_notes").mkdir()
+    fail("prepare", photos, "-o", tmp_path, says=["already exists", mine.name])
+    assert os.listdir(tmp_path) == [mine.name]
+
+
+@pytest.mark.parametrize("file_bytes", [pytest.param(1000, id="photos"), pytest.param(200_000, id="database")])
+def test_no_room_names_the_output(photos, tmp_path, file_bytes):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
+
+    says = ["Cannot write out:", "Free some space"]
+    fail("prepare", photos, "-o", "out", cwd=tmp_path, preexec_fn=limit_files, says=says)
+    assert not os.listdir(tmp_path)
+
+
+def test_frames_with_a_folder_is_warned_about(tmp_path):
+    (tmp_path / "empty").mkdir()
+    command = ("prepare", tmp_path / "empty", "-o", tmp_path / "out")
+    assert "Warning: --frames" in fail(*command, "--frames", 150, says=["0 usable photos"]).stderr
+    assert "--frames" not in fail(*command, says=["0 usable photos"]).stderr
+
+
+def test_only_names_that_are_not_utf8_are_escaped():
+    assert prepare._utf8_name(PureWindowsPath(r"cam\x1 é%.jpg")) == r"cam\x1 é%.jpg"
+    assert prepare._utf8_name(PureWindowsPath(os.fsdecode(b"caf\xe9.jpg"))) == "caf%e9.jpg"
+
+
+@pytest.mark.parametrize("entry", [None, "", "."])
+def test_the_worker_imports_nothing_from_the_working_folder(tmp_path, monkeypatch, entry):
+    for module in ("pycolmap", "splattrain", "sitecustomize"):
+        (tmp_path / f"{module}.py").write_text("open('imported', 'w')")
+    (tmp_path / "images").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    if entry is not None:
+        monkeypatch.setenv("PYTHONPATH", entry + os.pathsep + sys.prefix)
+    save(tmp_path / "images/0.png", np.zeros((32, 32, 3), np.uint8))
+    assert attempt.run_attempt(tmp_path / "images", tmp_path / "work", 0, 1, True, lambda *_: None) == set()
+    assert not (tmp_path / "imported").exists()
