@@ -12,27 +12,62 @@ if TYPE_CHECKING:
     from splattrain.camera import Camera
     from splattrain.config import Config
     from splattrain.errors import SplatTrainError
-    from splattrain.events import Control, Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score
-    from splattrain.formats.splat import load_splat, save_splat
+    from splattrain.events import Control, Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored
+    from splattrain.formats.export import save_splat
+    from splattrain.formats.splat import load_splat
     from splattrain.gaussians import Gaussians
     from splattrain.scene.load import load_scene
     from splattrain.scene.model import Scene, View
 
 __version__ = "0.1.0"
 __all__ = [
-    "Camera", "Config", "Control", "Evaluated", "Event", "Gaussians", "Loading", "Message", "Progress", "Refined",
-    "Renderer", "Result", "Saved", "Scene", "Score", "SplatTrainError", "View", "checkpoint_config", "evaluate",
-    "load_scene", "load_splat", "save_splat", "train",
-]  # fmt: skip
+    "Camera",
+    "Config",
+    "Control",
+    "Evaluated",
+    "Event",
+    "Gaussians",
+    "Loading",
+    "Message",
+    "Progress",
+    "Refined",
+    "Renderer",
+    "Result",
+    "Saved",
+    "Scene",
+    "Score",
+    "Scored",
+    "SplatTrainError",
+    "View",
+    "checkpoint_config",
+    "evaluate",
+    "load_scene",
+    "load_splat",
+    "save_splat",
+    "train",
+]
 
 # Lightest first: a name comes from the first of these that has it.
-_HOMES = ("errors", "config", "camera", "gaussians", "events", "formats.splat", "scene.model", "scene.load", "api")
+_HOMES = (
+    "errors",
+    "config",
+    "camera",
+    "gaussians",
+    "events",
+    "formats.splat",
+    "formats.export",
+    "scene.model",
+    "scene.load",
+    "api",
+)
 
 
 def __getattr__(name: str) -> Any:
-    for home in _HOMES if name in __all__ else ():
-        if hasattr(module := import_module(f"splattrain.{home}"), name):
-            return getattr(module, name)
+    if name in __all__:
+        for home in _HOMES:
+            module = import_module(f"splattrain.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
     raise AttributeError(f"module 'splattrain' has no attribute {name!r}")
 
 

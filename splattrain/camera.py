@@ -1,6 +1,7 @@
 """The pinhole camera. Axes are COLMAP's: x right, y down, z forward."""
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,16 @@ def project(camera: Camera, positions: np.ndarray) -> tuple[np.ndarray, np.ndarr
     with np.errstate(all="ignore"):
         u, v = x / z * camera.fx + camera.cx, y / z * camera.fy + camera.cy
     return u, v, z, (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+
+
+def near_plane(viewing_distance: float) -> float:
+    """The usual near plane, or a closer one for a scene whose units make it tiny."""
+    return Camera.near * min(1.0, viewing_distance)
+
+
+class NamedCamera(NamedTuple):
+    name: str  # of its photo
+    camera: Camera
 
 
 def shrunk(width: int, height: int, factor: float) -> tuple[int, int]:

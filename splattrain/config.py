@@ -1,232 +1,217 @@
-"""Every setting, with its default and meaning, and the TOML files that hold them."""
+"""The settings of a run, each with its range, default and meaning. Flags, help and the docs' tables come from these."""
 
 import dataclasses
-import difflib
-import math
 import os
-import sys
-import types
-import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from splattrain import limits
-from splattrain.errors import SplatTrainError, reason
-from splattrain.text import excerpt, open_text
+from splattrain.config_file import read_config_file
+from splattrain.errors import SplatTrainError
+from splattrain.recipe import Fraction, Recipe
+from splattrain.settings import SettingError, between, declared, setting, validate, with_known_names
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-VERSION = 1
-PRESETS = ("fast", "default", "quality", "classic")
+AUTOMATIC_MAX_SIZE = 1600
 COLOURS = {"black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0), "grey": (0.5, 0.5, 0.5), "gray": (0.5, 0.5, 0.5)}
-# The settings that `load_scene` acts on.
-SCENE_SETTINGS = (
-    "downscale_factor", "resolution", "images", "model", "exif", "masks", "no_masks", "mask_mode", "alpha_mode",
-    "invert_masks", "eval", "val", "val_image",
-)  # fmt: skip
 MaskMode = Literal["ignore", "empty"]
 
-
-def _within(default: Any, low: float, high: float) -> Any:
-    return field(default=default, metadata={"range": (low, high)})
-
-
-def _convert(kind: Any, value: Any, bounds: tuple[float, float]) -> Any:
-    """`value` as the annotated type. Raises ValueError with what was expected."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        return None if value is None else _convert(arguments[0], value, bounds)
-    if origin is Literal:
-        if isinstance(value, str) and value in arguments:
-            return value
-        raise ValueError("one of " + ", ".join(arguments))
-    if origin is tuple:
-        if isinstance(value, list | tuple) and (arguments[-1] is ... or len(value) == len(arguments)):
-            return tuple(_convert(arguments[0], each, bounds) for each in value)
-        raise ValueError("a list" if arguments[-1] is ... else f"a list of {len(arguments)} numbers")
-    if kind in (int, float):
-        number = hasattr(value, "__float__") and not isinstance(value, bool)
-        if number and bounds[0] <= value <= bounds[1] and (kind is float or value == int(value)):
-            return kind(value)
-        raise ValueError(f"a {'whole ' * (kind is int)}number from {bounds[0]} to {bounds[1]}")
-    if kind is Path and isinstance(value, str | os.PathLike) and "\0" not in str(value):
-        return Path(value)
-    if kind is Recipe and isinstance(value, Mapping):
-        return Recipe(**_known(Recipe, value))
-    if isinstance(value, kind):
-        return value
-    raise ValueError({bool: "true or false", str: "text", Path: "a path"}.get(kind, "a table of settings"))
-
-
-def _validate(settings: Any) -> None:
-    for each in dataclasses.fields(settings):
-        value = getattr(settings, each.name)
-        try:
-            object.__setattr__(
-                settings, each.name, _convert(each.type, value, each.metadata.get("range", (0, math.inf)))
-            )
-        except ValueError as error:
-            raise SplatTrainError(f"{each.name} is {excerpt(value)}. Make it {error}.") from None
-
-
-def _known(kind: Any, table: Mapping[str, Any]) -> dict[str, Any]:
-    names, found = [each.name for each in dataclasses.fields(kind)], {}
-    for key, value in table.items():
-        if (name := key.replace("-", "_")) not in names:
-            close = difflib.get_close_matches(name, names, 1)
-            advice = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(names)}."
-            raise SplatTrainError(f"there is no setting {excerpt(key)}. {advice}")
-        found[name] = value
-    return found
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """What decides quality. configs/default.toml explains each value."""
-
-    strategy: Literal["budget", "classic"] = "budget"
-    view_order: Literal["spread", "shuffled"] = "spread"
-    rms_weight: float = _within(1.0, 0, 100)
-    opacity_noise: float = _within(1.5, 0, 10)
-    opacity_noise_views: int = _within(20, 1, 10**6)
-    start_opacity: float = _within(0.3, 0.01, 0.99)
-    start_scale: float = _within(0.45, 0.001, 100)
-    seed_share: float = _within(0.1, 0, 0.9)
-    mean_rate: float = _within(8e-4, 0, 1)
-    mean_rate_end: float = _within(1.6e-5, 0, 1)
-    mean_rate_delay: float = _within(2.0, 0.1, 100)
-    mean_rate_by_size: float = _within(0.7, 0, 2)
-    scale_rate: float = _within(0.045, 0, 1)
-    rotation_rate: float = _within(0.008, 0, 1)
-    opacity_rate: float = _within(0.12, 0, 1)
-    colour_rate: float = _within(0.008, 0, 1)
-    sh_rate: float = _within(0.006, 0, 1)
-    sh_views: int = _within(250, 1, 10**6)
-    long_run_damping: float = _within(0.15, 0, 1)
-    cooldown: float = _within(0.45, 0, 1)
-    betas: tuple[float, float] = _within((0.9, 0.95), 0.01, 0.99999)
-    coarse_to_fine: tuple[tuple[float, float], ...] = _within(((0.08, 4), (0.3, 2)), 0, 64)
-    sh_interval: float = _within(0.03, 0, 1)
-    refine_spacing: float = _within(1.0, 0.01, 1000)
-    budget_scale: float = _within(1.0, 0.001, 1000)
-    grow_until: float = _within(0.7, 0, 1)
-    refine_until: float = _within(0.8, 0, 1)
-    cull_opacity: float = _within(0.05, 0, 0.5)
-    clearance: float = _within(0.6, 0, 1)
-
-    def __post_init__(self) -> None:
-        _validate(self)
-        if any(factor < 1 or until > 1 for until, factor in self.coarse_to_fine):
-            raise SplatTrainError(
-                "coarse_to_fine holds a time above 1 or a factor below 1. Give pairs such as [0.25, 4]."
-            )
+# The groups of settings, in the order of the help.
+TRAINING = "Training"
+PHOTO_SIZE = "Photo size"
+HELD_OUT = "Held-out photos"
+OUTPUT = "Output"
+MACHINE = "Device and memory"
+SCENE_FILES = "Scene files and masks"
+GROUPS = (TRAINING, PHOTO_SIZE, HELD_OUT, OUTPUT, MACHINE, SCENE_FILES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """The settings of a run. Each has a flag of the same name; docs/settings.md explains them."""
+    """The settings of a run. Each has a flag of the same name."""
 
-    num_iters: int = _within(30_000, 1, 10**9)
-    max_gaussians: int | None = _within(None, 1, limits.GAUSSIANS)
-    sh_degree: int = _within(3, 0, 3)
-    ssim_weight: float = _within(0.2, 0, 1)
-    background: tuple[float, float, float] = _within(COLOURS["black"], 0, 1)
-    seed: int = _within(0, 0, 2**63 - 1)
-    init: Path | None = None
+    num_iters: Annotated[int, between(1, 10**9)] = setting(
+        30_000, "Steps, one view each.", group=TRAINING, other_flags=("-n", "--iterations")
+    )
+    max_gaussians: Annotated[int, between(1, limits.GAUSSIANS)] | None = setting(
+        None,
+        "The budget of Gaussians. Unset or 0, it grows with the photos' size and number and with the steps.",
+        group=TRAINING,
+    )
+    sh_degree: Annotated[int, between(0, 3)] = setting(
+        3, "The degree of the spherical harmonics, 0 to 3.", group=TRAINING, other_flags=("--sh_degree",)
+    )
+    ssim_weight: Fraction = setting(0.2, "SSIM's share of the loss.", group=TRAINING)
+    background: tuple[Fraction, Fraction, Fraction] = setting(
+        COLOURS["black"],
+        "The colour behind the splat: black, white, #rrggbb, or R,G,B from 0 to 1.",
+        group=TRAINING,
+        metavar="COLOUR",
+        default_text="black",
+    )
+    seed: Annotated[int, between(0, 2**63 - 1)] = setting(
+        0, "On the CPU, the same seed gives the same splat for any number of threads.", group=TRAINING
+    )
+    init: Path | None = setting(
+        None, "Start from any tool's splat, in the scene's coordinates.", group=TRAINING, metavar="FILE"
+    )
 
-    downscale_factor: float = _within(1.0, 0, 1024)
-    resolution: int | None = _within(None, -1, limits.IMAGE_SIDE)
-    images: Path | None = None
-    model: Path | None = None
-    exif: Literal["auto", "apply", "ignore"] = "auto"
-    masks: Path | None = None
-    no_masks: bool = False
-    mask_mode: MaskMode = "ignore"
-    alpha_mode: MaskMode = "empty"
-    invert_masks: bool = False
-    eval: bool = False
-    val: bool = False
-    val_image: str | None = None
+    # Giving a factor, even 1, lifts the automatic cap. So these two start as None, for "not given",
+    # and `__post_init__` fills them in.
+    downscale_factor: Annotated[float, between(0, 1024)] = setting(
+        None, "Divide the photos' size by this. 1 is full size.", group=PHOTO_SIZE, other_flags=("-d",)
+    )
+    resolution: Annotated[int, between(-1, limits.IMAGE_SIDE)] | None = setting(
+        None,
+        "1, 2, 4 or 8 divide the size; -1 caps the width at 1600; any other number is the width.",
+        group=PHOTO_SIZE,
+        other_flags=("-r",),
+    )
+    max_size: Annotated[int, between(0, limits.IMAGE_SIDE)] | Literal["auto"] = setting(
+        None,
+        "Cap the longer side at this many pixels. 0 is no cap.",
+        group=PHOTO_SIZE,
+        default_text=f"without -d or -r, {AUTOMATIC_MAX_SIZE}, or less if memory is short",
+    )
 
-    device: str = "auto"
-    data_device: str = "auto"
-    optimizer: Literal["auto", "apex", "torch", "dense", "visible"] = "auto"
-    image_memory: float | None = _within(None, 0, 2**20)  # GiB
-    rank_timeout: float = _within(300.0, 1, 10**6)  # seconds
+    images: Path | None = setting(
+        None, "The folder of photos, within the scene or elsewhere.", group=SCENE_FILES, metavar="FOLDER"
+    )
+    model: Path | None = setting(None, "The COLMAP model or JSON file to use, such as sparse/1.", group=SCENE_FILES)
+    exif: Literal["auto", "apply", "ignore"] = setting(
+        "auto", "EXIF orientation. auto applies it only where the camera's size requires it.", group=SCENE_FILES
+    )
+    masks: Path | None = setting(None, "A folder of masks, or one mask for all photos.", group=SCENE_FILES)
+    no_masks: bool = setting(False, "Use no mask files.", group=SCENE_FILES)
+    mask_mode: MaskMode = setting("ignore", "What black in a mask means.", group=SCENE_FILES)
+    alpha_mode: MaskMode = setting("empty", "What transparency in a photo means.", group=SCENE_FILES)
+    invert_masks: bool = setting(False, "Keep the black of masks, not the white.", group=SCENE_FILES)
 
-    save_every: int = _within(-1, -1, 10**9)
-    checkpoint_every: float = _within(300.0, 0, 10**9)  # seconds
-    keep_crs: bool = False
+    eval: bool = setting(
+        False, "Hold out every 8th photo by name, and report PSNR and SSIM.", group=HELD_OUT, other_flags=("--no-eval",)
+    )
+    val: bool = setting(False, "Hold out one photo, and report its loss and PSNR.", group=HELD_OUT)
+    val_image: str | None = setting(
+        None, "The one photo to hold out.", group=HELD_OUT, metavar="NAME", default_text="random"
+    )
+    eval_every: Annotated[int, between(0, 10**9)] = setting(
+        0, "Also score the held-out photos every so many steps.", group=HELD_OUT, metavar="STEPS", default_text="never"
+    )
+
+    device: str = setting(
+        "auto", "Where to compute. AMD GPUs are cuda too.", group=MACHINE, metavar="auto|cpu|cuda[:N]"
+    )
+    data_device: str = setting(
+        "auto",
+        "Where photos are kept. auto keeps them on the GPU if they fit.",
+        group=MACHINE,
+        other_flags=("--data_device",),
+        metavar="auto|cpu|cuda",
+    )
+    optimizer: Literal["auto", "apex", "torch", "dense", "visible"] = setting(
+        "auto", "On a GPU, auto is Apex's fused Adam, else torch's. On the CPU it is visible.", group=MACHINE
+    )
+    image_memory: Annotated[float, between(0, 2**20)] | None = setting(
+        None, "The memory that photos may take. The rest go to a scratch file.", group=MACHINE, metavar="GIB"
+    )
+    rank_timeout: Annotated[float, between(1, 10**6)] = setting(
+        300.0, "Under torchrun, how long to wait for another process.", group=MACHINE, metavar="SECONDS"
+    )
+
+    save_every: Annotated[int, between(-1, 10**9)] = setting(
+        -1,
+        "Also write splat_STEP.ply every so many steps.",
+        group=OUTPUT,
+        other_flags=("-s",),
+        metavar="STEPS",
+        default_text="never",
+    )
+    checkpoint_every: Annotated[float, between(0, 10**9)] = setting(
+        300.0, "The time between checkpoints. 0 writes only the last.", group=OUTPUT, metavar="SECONDS"
+    )
+    keep_crs: bool = setting(False, "Write even a georeferenced scene in its own coordinates.", group=OUTPUT)
 
     recipe: Recipe = field(default_factory=Recipe)
 
     def __post_init__(self) -> None:
+        if self.max_size is None:
+            size_is_given = self.downscale_factor is not None or self.resolution is not None
+            object.__setattr__(self, "max_size", 0 if size_is_given else "auto")
+        if self.downscale_factor is None:
+            object.__setattr__(self, "downscale_factor", 1.0)
+        if isinstance(self.max_gaussians, int) and self.max_gaussians == 0:  # as in OpenSplat's command lines
+            object.__setattr__(self, "max_gaussians", None)
         if isinstance(self.background, str):
-            object.__setattr__(self, "background", parse_colour(self.background))
-        _validate(self)
+            object.__setattr__(self, "background", _parse_colour(self.background))
+        if isinstance(self.recipe, Mapping):
+            object.__setattr__(self, "recipe", Recipe(**with_known_names(Recipe, self.recipe)))
+        validate(self)
+        if not isinstance(self.recipe, Recipe):
+            raise SettingError("recipe", self.recipe, "a table of settings")
         if self.resolution == 0:
-            raise SplatTrainError("resolution is 0. Make it 1, 2, 4 or 8 to divide the size, or a width in pixels.")
+            raise SettingError("resolution", 0, "1, 2, 4 or 8 to divide the size, or a width in pixels")
 
     def replace(self, **changes: Any) -> "Config":
         """A copy with some settings changed. `recipe` may be a dict of the recipe's changes."""
+        changes = with_known_names(Config, changes)
         if isinstance(changes.get("recipe"), Mapping):
-            changes["recipe"] = dataclasses.replace(self.recipe, **_known(Recipe, changes["recipe"]))
-        return dataclasses.replace(self, **_known(Config, changes))
+            changes["recipe"] = dataclasses.replace(self.recipe, **with_known_names(Recipe, changes["recipe"]))
+        if changes.get("downscale_factor") is not None or changes.get("resolution") is not None:
+            changes.setdefault("max_size", 0)
+        return dataclasses.replace(self, **changes)
 
     @staticmethod
     def load(source: str | os.PathLike[str]) -> "Config":
-        """A TOML file, or the name of a preset. Paths in a file are relative to the scene."""
+        """A TOML file, or the name of a preset."""
         return apply_file(Config(), source)
 
 
-def parse_colour(text: str) -> tuple[float, ...]:
+def names_in(*groups: str) -> tuple[str, ...]:
+    return tuple(field.name for field, declaration in declared(Config) if declaration.group in groups)
+
+
+SIZE_SETTINGS = names_in(PHOTO_SIZE)
+# The settings that `load_scene` acts on.
+SCENE_SETTINGS = (*names_in(PHOTO_SIZE, SCENE_FILES), "eval", "val", "val_image")
+
+
+def values_of(config: Config, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(config, name) for name in names}
+
+
+def size_is_automatic(config: Config) -> bool:
+    return config.max_size == "auto" and config.downscale_factor == 1 and config.resolution is None
+
+
+def size_cap(config: Config) -> int:
+    """The longest side that a view may have, or 0 for any."""
+    if config.max_size != "auto":
+        return config.max_size
+    return AUTOMATIC_MAX_SIZE if size_is_automatic(config) else 0
+
+
+def _parse_colour(text: str) -> tuple[float, ...]:
     try:
-        if len(text) == 7 and text.startswith("#"):
+        if len(text) == len("#rrggbb") and text.startswith("#"):
             return tuple(level / 255 for level in bytes.fromhex(text[1:]))
         return COLOURS.get(text.lower()) or tuple(float(part) for part in text.split(","))
     except ValueError:
-        raise SplatTrainError(
-            f"background is {excerpt(text)}. Make it black, white, #rrggbb or R,G,B from 0 to 1."
-        ) from None
-
-
-def _locate(source: str | os.PathLike[str]) -> Path:
-    if isinstance(source, str) and source in PRESETS:
-        package = Path(__file__).parent  # a wheel holds the presets; a checkout has them beside the package
-        return next(
-            path for folder in (package, package.parent) if (path := folder / "configs" / f"{source}.toml").exists()
-        )
-    if not os.path.exists(source):
-        raise SplatTrainError(
-            f"There is no config file or preset {source}. Give a TOML file, or one of {', '.join(PRESETS)}."
-        )
-    return Path(source)
+        raise SettingError("background", text, "black, white, #rrggbb or R,G,B from 0 to 1") from None
 
 
 def apply_file(config: Config, source: str | os.PathLike[str]) -> Config:
-    path = _locate(source)
-    limits.checked_size(path, limits.CONFIG_BYTES, "Give a TOML file of settings.")
+    path, table = read_config_file(source)
     try:
-        with open_text(path) as file:
-            table = tomllib.loads(file.read())
-    except (OSError, ValueError, RecursionError) as error:
-        raise SplatTrainError(f"{path} is not readable TOML: {reason(error)}. Correct it.") from error
-    if (version := table.pop("version", VERSION)) != VERSION:
-        remedy = (
-            "Upgrade splattrain." if isinstance(version, int) and version > VERSION else f"Write version = {VERSION}."
-        )
-        raise SplatTrainError(f"{path} has version {excerpt(version)}, and this splattrain reads {VERSION}. {remedy}")
-    try:
-        return config.replace(**_known(Config, table))
+        return config.replace(**with_known_names(Config, table))
     except SplatTrainError as error:
         raise SplatTrainError(f"{path}: {error}") from None
 
 
 def to_table(config: Config) -> dict[str, Any]:
-    """The settings as JSON values, which `Config().replace` takes back."""
+    """The settings as JSON values, which `from_table` takes back."""
     return {key: str(value) if isinstance(value, Path) else value for key, value in dataclasses.asdict(config).items()}
+
+
+def from_table(table: Mapping[str, Any]) -> Config:
+    return Config().replace(**with_known_names(Config, table))

@@ -1,7 +1,10 @@
 """The error that users see."""
 
 import importlib
+import sys
 from types import ModuleType
+
+_OUT_OF_MEMORY_WORDS = ("can't allocate memory", "out of memory", "not enough memory", "bad_alloc")
 
 
 class SplatTrainError(Exception):
@@ -12,6 +15,14 @@ def reason(error: BaseException) -> str:
     """Another library's error as a few words for one of our messages."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0].rstrip(".")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    torch = sys.modules.get("torch")  # if it is not imported, the error is not its
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.cuda.OutOfMemoryError)):
+        return True
+    # A failed allocation on the host, or outside torch's allocator, is a plain RuntimeError.
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY_WORDS)
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

@@ -1,5 +1,6 @@
 """What training tells its caller, and what the caller can tell training."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,6 +44,8 @@ class Progress(Event):
     """The mean since the last `Progress`."""
     count: int
     _read: Callable[[], Gaussians] = field(repr=False, compare=False)
+    seconds_left: float | None = field(default=None, compare=False)
+    """An estimate that allows for the larger photos and the further Gaussians still to come."""
 
     def snapshot(self) -> Gaussians:
         """A copy of the Gaussians. Call it before your callback returns."""
@@ -64,10 +67,29 @@ class Saved(Event):
 
 @dataclass(frozen=True)
 class Evaluated(Event):
+    """The scores of the finished run."""
+
+    scores: list[Score]
+
+
+@dataclass(frozen=True)
+class Scored(Event):
+    """The scores partway through a run that has `eval_every`."""
+
+    step: int
     scores: list[Score]
 
 
 Listener = Callable[[Event], None]
+
+
+@dataclass
+class Requests:
+    """The side of a `Control` that training sees."""
+
+    stop: bool = False
+    save: bool = False
+    has_work_to_save: bool = False  # training sets this once it has taken a step
 
 
 class Control:
@@ -76,12 +98,22 @@ class Control:
     def __init__(self) -> None:
         self.paused = False
         """While true, training waits between two steps."""
-        self._stopping = self._saving = False
+        self._requests = Requests()
 
     def stop(self) -> None:
-        """Finish the step, write the splat and a checkpoint, and return."""
-        self._stopping = True
+        """Finish the step, write the splat and a checkpoint, and return. Before the first step, nothing is written."""
+        self._requests.stop = True
 
     def save(self) -> None:
         """Write the splat and a checkpoint, and go on."""
-        self._saving = True
+        self._requests.save = True
+
+
+def requests_of(control: Control) -> Requests:
+    return control._requests
+
+
+def mean_score(scores: list[Score]) -> Score:
+    psnr = statistics.fmean(score.psnr for score in scores)
+    ssim = statistics.fmean(score.ssim for score in scores)
+    return Score("mean", psnr, ssim)

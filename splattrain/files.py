@@ -5,7 +5,7 @@ import glob
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -50,31 +50,59 @@ def _draft(path: Path) -> Iterator[Path]:
 
 
 def discard_drafts() -> None:
-    """Remove the files that are being written, before an exit that does not unwind."""
+    """Remove the locks and the files that are being written, before an exit that does not unwind."""
     for draft in list(_drafts):
         with contextlib.suppress(OSError):
             draft.unlink()
 
 
-def _followed(path: Path) -> Path:
+def followed(path: Path) -> Path:
+    """The file that a write to `path` replaces."""
     if not path.name:
         raise _cannot_write(path, "it is a folder")
     return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk. Makes missing folders."""
-    path = _followed(path)
+def atomic_write(path: Path, make_room: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole and on disk. Makes missing folders.
+
+    `make_room` is called just before that, so a write that fails disturbs nothing.
+    """
+    path = followed(path)
     with _draft(path) as draft:
         with draft.open("xb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        make_room()
         draft.replace(path)
 
 
 def check_writable(path: Path) -> None:
     """Fail now, not after hours of work, if `path` cannot be written."""
-    with _draft(_followed(path)) as draft:
+    with _draft(followed(path)) as draft:
         draft.write_bytes(b"test")
+
+
+@contextlib.contextmanager
+def exclusive_use(path: Path, refusal: str) -> Iterator[None]:
+    """Hold a hidden lock beside `path`. If a living process has it, raise `refusal`."""
+    from filelock import FileLock, Timeout
+
+    lock_path = path.with_name(f".{path.name}.lock")
+    lock = FileLock(lock_path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise SplatTrainError(refusal) from None
+    except (OSError, NotImplementedError):
+        pass  # some network file systems have no locks, which is no reason not to train
+    _drafts.add(lock_path)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(OSError):
+            lock_path.unlink()
+        _drafts.discard(lock_path)
+        lock.release()

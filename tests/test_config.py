@@ -1,14 +1,17 @@
 import dataclasses
 import json
+import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from splattrain import Config, SplatTrainError
-from splattrain.cli.options import settle
-from splattrain.config import PRESETS, Recipe, to_table, tomllib
+from splattrain.cli.flags import Given
+from splattrain.config import Recipe, to_table
+from splattrain.config_file import PRESETS, tomllib
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,13 +24,27 @@ def test_the_default_preset_spells_out_the_defaults():
     assert {path.stem for path in (ROOT / "configs").iterdir()} == set(PRESETS)
 
 
+def test_the_settings_page_is_up_to_date():
+    script = runpy.run_path(ROOT / "scripts/write_settings_page.py")
+    page = (ROOT / "docs/settings.md").read_text()
+    assert "`rms_weight` |" in page and script["filled"](page) == page, "run scripts/write_settings_page.py"
+
+
+def test_numbers_of_other_types_are_taken_as_they_always_were():
+    config = Config(num_iters=3e4, seed=np.int64(3), ssim_weight=np.float32(0.5), downscale_factor=2, max_gaussians=0)
+    assert (
+        json.dumps([config.num_iters, config.seed, config.ssim_weight, config.downscale_factor])
+        == "[30000, 3, 0.5, 2.0]"
+    )
+    assert config.max_gaussians is None and Config().downscale_factor == 1
+    assert Config(val_image="\udcff.png", masks="a").masks == Path("a")
+
+
 def test_flags_win_over_the_file_and_the_file_over_the_base(tmp_path):
     (path := tmp_path / "a.toml").write_text(
         'num-iters = 5\nseed = 6\neval = true\nbackground = "#ff0000"\n[recipe]\nsh_rate = 0.5'
     )
-    config = settle(
-        {"config_file": str(path), "seed": 0, "eval": False, "num_iters": None, "cpu": True}, Config.load("classic")
-    )
+    config = Given(str(path), flags={"seed": 0, "eval": False, "device": "cpu"}).over(Config.load("classic"))
     assert (config.num_iters, config.seed, config.eval, config.device, config.background) == (
         5,
         0,
@@ -46,7 +63,7 @@ def test_flags_win_over_the_file_and_the_file_over_the_base(tmp_path):
         ("num_iters = 1.5", "whole number"),
         ("num_iters = true", "whole number"),
         ("ssim_weight = nan", "from 0 to 1"),
-        ('optimizer = "sgd"', "one of auto"),
+        ('optimizer = "sgd"', "one of apex, auto"),
         ("background = [1, 1]", "list of 3"),
         ("recipe = 3", "table"),
         ("[recipe]\ncoarse_to_fine = [[0.5, 0.2]]", "factor below 1"),

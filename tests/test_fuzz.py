@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from splattrain import Config, SplatTrainError, load_splat
 from splattrain.formats.point_cloud import read_point_cloud
+from splattrain.formats.record import read_record
 from splattrain.training import checkpoint
 from tests.support.scenes import edit, load, photo, to_binary, transforms_document, write_transforms
 
@@ -133,6 +134,11 @@ def test_checkpoint_values(tmp_path):
             assert len(read_checkpoint(tmp_path / "a.ckpt")) == 5
 
     attempt()
+
+
+def test_record(tmp_path):
+    path = Path(shutil.copy(FIXTURES / "record-v1/splat.ply.json", tmp_path))
+    fuzz(path, lambda: read_record(path))
 
 
 def test_config(tmp_path):

@@ -12,8 +12,12 @@ from plyfile import PlyData
 
 import splattrain
 from splattrain import Config
+from splattrain.formats.record import read_record
+from splattrain.provenance import open_splat
 from splattrain.scene.synthetic import write_demo_scene
+from splattrain.training import checkpoint
 from tests.support.runs import PROGRAM, succeed, train
+from tests.support.scenes import CAMERAS, NAMES
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
@@ -55,6 +59,22 @@ def test_a_version_1_checkpoint_resumes(tiny):
     stored = train(tiny, resume=FIXTURES / "checkpoint-v1.ckpt", num_iters=20)[0].gaussians
     np.testing.assert_array_equal(stored.table, splattrain.load_splat(FIXTURES / "splat-v1.ply").table)
     assert train(tiny, resume=FIXTURES / "checkpoint-v1.ckpt")[0].step == 40
+
+
+def test_a_version_3_checkpoint_resumes_with_its_curves(tiny, tmp_path):
+    stored = checkpoint.read_header(FIXTURES / "checkpoint-v3.ckpt")
+    assert (stored.step, stored.config.max_size, stored.config.eval_every) == (20, 40, 10)
+    train(tiny, tmp_path / "a.ply", resume=FIXTURES / "checkpoint-v3.ckpt")
+    run = read_record(tmp_path / "a.ply.json").run
+    assert (run.id, run.sizes.width) == (stored.run_id, 40)
+    assert [step for step, _ in run.loss] == [point.step for point in run.held_out] == [10, 20, 30, 40]
+
+
+def test_a_version_1_record_opens_whole():
+    opened = open_splat(FIXTURES / "record-v1/splat.ply", pytest.fail)
+    assert [name for name, _ in opened.splat.cameras] == NAMES
+    np.testing.assert_allclose(opened.splat.cameras[3].camera.position, CAMERAS[3].position, atol=1e-7)
+    assert (opened.training.config.max_size, opened.run.step, len(opened.run.trained_on)) == (40, 20, 8)
 
 
 def test_a_version_1_config_opens_whole():

@@ -9,11 +9,10 @@ import torch
 from splattrain.backends import selfcheck
 from splattrain.backends.base import Backend
 from splattrain.backends.gpu import devices
-from splattrain.errors import SplatTrainError, reason
+from splattrain.errors import SplatTrainError, is_out_of_memory, reason
 from splattrain.text import excerpt
 
 _DEVICE = re.compile(r"(?:cuda|gpu|rocm|hip)(?::([0-9]{1,4}))?")
-_OUT_OF_MEMORY_WORDS = ("can't allocate memory", "out of memory", "not enough memory", "bad_alloc")
 
 
 def parse_device(text: str, flag: str, default_index: int | None = None) -> torch.device:
@@ -117,10 +116,3 @@ def unused_gpu_note() -> str | None:
     if devices.gpu_count() or devices.hiding_variable() or not devices.hardware_seems_present():
         return None
     return f"This machine seems to have a GPU, but {devices.why_no_gpu()}."
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    if isinstance(error, torch.cuda.OutOfMemoryError | MemoryError):
-        return True
-    # A failed allocation on the host, or outside torch's allocator, is a plain RuntimeError.
-    return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY_WORDS)

@@ -1,17 +1,19 @@
 """Printing. A terminal gets progress bars, and a pipe plain lines as they happen."""
 
 import os
-import statistics
 import sys
 import time
 from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from splattrain.events import Evaluated, Event, Loading, Message, Progress, Refined, Saved
-from splattrain.text import printable
+from splattrain.events import Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored, mean_score
+from splattrain.text import counted, printable
 
 _LINE_EVERY = 2.0  # seconds between two lines of progress in a pipe
+_TIME_LEFT_EVERY = 30.0  # the same, for the time left
+# tqdm's own layout, but with a time left that is ours.
+_BAR_WITH_TIME_LEFT = "{{l_bar}}{{bar}}| {{n_fmt}}/{{total_fmt}} [{{elapsed}}<{}, {{rate_fmt}}{{postfix}}]"
 
 
 def _write(text: str, stream: TextIO | None) -> None:
@@ -48,15 +50,25 @@ class Meter:
         self._bar: Any = None
         self._job, self._printed, self._done = "", 0.0, -1
 
-    def show(self, job: str, done: int, total: int, unit: str = "photo", detail: str = "") -> None:
+    def show(
+        self, job: str, done: int, total: int, unit: str = "photo", detail: str = "", layout: str | None = None
+    ) -> None:
         if job != self._job:
             self.close()
             self._job, self._printed, self._done = job, 0.0, -1
             if is_terminal():
                 self._bar = tqdm(
-                    desc=job, total=total, initial=done, unit=unit, file=sys.stdout, dynamic_ncols=True, smoothing=0.1
+                    desc=job,
+                    total=total,
+                    initial=done,
+                    unit=unit,
+                    file=sys.stdout,
+                    dynamic_ncols=True,
+                    smoothing=0.1,
+                    bar_format=layout,
                 )
         if self._bar is not None:
+            self._bar.bar_format = layout
             self._bar.set_postfix_str(detail, refresh=False)
             self._bar.update(done - self._bar.n)
         elif done != self._done and (done >= total or time.monotonic() - self._printed >= _LINE_EVERY):
@@ -69,28 +81,51 @@ class Meter:
         self._bar, self._job = None, ""
 
 
+def _scores_text(scores: list[Score]) -> str:
+    mean = mean_score(scores)
+    return f"PSNR {mean.psnr:.2f} dB, SSIM {mean.ssim:.4f} over {counted(len(scores), 'view')}"
+
+
 class TrainingLog(Meter):
     """Prints events, in a pipe in the forms that OpenSplat uses."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._next_time_left = 0.0
+
+    def _show_bar(self, progress: Progress) -> None:
+        detail = f"loss {progress.loss:.4f}, {progress.count} gaussians"
+        time_left = "?" if progress.seconds_left is None else tqdm.format_interval(progress.seconds_left)
+        self.show("Training", progress.step, progress.total, "step", detail, _BAR_WITH_TIME_LEFT.format(time_left))
+        if progress.step == progress.total:
+            self.close()
+
+    def _print_progress(self, progress: Progress) -> None:
+        say(f"Step {progress.step}: {progress.loss:.6f} ({100 * progress.step // progress.total}%)")
+        if progress.seconds_left and time.monotonic() >= self._next_time_left:
+            self._next_time_left = time.monotonic() + _TIME_LEFT_EVERY
+            say(f"Time left: about {tqdm.format_interval(progress.seconds_left)}")
+
     def __call__(self, event: Event) -> None:
         match event:
-            case Message(text, warning):
-                (warn if warning else say)(text)
+            case Message(text, warning=True):
+                warn(text)
+            case Message(text):
+                say(text)
             case Loading(done, total):
                 self.show("Loading photos", done, total)
                 if done == total:
                     self.close()
-            case Progress(step, total, loss, count) if is_terminal():
-                self.show("Training", step, total, "step", f"loss {loss:.4f}, {count} gaussians")
-                if step == total:
-                    self.close()
-            case Progress(step, total, loss):
-                say(f"Step {step}: {loss:.6f} ({100 * step // total}%)")
+            case Progress() if is_terminal():
+                self._show_bar(event)
+            case Progress():
+                self._print_progress(event)
             case Refined(_, culled, added, count) if not is_terminal():
                 say(f"Culled {culled} gaussians, remaining {count - added}")
                 say(f"Added {added} gaussians, new count {count}")
             case Saved(path):
                 say(f"Wrote {path}")
+            case Scored(step, scores):
+                say(f"Held out at step {step}: {_scores_text(scores)}")
             case Evaluated(scores):
-                psnr, ssim = statistics.fmean(s.psnr for s in scores), statistics.fmean(s.ssim for s in scores)
-                say(f"Held out: PSNR {psnr:.2f} dB, SSIM {ssim:.4f} over {len(scores)} view{'s' * (len(scores) > 1)}")
+                say(f"Held out: {_scores_text(scores)}")

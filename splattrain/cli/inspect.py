@@ -2,68 +2,69 @@
 
 from collections import Counter
 from contextlib import closing
+from typing import TYPE_CHECKING
 
-import splattrain
 from splattrain.cli import console, options
+from splattrain.cli.flags import Given, takes_settings
+from splattrain.config import PHOTO_SIZE, SCENE_FILES, Config, names_in
 from splattrain.system import available_memory, size_text, thread_count
 
+if TYPE_CHECKING:
+    from splattrain.scene.model import LoadedScene
 
-def inspect(
-    scene: options.Scene,
-    config_file: options.ConfigFile = None,
-    num_iters: options.NumIters = None,
-    max_gaussians: options.MaxGaussians = None,
-    sh_degree: options.ShDegree = None,
-    downscale_factor: options.Downscale = None,
-    resolution: options.Resolution = None,
-    eval: options.Eval = None,
-    images: options.Images = None,
-    model: options.Model = None,
-    exif: options.Exif = None,
-    masks: options.Masks = None,
-    no_masks: options.NoMasks = None,
-    mask_mode: options.MaskMode = None,
-    alpha_mode: options.AlphaMode = None,
-    invert_masks: options.InvertMasks = None,
-) -> None:
+_SIZES_LISTED = 5
+_TILE_SIZES = {"the CPU": 32, "a GPU": 16}
+
+
+@takes_settings(["num_iters", "max_gaussians", "sh_degree", "eval", *names_in(PHOTO_SIZE, SCENE_FILES)])
+def inspect_scene(settings: Given, scene: options.Scene) -> None:
     """Say what a scene holds, what would be skipped and why, and the memory that a run needs."""
-    config = options.settle(dict(locals()))
-    loaded = splattrain.load_scene(scene, config)
-    from splattrain.training import initial, resources
+    config = settings.over(Config())
+    from splattrain.scene.load import read_scene
+    from splattrain.training import initial
 
-    for note in loaded._report.notes:
+    loaded = read_scene(scene, config)
+    for note in loaded.report.notes:
         console.say(note)
     initial.given_splat(loaded, config)
     undecodable = _decode_all(loaded)
-    views, points = loaded.views, len(loaded._points.positions)
-    console.say(
-        f"Photos: {len({view.name for view in views})}, giving {len(views)} views; "
-        f"{len(loaded.held_out_views)} held out"
-    )
-    sizes = Counter(f"{view.camera.width}x{view.camera.height}" for view in views).most_common()
-    console.say(
-        "Sizes: " + ", ".join(f"{size} ({count})" for size, count in sizes[:5]) + ", and others" * (len(sizes) > 5)
-    )
-    console.say(
-        f"Points: {points}" + "; training will seed some inside the cameras' views" * (points < initial.FEW_POINTS)
-    )
-    console.say(f"Extent: {loaded._extent:.3g} scene units")
-    for name, why in [*loaded._report.skipped, *undecodable]:
+
+    views = loaded.views
+    photos = len({view.name for view in views})
+    console.say(f"Photos: {photos}, giving {len(views)} views; {len(loaded.held_out_views)} held out")
+    sizes = Counter(f"{view.camera.width}x{view.camera.height}" for view in views)
+    listed = [f"{size} ({count})" for size, count in sizes.most_common(_SIZES_LISTED)]
+    if len(sizes) > _SIZES_LISTED:
+        listed.append("and others")
+    console.say(f"Sizes: {', '.join(listed)}")
+    points = len(loaded.points.positions)
+    seeding = "; training will seed some inside the cameras' views" if points < initial.FEW_POINTS else ""
+    console.say(f"Points: {points}{seeding}")
+    console.say(f"Extent: {loaded.extent:.3g} scene units")
+    for name, why in [*loaded.report.skipped, *undecodable]:
         console.say(f"Skipped {name}: {why}")
-    for warning in loaded._report.warnings:
+    for warning in loaded.warnings:
         console.warn(warning)
-    for where, on_gpu in (("the CPU", False), ("a GPU", True)):
-        needs = resources.estimate(loaded.training_views, config, on_gpu)
-        budget = config.max_gaussians or resources.wanted_gaussians(loaded, config, on_gpu, points)
-        rest = budget * needs.per_gaussian + needs.workspace + resources.BASE_BYTES
+    _say_memory(loaded, config)
+
+
+def _say_memory(scene: "LoadedScene", config: Config) -> None:
+    from splattrain.training import resources
+
+    workload = resources.Workload.of(scene.training_views, config, len(scene.points.positions))
+    photos = resources.photo_bytes(workload)
+    for where, tile_size in _TILE_SIZES.items():
+        model = resources.memory_model(on_gpu=where == "a GPU", tile_size=tile_size)
+        budget = config.max_gaussians or resources.automatic_budget(workload, model.on_gpu)
+        training = resources.training_bytes(workload, model, budget)
         console.say(
-            f"Memory on {where}: about {size_text(needs.photos + rest)}, of which {size_text(needs.photos)} for photos "
-            f"and {size_text(budget * needs.per_gaussian)} for {budget} gaussians"
+            f"Memory on {where}: about {size_text(photos + training + resources.BASE_BYTES)}, "
+            f"of which {size_text(photos)} for photos and {size_text(training)} for {budget} gaussians"
         )
     console.say(f"Host memory available: {size_text(available_memory())}")
 
 
-def _decode_all(scene: "splattrain.Scene") -> list[tuple[str, str]]:
+def _decode_all(scene: "LoadedScene") -> list[tuple[str, str]]:
     """The views that only decoding shows to be unusable. Nothing is kept."""
     import torch
 

@@ -1,13 +1,17 @@
 """Ctrl-C, SIGTERM and a closed terminal."""
 
+import contextlib
 import os
 import signal
 import sys
 from collections.abc import Callable
 from types import FrameType
+from typing import TYPE_CHECKING, NoReturn
 
-from splattrain.events import Control
-from splattrain.files import discard_drafts
+if TYPE_CHECKING:
+    from splattrain.events import Requests
+
+_SIGNALLED = 128  # a shell adds the signal's number to this
 
 
 def _handle(handler: Callable[[int, FrameType | None], None]) -> None:
@@ -18,23 +22,37 @@ def _handle(handler: Callable[[int, FrameType | None], None]) -> None:
 
 
 def exit_on_signals() -> None:
-    """Unwind and exit with 128 + the signal. As a container's first process, we would otherwise ignore SIGTERM."""
-    _handle(lambda number, _frame: sys.exit(128 + number))
+    """Unwind and exit. As a container's first process, we would otherwise ignore SIGTERM."""
+    _handle(lambda number, _frame: sys.exit(_SIGNALLED + number))
+
+
+def _exit_at_once(number: int) -> NoReturn:
+    """Without unwinding, which a compiler that is at work would hold up."""
+    from splattrain.files import discard_drafts
+
+    discard_drafts()
+    os._exit(_SIGNALLED + number)
 
 
 class StopOnSignal:
-    """The first signal asks training to save and stop; a second exits at once.
+    """The first signal asks training to save and stop. A second exits at once, as does one before the first step.
 
-    In a team a second is ignored: it is torchrun passing on the first, or ending the job.
+    In a team all must stop together, and a second signal is torchrun passing on the first, or ending the job.
     """
 
-    def __init__(self, control: Control, in_team: bool) -> None:
-        self.exit_code, self._control, self._in_team = 0, control, in_team
+    def __init__(self, requests: "Requests", in_team: bool, before_first_step: Callable[[], None]) -> None:
+        self.exit_code = 0
+        self._requests = requests
+        self._in_team = in_team
+        self._before_first_step = before_first_step
         _handle(self._receive)
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
-        if self.exit_code and not self._in_team:
-            discard_drafts()
-            os._exit(128 + number)
-        self.exit_code = self.exit_code or 128 + number
-        self._control.stop()
+        if not self._in_team and self.exit_code:
+            _exit_at_once(number)
+        if not self._in_team and not self._requests.has_work_to_save:
+            with contextlib.suppress(RuntimeError):  # the signal came in the middle of another print
+                self._before_first_step()
+            _exit_at_once(number)
+        self.exit_code = self.exit_code or _SIGNALLED + number
+        self._requests.stop = True

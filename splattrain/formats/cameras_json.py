@@ -1,46 +1,87 @@
-"""`cameras.json`, as Inria's trainer and OpenSplat write it, with the principal point added."""
+"""`cameras.json`, as Inria's trainer and OpenSplat write it, with the principal point and the near plane added."""
 
 import json
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from splattrain import limits
-from splattrain.camera import Camera
-from splattrain.files import atomic_write
+from splattrain.camera import Camera, NamedCamera
+from splattrain.errors import SplatTrainError, reason
+
+FILE_NAME = "cameras.json"
+_Vector = tuple[float, float, float]
+_DETERMINANT_TOLERANCE = 0.01
 
 
-def write_cameras(path: Path, cameras: list[tuple[str, Camera]], shift: np.ndarray) -> None:
-    records = [
-        {
-            "id": index, "img_name": name, "width": camera.width, "height": camera.height,
-            "position": (camera.position + shift).tolist(), "rotation": camera.rotation.T.tolist(),
-            "fx": camera.fx, "fy": camera.fy, "cx": camera.cx, "cy": camera.cy,
-        }
+class CameraEntry(msgspec.Struct, kw_only=True):
+    id: int | str = 0
+    img_name: str | int
+    width: int
+    height: int
+    position: _Vector
+    rotation: list[_Vector | float]  # camera to world, as three rows or nine numbers
+    fx: float
+    fy: float
+    cx: float | None = None
+    cy: float | None = None
+    near: float | None = None
+
+
+def to_entries(cameras: list[NamedCamera]) -> list[CameraEntry]:
+    return [
+        CameraEntry(
+            id=index,
+            img_name=name,
+            width=int(camera.width),
+            height=int(camera.height),
+            position=np.asarray(camera.position, float).tolist(),
+            rotation=np.asarray(camera.rotation, float).T.tolist(),
+            fx=float(camera.fx),
+            fy=float(camera.fy),
+            cx=float(camera.cx),
+            cy=float(camera.cy),
+            near=float(camera.near),
+        )
         for index, (name, camera) in enumerate(cameras)
-    ]  # fmt: skip
-    with atomic_write(path) as file:
-        file.write(json.dumps(records).encode())
+    ]
 
 
-def _camera(record: dict[str, Any]) -> Camera:
-    width, height, fx, fy = int(record["width"]), int(record["height"]), float(record["fx"]), float(record["fy"])
-    cx, cy = float(record.get("cx", width / 2)), float(record.get("cy", height / 2))
-    rotation, position = (
-        np.array(record["rotation"], float).reshape(3, 3).T,
-        np.array(record["position"], float).reshape(3),
+def _from_entry(entry: CameraEntry) -> NamedCamera:
+    camera = Camera(
+        width=entry.width,
+        height=entry.height,
+        fx=entry.fx,
+        fy=entry.fy,
+        cx=entry.width / 2 if entry.cx is None else entry.cx,
+        cy=entry.height / 2 if entry.cy is None else entry.cy,
+        rotation=np.array(entry.rotation, float).reshape(3, 3).T,
+        position=np.array(entry.position),
+        near=Camera.near if entry.near is None else entry.near,
     )
-    finite = np.isfinite([*position, *rotation.ravel(), fx, fy, cx, cy]).all()
-    if not finite or min(width, height, fx, fy) <= 0 or abs(np.linalg.det(rotation) - 1) > 1e-2:
-        raise ValueError("not a camera")
-    return Camera(width, height, fx, fy, cx, cy, rotation, position)
+    positive = [camera.width, camera.height, camera.fx, camera.fy, camera.near]
+    numbers = np.array([*positive, camera.cx, camera.cy, *camera.position, *camera.rotation.ravel()], float)
+    if not np.isfinite(numbers).all() or min(positive) <= 0:
+        raise ValueError(f"camera {entry.id} has an impossible size, lens or pose")
+    if abs(np.linalg.det(camera.rotation) - 1) > _DETERMINANT_TOLERANCE:
+        raise ValueError(f"camera {entry.id} has no proper rotation")
+    return NamedCamera(str(entry.img_name), camera)
 
 
-def read_cameras(path: Path) -> list[tuple[str, Camera]]:
-    """Named cameras, or none if the file is absent or is something else: every caller can do without."""
+def from_entries(entries: list[CameraEntry]) -> list[NamedCamera]:
+    """Raises ValueError for an entry that describes no camera."""
+    return [_from_entry(entry) for entry in entries]
+
+
+def encode_cameras(cameras: list[NamedCamera]) -> bytes:
+    return json.dumps(msgspec.to_builtins(to_entries(cameras))).encode()
+
+
+def read_cameras(path: Path) -> list[NamedCamera]:
+    remedy = "Give the cameras with --scene."
+    limits.checked_size(path, limits.JSON_BYTES, remedy)
     try:
-        records = json.loads(path.read_bytes()) if path.is_file() and path.stat().st_size <= limits.JSON_BYTES else []
-        return [(str(record["img_name"]), _camera(record)) for record in records]
-    except (OSError, ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
-        return []
+        return from_entries(msgspec.convert(json.loads(path.read_bytes()), list[CameraEntry], strict=False))
+    except (OSError, ValueError, OverflowError, RecursionError) as error:
+        raise SplatTrainError(f"{path} is not a readable list of cameras: {reason(error)}. {remedy}") from error

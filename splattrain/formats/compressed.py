@@ -8,18 +8,18 @@ import numpy as np
 from splattrain.errors import SplatTrainError, import_extra
 from splattrain.gaussians import SH, Gaussians
 
-_SPZ_REACH = 2047.0  # SPZ positions are 24-bit fixed point, with 12 bits after the point
-_SPZ_LOST = 0.01  # the share of Gaussians beyond that reach that may be moved within it
+SPZ_REACH = 2047.0  # SPZ positions are 24-bit fixed point, with 12 bits after the point
+SPZ_LOST = 0.01  # the share of Gaussians beyond that reach that may be moved within it
 _SPZ_STEP = 4  # between the byte values that a harmonic takes; a finer step compresses worse
 
 
 def fit(splat: Gaussians, kind: str, path: Path) -> None:
     """Bring the splat, in place, within what the format can hold."""
     if kind == "spz":  # far Gaussians would wrap around; nearer and smaller, they look the same from the scene
-        shrink = np.minimum(1, _SPZ_REACH / np.maximum(np.abs(splat.means).max(1, keepdims=True), 1))
-        if (shrink < 1).sum() > _SPZ_LOST * len(splat):
+        shrink = np.minimum(1, SPZ_REACH / np.maximum(np.abs(splat.means).max(1, keepdims=True), 1))
+        if (shrink < 1).sum() > SPZ_LOST * len(splat):
             raise SplatTrainError(
-                f"{path}: SPZ holds positions only to ±{_SPZ_REACH:.0f}, and this scene is larger. "
+                f"{path}: SPZ holds positions only to ±{SPZ_REACH:.0f}, and this scene is larger. "
                 "Write .sog or .compressed.ply."
             )
         splat.means[:] *= shrink

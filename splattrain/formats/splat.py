@@ -3,14 +3,15 @@
 import io
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
 from splattrain import limits
 from splattrain.camera import Camera
 from splattrain.errors import SplatTrainError, import_extra
-from splattrain.files import atomic_write
 from splattrain.formats import compressed
 from splattrain.formats.ply import chunks_of, is_sound, read_ply, write_ply
 from splattrain.formats.read_compressed import read_compressed
@@ -19,6 +20,16 @@ from splattrain.formats.vertices import element_counts
 from splattrain.gaussians import Gaussians
 
 ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Gaussians that come a chunk at a time, so that writing a PLY needs no copy of them all."""
+
+    chunks: Iterable[np.ndarray]
+    count: int
+    sh_degree: int
+    offset: np.ndarray
 
 
 def split_name(path: Path) -> tuple[str, str]:
@@ -41,38 +52,41 @@ def check_format(path: Path) -> None:
         import_extra("gaussforge", "export", f"Writing {path}")
 
 
-def write_splat(
-    path: Path, chunks: Iterable[np.ndarray], count: int, sh_degree: int, offset: np.ndarray, absolute: bool = False,
-    cameras: Sequence[Camera] = (),
-) -> None:  # fmt: skip
+def is_splat_name(name: str) -> bool:
+    return name.lower().endswith(ENDINGS)
+
+
+def holds_offset(path: Path) -> bool:
+    """Whether this kind of file records a georeferenced origin."""
+    return _format(path) == "ply"
+
+
+def write_rows(file: BinaryIO, path: Path, rows: Rows, cameras: Sequence[Camera], absolute: bool = False) -> None:
+    """Write to `file` in the format of `path`. With `absolute`, a PLY's positions include the offset."""
     check_format(path)
-    if (kind := _format(path)) == "ply":
-        with atomic_write(path) as file:
-            return write_ply(file, chunks, count, sh_degree, offset, absolute)
-    if not count:
+    kind = _format(path)
+    if kind == "ply":
+        write_ply(file, rows.chunks, rows.count, rows.sh_degree, rows.offset, absolute)
+        return
+    if not rows.count:
         raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
-    splat = Gaussians(np.concatenate(list(chunks)))
+    gaussians = Gaussians(np.concatenate(list(rows.chunks)))
     if kind == "sog":
-        with atomic_write(path) as file:
-            return write_sog(file, splat, cameras)
-    compressed.fit(splat, kind, path)
+        write_sog(file, gaussians, cameras)
+        return
+    compressed.fit(gaussians, kind, path)
     plain = io.BytesIO()
-    write_ply(plain, chunks_of(splat.table), count, sh_degree, np.zeros(3))
+    write_ply(plain, chunks_of(gaussians.table), rows.count, rows.sh_degree, np.zeros(3))
     data = compressed.convert(plain.getvalue(), "ply", kind, path)
     if kind == "spz":
-        data = compressed.with_finer_harmonics(data, splat)
-    with atomic_write(path) as file:
-        file.write(data)
+        data = compressed.with_finer_harmonics(data, gaussians)
+    file.write(data)
 
 
-def save_splat(gaussians: Gaussians, path: str | os.PathLike[str], *, cameras: Sequence[Camera] = ()) -> None:
-    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, atomically. Non-finite rows are left out.
-
-    Given the `cameras` that it was trained from, a large `.sog` keeps its colours better.
-    """
-    sound = is_sound(gaussians.table)
-    table = gaussians.table if sound.all() else gaussians.table[sound]
-    write_splat(Path(path), chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset, cameras=cameras)
+def write_gaussians(file: BinaryIO, path: Path, gaussians: Gaussians, cameras: Sequence[Camera]) -> None:
+    drawable = is_sound(gaussians.table)
+    table = gaussians.table if drawable.all() else gaussians.table[drawable]
+    write_rows(file, path, Rows(chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset), cameras)
 
 
 def load_splat(path: str | os.PathLike[str]) -> Gaussians:

@@ -15,7 +15,7 @@ _CONTAINERS = {
     ".mkv": ("matroska", "libx264"),
     ".webm": ("webm", "libvpx-vp9"),
 }
-ENDINGS = (*_CONTAINERS, ".gif")
+VIDEOS = (*_CONTAINERS, ".gif")
 
 
 def check_video(path: Path) -> None:

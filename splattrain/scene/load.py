@@ -1,32 +1,29 @@
 """From a path to a `Scene`."""
 
 import os
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from splattrain.config import Config
+from splattrain.camera import near_plane
+from splattrain.config import SIZE_SETTINGS, Config, size_cap, values_of
 from splattrain.errors import SplatTrainError
 from splattrain.scene import colmap, extent
 from splattrain.scene.layout import Layout, find_layout
 from splattrain.scene.lenses import Lens
 from splattrain.scene.masks import MaskFinder
-from splattrain.scene.model import Points, Posed, Report, Scene, Source, View
+from splattrain.scene.model import LoadedScene, Points, Posed, Report, Scene, Source, View
 from splattrain.scene.names import photos_under
-from splattrain.scene.photo_files import (
-    PhotoFinder,
-    UnreadablePhotoError,
-    choose_orientation,
-    read_header,
-    requested_factor,
-    training_size,
-)
+from splattrain.scene.photo_files import PhotoFinder, UnreadablePhotoError, read_header, requested_factor
+from splattrain.scene.sources import Sources, find_sources
 from splattrain.scene.split import held_out_names
 from splattrain.scene.transforms import read_transforms
 from splattrain.scene.warp import plan_views, share_lost
 from splattrain.text import first_few
+
+_MOSTLY_REGISTERED = 0.75  # a model with a smaller share of its folder's photos gets a warning
+_LANDMARKS = 32
 
 
 def _photo_finder(path: Path, layout: Layout, config: Config) -> PhotoFinder:
@@ -43,16 +40,19 @@ def _photo_finder(path: Path, layout: Layout, config: Config) -> PhotoFinder:
         raise SplatTrainError(
             f"The model {layout.model} has no images folder beside it. Name the folder of photos with --images."
         )
-    return PhotoFinder(folder, requested_factor(config), layout.model.is_file(), chosen)
+    return PhotoFinder(folder, layout.model.is_file(), chosen)
 
 
-def _read_model(layout: Layout, finder: PhotoFinder, report: Report) -> tuple[list[Posed], Points]:
+def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Report) -> tuple[list[Posed], Points]:
     def size_of(name: str) -> tuple[int, int] | None:
+        file = finder.find(name, requested_factor(config))
+        if file is None:
+            return None
         try:
-            header = read_header(found[0]) if (found := finder.find(name)) else None
+            header = read_header(file.path)
         except UnreadablePhotoError:
             return None
-        return (header.width * found[1], header.height * found[1]) if header and found else None
+        return header.width * file.reduced_by, header.height * file.reduced_by
 
     if files := colmap.model_files(layout.model):
         photos, points = colmap.read_photos(files, report), colmap.read_points(files, report)
@@ -65,45 +65,28 @@ def _read_model(layout: Layout, finder: PhotoFinder, report: Report) -> tuple[li
     return sorted(photos, key=lambda photo: photo.name), points
 
 
-def _sources(
-    photos: list[Posed], finder: PhotoFinder, masks: MaskFinder | None, config: Config, report: Report
-) -> dict[Posed, Source]:
-    finder.inexact.clear()
-    files = {photo: finder.find(photo.name) for photo in photos}
-    claims, guessed = Counter(found[0] for found in files.values() if found), dict(finder.inexact)
-    sources = {}
-    for photo, found in files.items():
-        try:
-            if found is None or (claims[found[0]] > 1 and photo.name in guessed):  # never another photo's file
-                raise UnreadablePhotoError("missing")
-            header = read_header(found[0])
-        except UnreadablePhotoError as error:
-            report.skipped.append((photo.name, str(error)))
-            continue
-        turn = choose_orientation(found[0], header, photo.lens, config.exif)
-        upright = (header.height, header.width) if turn >= 5 else (header.width, header.height)
-        mask, reverse = masks.find(photo, found[0]) if masks else (None, False)
-        sources[photo] = Source(
-            found[0], training_size(*upright, found[1], config), turn, config.alpha_mode,
-            mask, config.mask_mode, reverse != config.invert_masks,
-        )  # fmt: skip
-    for name, path in finder.inexact[:1]:
-        report.notes.append(f"{len(guessed)} photos are stored under another spelling, such as {name} as {path.name}")
-    if turned := sum(source.orientation != 1 for source in sources.values()):
-        report.notes.append(f"Applied the EXIF orientation of {turned} photos")
-    return sources
-
-
-def _describe(layout: Layout, finder: PhotoFinder, listed: int, config: Config, report: Report) -> None:
-    report.notes[:0] = [f"Model: {layout.model}", *(f"Images: {folder}" for folder in finder.used)]
-    if (factor := max(finder.used.values(), default=1)) > requested_factor(config):
-        report.notes.append(f"Only photos at 1/{factor} size exist, so that size is used")
+def _describe(layout: Layout, sources: Sources, listed: int, report: Report) -> None:
+    report.notes[:0] = [f"Model: {layout.model}", *(f"Images: {folder}" for folder in sources.folders)]
     if report.skipped:
         names = first_few([f"{name} ({why})" for name, why in report.skipped])
         report.warnings.append(f"Skipped {len(report.skipped)} of {listed} photos: {names}")
-    for folder in list(finder.used)[:1] if layout.model.is_dir() and layout.model not in finder.used else []:
-        if (files := sum(1 for _ in photos_under(folder))) * 0.75 > listed:
+    if sources.folders and layout.model.is_dir() and layout.model not in sources.folders:
+        folder = next(iter(sources.folders))
+        files = sum(1 for _ in photos_under(folder))
+        if listed < _MOSTLY_REGISTERED * files:
             report.warnings.append(f"Only {listed} of the {files} photos in {folder} are registered in the model")
+
+
+def _warn_of_idle_mask_settings(sources: Sources, config: Config, report: Report) -> None:
+    if any(source.mask for source in sources.by_photo.values()):
+        return
+    cause = "--no-masks is given" if config.no_masks else "no photo has a mask"
+    if config.masks is not None and config.no_masks:
+        report.warnings.append(f"--masks has no effect: {cause}")
+    if config.invert_masks:
+        report.warnings.append(f"--invert-masks has no effect: {cause}")
+    if config.mask_mode != Config.mask_mode:
+        report.warnings.append(f"--mask-mode has no effect: {cause}")
 
 
 def _views(sources: dict[Posed, Source], held_out: set[str], report: Report) -> list[View]:
@@ -133,24 +116,45 @@ def _lens_note(lens: Lens) -> str:
 
 
 def _landmarks(photos: list[Posed]) -> np.ndarray:
-    return np.array([[*photos[i].position, *photos[i].rotation[2]] for i in extent.spaced(len(photos), 32)])
+    return np.array([[*photos[i].position, *photos[i].rotation[2]] for i in extent.spaced(len(photos), _LANDMARKS)])
 
 
 def load_scene(path: str | os.PathLike[str], config: Config | None = None) -> Scene:
     """Read a COLMAP or transforms.json scene. `config` gives the size, masks and held-out photos."""
-    path, config, report = Path(path), config or Config(), Report()
+    return read_scene(Path(path), config or Config())
+
+
+def with_size_of(scene: LoadedScene, sizing: Config) -> LoadedScene:
+    """The scene at the size that `sizing` asks for. It is read again only if that changes some view."""
+    config = scene.config.replace(**values_of(sizing, SIZE_SETTINGS))
+    same_factor = (config.downscale_factor, config.resolution) == (
+        scene.config.downscale_factor,
+        scene.config.resolution,
+    )
+    cap = size_cap(config)
+    longest_side = max(max(view.camera.width, view.camera.height) for view in scene.views)
+    no_cap_applies = not scene.capped and (cap == 0 or longest_side <= cap)
+    if same_factor and (cap == size_cap(scene.config) or no_cap_applies):
+        return replace(scene, config=config)
+    return read_scene(scene.path, config)
+
+
+def read_scene(path: Path, config: Config) -> LoadedScene:
+    report = Report()
     layout = find_layout(path, config.model, report)
     finder = _photo_finder(path, layout, config)
-    photos, points = _read_model(layout, finder, report)
+    photos, points = _read_model(layout, finder, config, report)
     beside = layout.model.parent if layout.model.is_file() else (layout.photos or path).parent
     roots = [path] if layout.photos == path and path.is_dir() else [beside]
     masks = None if config.no_masks else MaskFinder(roots, config.masks, photos)
-    sources = _sources(photos, finder, masks, config, report)
+    sources = find_sources(photos, finder, masks, config, report)
     if masks:
         masks.summarise(report)
-    held_out, unused = held_out_names(list(sources), config, path)
-    views = _views({photo: source for photo, source in sources.items() if photo.name not in unused}, held_out, report)
-    _describe(layout, finder, len(photos), config, report)
+    held_out, unused = held_out_names(list(sources.by_photo), config, path)
+    used = {photo: source for photo, source in sources.by_photo.items() if photo.name not in unused}
+    views = _views(used, held_out, report)
+    _describe(layout, sources, len(photos), report)
+    _warn_of_idle_mask_settings(sources, config, report)
     if len({view.name for view in views}) < 2:
         cause = "; ".join(report.warnings) or f"it registers {len(photos)}"
         raise SplatTrainError(
@@ -169,6 +173,17 @@ def load_scene(path: str | os.PathLike[str], config: Config | None = None) -> Sc
     if offset.any():
         report.notes.append(f"Georeferenced coordinates: the origin is moved to {' '.join(map(str, offset))}")
         points = Points(points.positions - offset, points.colours)
-    near = min(0.01, 0.01 * distance)
+    near = near_plane(distance)
     views = [replace(v, camera=replace(v.camera, position=v.camera.position - offset, near=near)) for v in views]
-    return Scene(path, views, offset, points, size, config, report, _landmarks(photos))
+    return LoadedScene(
+        path=path,
+        views=views,
+        offset=offset,
+        warnings=list(report.warnings),
+        points=points,
+        extent=size,
+        config=config,
+        report=report,
+        landmarks=_landmarks(photos),
+        capped=sources.capped,
+    )

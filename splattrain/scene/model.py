@@ -76,11 +76,7 @@ class Scene:
     """In the order of their names."""
     offset: np.ndarray
     """What was subtracted from georeferenced coordinates; otherwise zero."""
-    _points: Points = field(repr=False)
-    _extent: float = field(repr=False)  # the scene's size, in its own units
-    _config: Config = field(repr=False)
-    _report: Report = field(repr=False)
-    _landmarks: np.ndarray = field(repr=False)  # some cameras' positions and axes, to know the scene by
+    warnings: list[str]
 
     @property
     def training_views(self) -> list[View]:
@@ -90,6 +86,14 @@ class Scene:
     def held_out_views(self) -> list[View]:
         return [view for view in self.views if view.held_out]
 
-    @property
-    def warnings(self) -> list[str]:
-        return list(self._report.warnings)
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadedScene(Scene):
+    """What `load_scene` gives. The fields that `Scene` lacks are for splattrain's own use."""
+
+    points: Points
+    extent: float  # the scene's size, in its own units
+    config: Config
+    report: Report
+    landmarks: np.ndarray  # some cameras' positions and axes, to know the scene by
+    capped: bool  # whether `max_size` made any view smaller

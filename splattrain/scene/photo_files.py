@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -135,41 +136,52 @@ def training_size(width: int, height: int, reduced_by: int, config: Config) -> t
     return shrunk(width, height, max(1, factor))
 
 
+@dataclass(frozen=True)
+class PhotoFile:
+    path: Path
+    folder: Path  # such as images or images_4
+    reduced_by: int  # how much smaller than the originals that folder's photos are
+    exact: bool  # whether the file is spelled as the model has it
+
+
 class PhotoFinder:
     """Finds photos in the reduced folder that best fits the requested size."""
 
-    def __init__(self, folder: Path, factor: float, folder_in_names: bool, replacement: Path | None) -> None:
+    def __init__(self, folder: Path, folder_in_names: bool, replacement: Path | None) -> None:
         """With `folder_in_names`, names start with their folder. `replacement` overrides that folder."""
-        self._folder, self._factor, self._folder_in_names = folder, factor, folder_in_names
-        self._replacement, self._finder = replacement, Finder()
-        self._choices: dict[Path, list[tuple[int, Path]]] = {}
-        self.used: dict[Path, int] = {}  # the folders that photos came from, and their factors
-        self.inexact: list[tuple[str, Path]] = []
+        self._folder = folder
+        self._folder_in_names = folder_in_names
+        self._replacement = replacement
+        self._finder = Finder()
+        self._reductions = cache(reductions)
 
-    def _best_first(self, folder: Path) -> list[tuple[int, Path]]:
-        if folder not in self._choices:
-            found = reductions(folder).items()
-            self._choices[folder] = sorted(found, key=lambda pair: -pair[0] if pair[0] <= self._factor else pair[0])
-        return self._choices[folder]
+    def _best_first(self, folder: Path, factor: float) -> list[tuple[int, Path]]:
+        """The smallest photos that are large enough come first. Those that are too small come last."""
+        folders = sorted(self._reductions(folder).items())
+        large_enough = [pair for pair in folders if pair[0] <= factor]
+        too_small = [pair for pair in folders if pair[0] > factor]
+        return large_enough[::-1] + too_small
 
-    def _places(self, name: str) -> list[tuple[int, Path, str]]:
+    def _places(self, name: str, factor: float) -> list[tuple[int, Path, str]]:
+        """Where to look, in order: how reduced a folder is, the folder, and the name within it."""
         first, _, rest = name.replace("\\", "/").partition("/")
         if self._replacement:
             return [(1, self._replacement, rest if self._folder_in_names and rest else name)]
         if not self._folder_in_names:
-            return [(*choice, name) for choice in self._best_first(self._folder)]
-        nested = self._best_first(self._folder / first) if rest and first not in ("", "..") else []
-        places = [(*choice, rest) for choice in nested] + [(1, self._folder, name)]
+            return [(*choice, name) for choice in self._best_first(self._folder, factor)]
+        places = []
+        if rest and first not in ("", ".."):
+            places += [(*choice, rest) for choice in self._best_first(self._folder / first, factor)]
+        places.append((1, self._folder, name))
         if not first or first.endswith(":"):  # an absolute path, perhaps on another machine
-            places += [(*choice, rest.rpartition("/")[2]) for choice in self._best_first(self._folder / "images")]
+            file_name = rest.rpartition("/")[2]
+            places += [(*choice, file_name) for choice in self._best_first(self._folder / "images", factor)]
         return places
 
-    def find(self, name: str) -> tuple[Path, int] | None:
-        """The file, and how much smaller than the originals its folder is."""
-        for factor, folder, relative in self._places(name):
+    def find(self, name: str, factor: float) -> PhotoFile | None:
+        """The file to use for a photo that is wanted `factor` times smaller than its original."""
+        for reduced_by, folder, relative in self._places(name, factor):
             if path := self._finder.find(folder, relative):
-                self.used[folder] = factor
-                if path != folder / relative and path != folder / f"{relative}.png":
-                    self.inexact.append((name, path))
-                return path, factor
+                exact = path in (folder / relative, folder / f"{relative}.png")
+                return PhotoFile(path, folder, reduced_by, exact)
         return None

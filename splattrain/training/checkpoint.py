@@ -5,7 +5,6 @@ no second copy of the model. docs/formats.md describes the fields.
 """
 
 import contextlib
-import hashlib
 import io
 import json
 import os
@@ -13,20 +12,23 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import msgspec
 import numpy as np
 import torch
 
 from splattrain import limits
 from splattrain.backends.base import TABLES, Backend, Table, table_width
-from splattrain.config import Config, to_table
+from splattrain.config import Config, from_table, to_table
 from splattrain.errors import SplatTrainError, reason
-from splattrain.files import atomic_write
+from splattrain.formats.record import name_digests
+from splattrain.formats.splat import split_name
 from splattrain.gaussians import column_count
-from splattrain.scene.model import Scene
+from splattrain.scene.model import LoadedScene
+from splattrain.training.history import History
 
-VERSION = 2
+VERSION = 3
 CHUNK = 65_536
 _COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
 # Version 1 lacks these parts of the recipe, and its runs go on without them.
@@ -44,10 +46,18 @@ class Header:
     first_sh_degree: int
     landmarks: np.ndarray
     trained_on: list[str]  # short digests of the photos' names
+    run_id: str  # the same in all of a run's files, across resumes
+    history: History
+    version: int = VERSION  # of the file that this was read from
 
 
-def name_digests(names: list[str]) -> list[str]:
-    return sorted({hashlib.sha256(name.encode("utf-8", "backslashreplace")).hexdigest()[:12] for name in names})
+def path_beside(splat: Path) -> Path:
+    return splat.with_name(f"{split_name(splat)[0]}.ckpt")
+
+
+def new_run_id(settings: dict[str, Any], landmarks: np.ndarray) -> str:
+    """Not random, so that a run that is repeated on the CPU writes the same bytes."""
+    return name_digests([json.dumps([settings, landmarks.tolist()])])[0]
 
 
 def _npy_header(count: int, width: int) -> bytes:
@@ -56,11 +66,12 @@ def _npy_header(count: int, width: int) -> bytes:
     return text.getvalue()
 
 
-def write_checkpoint(path: Path, header: Header, backend: Backend) -> None:
+def write_checkpoint(file: BinaryIO, header: Header, backend: Backend) -> None:
     run = {"format": "splattrain checkpoint", "version": VERSION, "config": to_table(header.config)}
     run |= {name: getattr(header, name) for name in _COUNTERS}
     run |= {"landmarks": header.landmarks.tolist(), "trained_on": header.trained_on}
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+    run |= {"run_id": header.run_id, "history": msgspec.to_builtins(header.history)}
+    with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(run))
         for name in TABLES:
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
@@ -111,14 +122,23 @@ def _parse(path: Path, run: Any) -> Header:
     counters = {name: run[name] for name in _COUNTERS}
     if not all(type(value) is int and 0 <= value <= 2 * 10**9 for value in counters.values()):
         raise ValueError("a counter is out of range")
+    counters["budget"] = max(counters["budget"], counters["count"])  # versions 1 and 2 could grow past it
     if not 0 < counters["count"] <= counters["budget"] <= limits.GAUSSIANS:
         raise ValueError("its count of Gaussians is out of range")
     try:
-        config = Config().replace(**run["config"])
+        config = from_table(msgspec.convert(run["config"], dict[str, Any]))
     except SplatTrainError as error:
         raise ValueError(str(error)) from error
     landmarks = np.array(run["landmarks"], np.float64).reshape(-1, 6)
-    return Header(config=config, landmarks=landmarks, trained_on=[str(each) for each in run["trained_on"]], **counters)
+    return Header(
+        config=config,
+        landmarks=landmarks,
+        trained_on=[str(each) for each in run["trained_on"]],
+        run_id=str(run.get("run_id") or new_run_id(run["config"], landmarks)),
+        history=msgspec.convert(run.get("history", {}), History),
+        version=run["version"],
+        **counters,
+    )
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -147,17 +167,17 @@ def read_tables(path: Path, header: Header) -> Iterator[tuple[Table, int, torch.
                     yield name, start, torch.from_numpy(rows)
 
 
-def check_fits(path: Path, header: Header, scene: Scene, config: Config) -> None:
+def check_fits(path: Path, header: Header, scene: LoadedScene, config: Config) -> None:
     """Refuse to go on with another scene, or with settings that the stored state cannot follow."""
-    same_count = header.landmarks.shape == scene._landmarks.shape
+    same_count = header.landmarks.shape == scene.landmarks.shape
     if not same_count or not np.allclose(
-        header.landmarks, scene._landmarks, rtol=1e-9, atol=1e-4 * max(1, scene._extent)
+        header.landmarks, scene.landmarks, rtol=1e-9, atol=1e-4 * max(1, scene.extent)
     ):
         raise SplatTrainError(
             f"{path} comes from another scene: its cameras are not those of {scene.path}. "
             "Give the scene that it was trained on."
         )
-    if set(name_digests([view.name for view in scene.held_out_views])) & set(header.trained_on):
+    if set(name_digests(view.name for view in scene.held_out_views)) & set(header.trained_on):
         raise SplatTrainError(
             f"{path} was trained on photos that would now be held out. Resume it without --eval or --val."
         )

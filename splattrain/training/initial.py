@@ -9,7 +9,7 @@ from splattrain.errors import SplatTrainError
 from splattrain.formats.splat import load_splat
 from splattrain.gaussians import SH_FACTORS, Gaussians, column_count, logit, moved_to
 from splattrain.scene import extent
-from splattrain.scene.model import Points, Scene
+from splattrain.scene.model import LoadedScene, Points
 from splattrain.scene.store import ImageStore
 from splattrain.training.morton import morton_order
 from splattrain.training.schedule import SEEDING
@@ -37,7 +37,7 @@ def _from_points(points: Points, size: float, config: Config, threads: int) -> G
     return start
 
 
-def _check_seen(scene: Scene, positions: np.ndarray, what: str, remedy: str) -> None:
+def _check_seen(scene: LoadedScene, positions: np.ndarray, what: str, remedy: str) -> None:
     cameras = [view.camera for view in scene.training_views]
     if extent.viewing_distance(cameras, positions) is None:
         raise SplatTrainError(
@@ -45,11 +45,11 @@ def _check_seen(scene: Scene, positions: np.ndarray, what: str, remedy: str) -> 
         )
 
 
-def given_splat(scene: Scene, config: Config) -> Gaussians | None:
+def given_splat(scene: LoadedScene, config: Config) -> Gaussians | None:
     """The splat that `--init` names, in the scene's frame; and a check that the cameras see the start."""
     if config.init is None:
-        if len(scene._points.positions):
-            _check_seen(scene, scene._points.positions, "its points", "Export both from the same reconstruction.")
+        if len(scene.points.positions):
+            _check_seen(scene, scene.points.positions, "its points", "Export both from the same reconstruction.")
         return None
     splat = moved_to(load_splat(config.init), scene.offset)
     _check_seen(scene, splat.means, str(config.init), "Give --init a splat in this scene's coordinates.")
@@ -57,7 +57,7 @@ def given_splat(scene: Scene, config: Config) -> Gaussians | None:
 
 
 def initial_gaussians(
-    scene: Scene, given: Gaussians | None, store: ImageStore, config: Config, budget: int, threads: int
+    scene: LoadedScene, given: Gaussians | None, store: ImageStore, config: Config, budget: int, threads: int
 ) -> Gaussians:
     if given is not None:
         rows = np.argsort(-given.logit_opacities, kind="stable")[:budget]
@@ -65,7 +65,7 @@ def initial_gaussians(
         table = np.zeros((len(rows), column_count(config.sh_degree)), np.float32)
         table[:, : given.table.shape[1]] = given.table[rows, : table.shape[1]]
         return Gaussians(table)
-    random, points = np.random.default_rng([config.seed, SEEDING]), scene._points
+    random, points = np.random.default_rng([config.seed, SEEDING]), scene.points
     # Copies of a point add nothing, and make the neighbour search quadratic.
     rows = np.unique(points.positions @ random.normal(size=3), return_index=True)[1]
     share = config.recipe.seed_share if len(rows) >= FEW_POINTS else 0.25
@@ -76,4 +76,4 @@ def initial_gaussians(
     if wanted:
         parts.append(seed_points(store, wanted, parts[0].positions, random))
     points = Points(np.concatenate([p.positions for p in parts]), np.concatenate([p.colours for p in parts]))
-    return _from_points(points, scene._extent, config, threads)
+    return _from_points(points, scene.extent, config, threads)

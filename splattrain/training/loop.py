@@ -1,7 +1,6 @@
 """The training loop: one loop for every back end and any number of processes. It prints nothing."""
 
 import contextlib
-import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -9,76 +8,92 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from splattrain.backends.base import Backend, Edit
-from splattrain.backends.select import is_out_of_memory
-from splattrain.errors import SplatTrainError
-from splattrain.events import Control, Listener, Message, Progress, Refined
-from splattrain.gaussians import SH, Gaussians
-from splattrain.scene.model import Scene
+from splattrain.backends.base import Edit
+from splattrain.errors import SplatTrainError, is_out_of_memory
+from splattrain.events import Control, Listener, Message, Progress, Refined, Scored, requests_of
+from splattrain.gaussians import SH
 from splattrain.scene.store import ImageStore
-from splattrain.training.checkpoint import Header
 from splattrain.training.clearance import Clearance
+from splattrain.training.evaluate import compare_views
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
-from splattrain.training.outputs import Outputs, sound_chunks
+from splattrain.training.outputs import Outputs
+from splattrain.training.recovery import Recovery
 from splattrain.training.refine import Plan, plan_refinement
 from splattrain.training.schedule import Schedule
+from splattrain.training.state import RunState
 from splattrain.training.team import Team
+from splattrain.training.time_left import CPU_COST, GPU_COST, TimeLeft
 
 _BROKEN_LIMIT = 10  # steps with a non-finite loss, not outweighed by good ones, that end a run
 _FORGIVEN_AFTER = 100  # good steps that outweigh one such step
-
-
-def snapshot(backend: Backend, scene: Scene) -> Gaussians:
-    table, filled = np.empty((backend.count, backend.columns), np.float32), 0
-    for rows in sound_chunks(backend):
-        table[filled : filled + len(rows)] = rows
-        filled += len(rows)
-    return Gaussians(table[:filled], scene.offset.copy())
+_PAUSE_POLL = 0.05  # seconds
 
 
 class Loop:
     def __init__(
-        self, scene: Scene, start: Header, backend: Backend, store: ImageStore, team: Team,
-        outputs: Outputs | None, emit: Listener, control: Control,
-    ) -> None:  # fmt: skip
+        self, state: RunState, store: ImageStore, team: Team, outputs: Outputs | None, emit: Listener, control: Control
+    ) -> None:
         """Only the team's leader has `outputs`."""
-        self.scene, self.config, self.backend, self.store, self.team = scene, start.config, backend, store, team
-        self.outputs, self.emit, self.control = outputs, emit, control
-        self.step, self.budget, self._start = start.step, start.budget, start
-        short_side = int(np.median([min(view.camera.width, view.camera.height) for view in scene.training_views]))
+        self.state = state
+        self.config = state.config
+        self.backend = state.backend
+        self.store = store
+        self.team = team
+        self.outputs = outputs
+        self.emit = emit
+        self.control = control
+        self._requests = requests_of(control)
+
+        scene = state.scene
+        cameras = [view.camera for view in scene.training_views]
+        short_side = int(np.median([min(camera.width, camera.height) for camera in cameras]))
         self.schedule = Schedule(
-            self.config, scene._extent, short_side, len(scene.training_views), team.size, start.first_sh_degree
+            self.config, scene.extent, short_side, len(cameras), team.size, state.start.first_sh_degree
         )
         self._order = ViewOrder([view.camera for view in store.views], self.schedule)
-        self._noise = OpacityNoise(self.schedule, backend.device)
-        cameras = [view.camera for view in scene.training_views]
-        self._clearance = Clearance.around(cameras, scene._points.positions, self.config.recipe.clearance * team.leads)
-        self._broken, self._checkpointed = 0.0, time.monotonic()
+        self._noise = OpacityNoise(self.schedule, self.backend.device)
+        self._clearance = None
+        if team.leads:
+            self._clearance = Clearance.around(cameras, scene.points.positions, self.config.recipe.clearance)
+        pixels = float(np.mean([camera.width * camera.height for camera in cameras]))
+        self._time_left = TimeLeft(self.schedule, pixels, GPU_COST if self.backend.device.type == "cuda" else CPU_COST)
+        self._recovery = Recovery(state, store, emit, self._save_what_there_is)
+        self._broken = 0.0
+        self._checkpointed = time.monotonic()
+
+    @property
+    def step(self) -> int:
+        return self.state.step
+
+    @property
+    def _has_stepped(self) -> bool:
+        return self.step > self.state.start.step
 
     def run(self) -> bool:
-        """Train and write the results. False if it was stopped before the end."""
+        """Train, and write the results. Gives whether there were any to write."""
+        state = self.state
+        state.launch.clock_at_first_step = time.monotonic()
         try:
-            while self.step < self.config.num_iters and self._between_steps():
-                self.store.reduce_by(self.schedule.reduction(self.step))
-                self._step_within_memory()
-                self.step += self.team.size
-                self._after_step()
+            while not state.finished and self._between_steps():
+                self._advance()
         except Exception as error:
-            self._save_what_there_is()
+            if not self._recovery.culled_in_vain:
+                self._save_what_there_is()
             if is_out_of_memory(error):
                 raise SplatTrainError(
                     f"Out of memory on {self.backend.device} at step {self.step}, with {self.backend.count} gaussians. "
                     "Lower --max-gaussians, --image-memory or --sh-degree, raise -d, or use --data-device cpu."
                 ) from error
             raise
-        self.step = min(self.step, self.config.num_iters)
+        state.step = min(state.step, self.config.num_iters)
+        if not self._has_stepped and not state.finished:
+            return False
+        self._requests.has_work_to_save = True
         self._pool_statistics()
         self.backend.release()
-        self.team.together(
-            lambda: self.outputs.write_last(self.backend, self.scene, self.header()) if self.outputs else None
-        )
-        return self.step == self.config.num_iters
+        self.team.together(lambda: self.outputs.write_last(state) if self.outputs else None)
+        return self.outputs is not None
 
     def train_step(self) -> None:
         schedule, backend = self.schedule, self.backend
@@ -89,53 +104,62 @@ class Loop:
         slope = backend.compare(photo, self.config.ssim_weight, self.config.recipe.rms_weight)
         self.team.update(backend, slope, schedule.rates(self.step))
 
-    def _step_within_memory(self) -> None:
-        try:
-            return self.train_step()
-        except Exception as error:
-            if not is_out_of_memory(error) or self.team.size > 1:  # the others may be halfway through an exchange
-                raise
-        self._stop_growing()  # outside the handler, whose traceback holds the step's tensors
-        return self.train_step()
+    def _within_memory(self, work: Callable[[], None]) -> None:
+        if self.team.size > 1:  # the others may be halfway through an exchange, so there is no trying again
+            work()
+        else:
+            self._recovery.attempt(work)
 
-    def _stop_growing(self) -> None:
-        self.backend.release()
-        self.budget = self.backend.count
-        self.emit(Message(f"Out of memory at step {self.step}: growth stops at {self.budget} gaussians", warning=True))
+    def _advance(self) -> None:
+        schedule = self.schedule
+        self._within_memory(lambda: self.store.reduce_by(schedule.reduction(self.step)))
+        started = time.perf_counter()
+        self._within_memory(self.train_step)
+        if self._has_stepped:  # the first step also compiles or loads the kernels
+            self._time_left.measure(self.step, self.backend.count, time.perf_counter() - started)
+        self.state.step += self.team.size
+        self._requests.has_work_to_save = True
 
-    def _after_step(self) -> None:
-        schedule, step, total = self.schedule, self.step, self.config.num_iters
+        step = self.step
         if schedule.refines_at(step):
-            self._refine()
-        if self._reports_now() or step >= total:
+            self._within_memory(self._refine)
+        if self._reports_now() or self.state.finished:
             self._report()
-        if schedule.passed(step, every := self.config.save_every) and step <= total:
-            self._write(
-                lambda outputs: outputs.write_splat(
-                    self.backend, self.scene, self.config.keep_crs, step // every * every
-                )
-            )
+        if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.team.leads:
+            self._within_memory(self._score)
+        save_every = self.config.save_every
+        if schedule.passed(step, save_every) and step <= self.config.num_iters:
+            self._write(lambda outputs: outputs.write_snapshot(self.state, step // save_every * save_every))
 
     def _reports_now(self) -> bool:
         return self.schedule.passed(self.step, self.backend.report_every * self.team.size)
 
+    def _warn(self, text: str) -> None:
+        self.emit(Message(text, warning=True))
+
     def _report(self) -> None:
+        state = self.state
         total, finite, broken = map(sum, zip(*self.team.gather(tuple(self.backend.take_losses())), strict=True))
         self._broken = max(0, self._broken + broken - finite / _FORGIVEN_AFTER)
         if self._broken >= _BROKEN_LIMIT:
             raise SplatTrainError(
-                f"The loss on {self.scene.path} keeps coming out not finite (step {self.step}); "
-                "the last finite state is kept. "
-                "Run splattrain doctor, and lower any rates that you raised."
+                f"The loss on {state.scene.path} keeps coming out not finite (step {self.step}); "
+                "the last finite state is kept. Run splattrain doctor, and lower any learning rates that you raised."
             )
         if broken:
-            self.emit(
-                Message(f"Skipped {broken} steps before step {self.step}: their loss was not finite", warning=True)
-            )
-        step, loss = min(self.step, self.config.num_iters), total / finite if finite else math.nan
-        self.emit(
-            Progress(step, self.config.num_iters, loss, self.backend.count, lambda: snapshot(self.backend, self.scene))
-        )
+            self._warn(f"Skipped {broken} steps before step {self.step}: their loss was not finite")
+        step = min(self.step, self.config.num_iters)
+        loss = total / finite if finite else math.nan
+        state.history.add_loss(step, loss, self.config.num_iters)
+        seconds_left = self._time_left.seconds(step, self.backend.count, state.start.start_count, state.budget)
+        self.emit(Progress(step, self.config.num_iters, loss, self.backend.count, state.snapshot, seconds_left))
+
+    def _score(self) -> None:
+        views = self.state.scene.held_out_views
+        scores = [each.score for each in compare_views(self.backend, views, self.config.background, self._warn)]
+        if scores:
+            self.state.history.add_scores(self.step, scores)
+            self.emit(Scored(self.step, scores))
 
     def _pool_statistics(self) -> None:
         """Move all members' sums to the leader."""
@@ -154,8 +178,8 @@ class Loop:
                 statistics,
                 self.schedule,
                 self.step,
-                self._start.start_count,
-                self.budget,
+                self.state.start.start_count,
+                self.state.budget,
                 self._clearance,
             )
         count = team.gather(len(plan.edit.source) if team.leads else 0)[0]
@@ -167,37 +191,34 @@ class Loop:
         return plan
 
     def _refine(self) -> None:
-        try:
-            plan = self._plan()
-            self.backend.edit(plan.edit)
-        except Exception as error:
-            if not is_out_of_memory(error) or self.team.size > 1:
-                raise
-        else:
-            return self.emit(Refined(self.step, plan.culled, plan.added, self.backend.count))
-        return self._stop_growing()
+        plan = self._plan()
+        self.backend.edit(plan.edit)
+        self.emit(Refined(self.step, plan.culled, plan.added, self.backend.count))
+
+    def _checkpoint_is_due(self) -> bool:
+        waited = time.monotonic() - self._checkpointed
+        return self.outputs is not None and not self.control.paused and 0 < self.config.checkpoint_every <= waited
 
     def _between_steps(self) -> bool:
-        """Pause, save or stop if someone asked. A team agrees on that only when it reports."""
-        if self.team.size > 1 and not self._reports_now():
+        """Pause, save or stop if someone asked. A team agrees on that only when it reports, and before it starts."""
+        if self.team.size > 1 and self._has_stepped and not self._reports_now():
             return True
         while True:
-            control, every = self.control, self.config.checkpoint_every
-            due = self.outputs is not None and not control.paused and 0 < every <= time.monotonic() - self._checkpointed
-            stop, pause, save, due = self.team.any([control._stopping, control.paused, control._saving, due])
+            wishes = [self._requests.stop, self.control.paused, self._requests.save, self._checkpoint_is_due()]
+            stop, pause, save, due = self.team.any(wishes)
             if stop:
                 return False
-            if save or due:
-                control._saving = False
+            if self._has_stepped and (save or due):
+                self._requests.save = False
                 self._pool_statistics()
                 if save:
-                    self._write(lambda outputs: outputs.write_all(self.backend, self.scene, self.header()))
+                    self._write(lambda outputs: outputs.write_all(self.state))
                 else:
-                    self._write(lambda outputs: outputs.write_checkpoint(self.backend, self.header()))
+                    self._write(lambda outputs: outputs.write_checkpoint(self.state))
                 self._checkpointed = time.monotonic()
             if not pause:
                 return True
-            time.sleep(0.05)
+            time.sleep(_PAUSE_POLL)
 
     def _write(self, write: Callable[[Outputs], None]) -> None:
         """A failure here does not end the run: there may be room again by the next time."""
@@ -205,17 +226,11 @@ class Loop:
             if self.outputs is not None:
                 write(self.outputs)
         except SplatTrainError as error:
-            self.emit(Message(str(error), warning=True))
+            self._warn(str(error))
 
     def _save_what_there_is(self) -> None:
         """After a fault. If the device is what failed, the earlier files stay as they are."""
-        if self.step > self._start.step:
+        if self._has_stepped:
             with contextlib.suppress(Exception):
                 self.backend.release()
-                self._write(lambda outputs: outputs.write_last(self.backend, self.scene, self.header()))
-
-    def header(self) -> Header:
-        step, backend = min(self.step, self.config.num_iters), self.backend
-        return dataclasses.replace(
-            self._start, step=step, count=backend.count, dense_steps=backend.dense_steps, budget=self.budget
-        )
+                self._write(lambda outputs: outputs.write_last(self.state))

@@ -1,72 +1,141 @@
 """The files that a run writes, and what happens when the disk will not take them."""
 
+import contextlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
-from splattrain.backends.base import Backend
+from splattrain.camera import NamedCamera
 from splattrain.errors import SplatTrainError
-from splattrain.events import Listener, Message, Saved
-from splattrain.files import check_writable
-from splattrain.formats.cameras_json import write_cameras
-from splattrain.formats.ply import is_sound
-from splattrain.formats.splat import check_format, split_name, write_splat
-from splattrain.gaussians import degree_of
-from splattrain.scene.model import Scene
-from splattrain.training.checkpoint import CHUNK, Header, write_checkpoint
+from splattrain.events import Listener, Message, Saved, Score
+from splattrain.files import atomic_write, check_writable, exclusive_use
+from splattrain.formats.cameras_json import encode_cameras, to_entries
+from splattrain.formats.record import Kind, Record, choose_anchors, encode_record, fingerprint, record_path
+from splattrain.formats.splat import Rows, check_format, holds_offset, write_rows
+from splattrain.splat import shifted
+from splattrain.training.checkpoint import write_checkpoint
+from splattrain.training.describe import describe_run
+from splattrain.training.state import RunState, drawable_chunks
+from splattrain.training.succession import RunPaths, Succession
 
 
-def sound_chunks(backend: Backend) -> Iterator[np.ndarray]:
-    """The Gaussians, a chunk at a time, without any that a viewer could not draw."""
-    for start in range(0, backend.count, CHUNK):
-        rows = backend.read("values", start, start + CHUNK).cpu().numpy()
-        yield rows if (sound := is_sound(rows)).all() else rows[sound]
+@contextlib.contextmanager
+def open_outputs(splat: Path, overwrite: bool, emit: Listener) -> Iterator["Outputs"]:
+    """Check that the files can be written, and keep other runs away from them meanwhile."""
+    check_format(splat)
+    paths = RunPaths(splat)
+    for path in (splat, paths.checkpoint, paths.cameras, record_path(splat)):
+        check_writable(path)
+    refusal = (
+        f"Another run is writing {splat} or its checkpoint, {paths.checkpoint}. "
+        "Wait for it to end, or choose another name with -o."
+    )
+    with exclusive_use(paths.checkpoint, refusal):
+        yield Outputs(paths, Succession(paths, overwrite, emit), emit)
+
+
+def _cameras_of(state: RunState) -> list[NamedCamera]:
+    return [NamedCamera(view.name, view.camera) for view in state.scene.views]
 
 
 class Outputs:
-    def __init__(self, splat: Path, emit: Listener) -> None:
-        self.splat, self._emit = splat, emit
-        self._stem, self._ending = split_name(splat)
-        self.checkpoint, self.cameras = splat.with_name(f"{self._stem}.ckpt"), splat.with_name("cameras.json")
+    def __init__(self, paths: RunPaths, succession: Succession, emit: Listener) -> None:
+        self.paths = paths
+        self.succession = succession
+        self._emit = emit
+        self._result_record: Record | None = None
 
-    def check(self) -> None:
-        check_format(self.splat)
-        for path in (self.splat, self.checkpoint, self.cameras):
-            check_writable(path)
+    def write_checkpoint(self, state: RunState) -> None:
+        with atomic_write(self.paths.checkpoint, self.succession.make_room) as file:
+            write_checkpoint(file, state.header(), state.backend)
+        self._emit(Saved(self.paths.checkpoint))
 
-    def write_splat(self, backend: Backend, scene: Scene, keep_crs: bool, step: int | None = None) -> None:
-        path = self.splat if step is None else self.splat.with_name(f"{self._stem}_{step}{self._ending}")
-        count = sum(len(rows) for rows in sound_chunks(backend))
-        cameras = [view.camera for view in scene.training_views]
-        write_splat(path, sound_chunks(backend), count, degree_of(backend.columns), scene.offset, keep_crs, cameras)
+    def _write_cameras(self, state: RunState) -> str | None:
+        """Gives the file's fingerprint, if it is this splat's alone."""
+        cameras = _cameras_of(state)
+        if state.config.keep_crs and holds_offset(self.paths.splat):
+            cameras = shifted(cameras, state.scene.offset)
+        content = encode_cameras(cameras)
+        place = self.succession.place_for_cameras(cameras)
+        with atomic_write(place.path, lambda: self.succession.make_room_for_cameras(place.path, content)) as file:
+            file.write(content)
+        self._emit(Saved(place.path))
+        return fingerprint(place.path) if place.exclusive else None
+
+    def _write_record(self, splat: Path, record: Record) -> None:
+        with atomic_write(record_path(splat)) as file:
+            file.write(encode_record(record))
+
+    def _write_splat(self, state: RunState, path: Path, kind: Kind) -> Record:
+        count = sum(len(rows) for rows in drawable_chunks(state.backend))
+        rows = Rows(drawable_chunks(state.backend), count, state.config.sh_degree, state.scene.offset)
+        with atomic_write(path, lambda: self.succession.make_room_for_splat(path)) as file:
+            write_rows(file, path, rows, [view.camera for view in state.scene.training_views], state.config.keep_crs)
+        record = Record(
+            kind=kind,
+            run=describe_run(state, self.paths.splat),
+            fingerprint=fingerprint(path),
+            offset=state.scene.offset.tolist(),
+            anchors=choose_anchors(drawable_chunks(state.backend), count),
+            cameras=to_entries(_cameras_of(state)),
+        )
+        self._write_record(path, record)
+        return record
+
+    def write_snapshot(self, state: RunState, step: int) -> None:
+        path = self.paths.snapshot(step)
+        self._write_splat(state, path, "snapshot")
         self._emit(Saved(path))
 
-    def write_checkpoint(self, backend: Backend, header: Header) -> None:
-        write_checkpoint(self.checkpoint, header, backend)
-        self._emit(Saved(self.checkpoint))
+    def _write_result(self, state: RunState) -> None:
+        """The cameras come after the splat, so that they alone never displace an earlier run."""
+        record = self._result_record = self._write_splat(state, self.paths.splat, "result")
+        record.cameras_json = self._write_cameras(state)
+        self._write_record(self.paths.splat, record)
+        self._emit(Saved(self.paths.splat))
 
-    def write_all(self, backend: Backend, scene: Scene, header: Header) -> None:
+    def write_all(self, state: RunState) -> None:
         """The checkpoint goes first: everything else can be made from it."""
-        self.write_checkpoint(backend, header)
-        shift = scene.offset if header.config.keep_crs else np.zeros(3)
-        write_cameras(self.cameras, [(view.name, view.camera) for view in scene.views], shift)
-        self._emit(Saved(self.cameras))
-        self.write_splat(backend, scene, header.config.keep_crs)
+        self.write_checkpoint(state)
+        self._write_result(state)
 
-    def write_last(self, backend: Backend, scene: Scene, header: Header) -> None:
-        """As `write_all`; but if that fails, save what can be saved, wherever there is room."""
+    def write_last(self, state: RunState) -> None:
+        """As `write_all`. But if that fails, save what can be saved, wherever there is room."""
         try:
-            self.write_all(backend, scene, header)
+            self.write_checkpoint(state)
         except SplatTrainError as error:
-            try:
-                self.write_splat(backend, scene, header.config.keep_crs)  # a third of a checkpoint's size
-            except SplatTrainError:
-                self._emit(Message(f"{self.splat} keeps what it held before", warning=True))
-            try:
-                rescue = Path(tempfile.mkdtemp(prefix="splattrain-")) / self.checkpoint.name
-                write_checkpoint(rescue, header, backend)
-            except (OSError, SplatTrainError):
-                raise error from None
-            raise SplatTrainError(f"{error} The run is saved in {rescue}: give that to --resume.") from error
+            self._write_result_if_possible(state)  # a third of a checkpoint's size
+            rescued = self._rescue(state)
+            if rescued is None:
+                raise
+            raise SplatTrainError(f"{error} The run is saved in {rescued}: give that to --resume.") from error
+        try:
+            self._write_result(state)
+        except SplatTrainError as error:
+            raise SplatTrainError(
+                f"{error} The run is saved in {self.paths.checkpoint}: give that to --resume, with another -o."
+            ) from error
+
+    def _write_result_if_possible(self, state: RunState) -> None:
+        try:
+            self._write_result(state)
+        except SplatTrainError:
+            outcome = "keeps what it held before" if self.paths.splat.exists() else "could not be written"
+            self._emit(Message(f"{self.paths.splat} {outcome}", warning=True))
+
+    def _rescue(self, state: RunState) -> Path | None:
+        """Write the checkpoint to the temporary folder."""
+        try:
+            path = Path(tempfile.mkdtemp(prefix="splattrain-")) / self.paths.checkpoint.name
+            with atomic_write(path) as file:
+                write_checkpoint(file, state.header(), state.backend)
+        except (OSError, SplatTrainError):
+            return None
+        return path
+
+    def record_scores(self, state: RunState, scores: list[Score]) -> None:
+        """Scoring comes after saving, so that a fault in it loses nothing. This adds its outcome to the record."""
+        if self._result_record is not None and self._result_record.run is not None:
+            self._result_record.run.scores = scores
+            self._result_record.run.held_out = state.history.held_out
+            self._write_record(self.paths.splat, self._result_record)

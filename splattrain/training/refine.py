@@ -58,13 +58,12 @@ def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
 def _grow_to_budget(
     geometry: Tensor, doomed: Tensor, statistics: Tensor, schedule: Schedule, step: int, start: int, budget: int
 ) -> Plan:
-    recipe, done, random = schedule.config.recipe, schedule.progress(step), schedule.random(REFINEMENT, step)
+    random = schedule.random(REFINEMENT, step)
     keep = _survivors(geometry, doomed)
     score = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / statistics[:, VIEWS].clamp(min=1) ** 0.3
     score = score[keep].nan_to_num(0, 0, 0)
-    target = start + (budget - start) * min(1, done / max(recipe.grow_until, 1e-9)) ** 0.8
-    target = min(target, budget)  # the budget may have been lowered to less than the starting count
-    added = max(0, min(int(target) - len(keep), int(score.count_nonzero()), len(keep) // 2))
+    target = schedule.planned_count(step, start, budget)
+    added = max(0, min(target - len(keep), int(score.count_nonzero()), len(keep) // 2))
     # Dividing by exponential noise and taking the largest samples in proportion to the score.
     noise = torch.from_numpy(random.standard_exponential(len(keep), np.float32)).to(score.device)
     source, first = _doubled(keep, (score / (noise + 1e-9)).topk(added, sorted=False).indices)

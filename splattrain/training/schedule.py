@@ -13,6 +13,7 @@ from splattrain.config import Config
 from splattrain.photo import Colour
 
 _TUNED_STEPS = 3000
+_GROWTH_POWER = 0.8  # below 1, the count of Gaussians grows fastest at the start
 _PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long moves at the mean's rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
@@ -73,6 +74,11 @@ class Schedule:
             late * recipe.colour_rate, late * sh_rate, (first, second),
             recipe.mean_rate_by_size, _PLAIN_SIZE * self.extent,
         )  # fmt: skip
+
+    def planned_count(self, step: int, start: int, budget: int) -> int:
+        """How many Gaussians the budget strategy aims at. The budget may be less than the starting count."""
+        grown = min(1, self.progress(step) / max(self.config.recipe.grow_until, 1e-9)) ** _GROWTH_POWER
+        return min(budget, int(start + (budget - start) * grown))
 
     @property
     def refine_every(self) -> int:

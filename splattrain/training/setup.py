@@ -1,223 +1,279 @@
-"""Everything before the first step: the back end, the photos, the budget and the first Gaussians."""
+"""Everything before the first step: the device, the size and budget, the photos and the first Gaussians."""
 
+import contextlib
 import dataclasses
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from splattrain.backends.base import TABLES, Backend, table_width
-from splattrain.backends.select import open_backend, parse_device
-from splattrain.config import Config
+from splattrain.backends.select import open_backend, parse_device, unused_gpu_note
+from splattrain.config import Config, size_cap, to_table
 from splattrain.errors import SplatTrainError
-from splattrain.events import Control, Listener, Loading, Message
+from splattrain.events import Listener, Message, Requests
+from splattrain.formats import ranges
+from splattrain.formats.record import name_digests, own_record
 from splattrain.gaussians import Gaussians
-from splattrain.scene.model import Scene, View
-from splattrain.scene.store import REDUCED_SHARE, ImageStore, Placement
-from splattrain.system import available_memory, local_processes, size_text, thread_count
-from splattrain.text import first_few
-from splattrain.training import checkpoint, initial, resources
+from splattrain.scene import extent
+from splattrain.scene.load import with_size_of
+from splattrain.scene.model import LoadedScene
+from splattrain.scene.store import ImageStore
+from splattrain.system import size_text, thread_count
+from splattrain.training import checkpoint, initial, photos, resources
 from splattrain.training.checkpoint import CHUNK, Header
-from splattrain.training.team import Team
+from splattrain.training.history import History
+from splattrain.training.outputs import Outputs
+from splattrain.training.state import Launch, RunState
+from splattrain.training.succession import is_same_file
+from splattrain.training.team import SharedError, Team
+
+Origin = Header | Gaussians | None  # a checkpoint, the splat of `--init`, or else the scene's points
 
 
 class StoppedEarlyError(Exception):
     """The run was stopped before its first step, so there is nothing to save."""
 
 
-def share_of(views: list[View], team: Team) -> list[View]:
-    """Every size-th photo, with all its views. With more processes than photos, some photos are shared."""
-    photos = [list(group) for _, group in groupby(views, lambda view: view.name)]
-    return [view for photo in photos[team.rank % len(photos) :: team.size] for view in photo]
-
-
-def _free_memory(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else available_memory() // local_processes()
+@dataclass(frozen=True)
+class _Counters:
+    step: int
+    count: int
+    dense_steps: int
+    start_count: int
+    first_sh_degree: int
 
 
 @dataclass
 class Setup:
-    scene: Scene
+    """`scene` and `config` change if memory calls for a smaller size. Only the leader has `outputs`."""
+
+    scene: LoadedScene
     config: Config
     team: Team
     emit: Listener
-    control: Control
+    requests: Requests
     resume: Path | None
-    scratch: Path | None
+    output: Path | None
+    outputs: Outputs | None
 
     def warn(self, text: str) -> None:
         self.emit(Message(text, warning=True))
 
-    def open_backend(self) -> Backend:
+    def _open_backend(self) -> Backend:
         config = self.config
         backend = self.team.together(
             lambda: open_backend(parse_device(config.device, "--device"), config.optimizer, self.warn)
         )
         self.team.use_device(backend.device)
+        if backend.device.type == "cpu" and config.device.lower() == "auto" and (note := unused_gpu_note()):
+            self.warn(note.rstrip("."))
+        processes = f" in each of {self.team.size} processes" if self.team.size > 1 else ""
         self.emit(Message(f"Using {backend.name}"))
-        self.emit(
-            Message(f"Device: {backend.description}" + f" in each of {self.team.size} processes" * (self.team.size > 1))
-        )
+        self.emit(Message(f"Device: {backend.description}{processes}"))
         self.emit(Message(f"Optimizer: {backend.optimizer_name}"))
         return backend
 
-    def _origin(self) -> Header | Gaussians | None:
-        """What the leader starts from, if not the scene's points. Others need no copy of those files."""
+    def _check_agreement(self) -> None:
+        shared_settings = dataclasses.replace(
+            self.config, init=None, images=None, model=None, masks=None, device="", data_device="", image_memory=None
+        )
+        names = name_digests(["/".join(view.name for view in self.scene.views)])
+        everyone = self.team.gather([repr(shared_settings), np.round(self.scene.landmarks, 3).tolist(), names])
+        for rank, theirs in enumerate(everyone):
+            if theirs == everyone[0]:
+                continue
+            same_settings = theirs[0] == everyone[0][0]
+            what = f"other photos or poses in {self.scene.path}" if same_settings else "other settings"
+            raise SharedError(
+                f"Rank {rank} has {what} than rank 0. Give every machine the same command and the same scene."
+            )
+
+    def _origin(self) -> Origin:
+        """Only the leader needs the files that this reads."""
         if not self.team.leads:
             return None
+        if self.config.eval_every and not self.scene.held_out_views:
+            raise SplatTrainError(f"--eval-every has no photo of {self.scene.path} to score. Add --eval or --val.")
         if self.resume is None:
             return initial.given_splat(self.scene, self.config)
         header = checkpoint.read_header(self.resume)
         checkpoint.check_fits(self.resume, header, self.scene, self.config)
+        if self.config.init is not None and self.config.init != header.config.init:
+            self.warn(f"--init {self.config.init} has no effect: the run goes on from {self.resume}")
         return header
 
-    def _budget(self, origin: Header | Gaussians | None, needs: resources.Needs, device: torch.device) -> int:
-        config, on_gpu = self.config, device.type == "cuda"
-        spare = _free_memory(device)
-        affordable = resources.affordable_gaussians(needs, spare - (0 if on_gpu else min(needs.photos, spare // 4)))
-        affordable = min(self.team.gather(affordable))
-        if config.max_gaussians is not None:
-            wanted = config.max_gaussians
-        elif isinstance(origin, Header):
+    def _workload(self, origin: Origin) -> resources.Workload:
+        start_count = len(origin) if isinstance(origin, Gaussians) else len(self.scene.points.positions)
+        return resources.Workload.of(self.scene.training_views, self.config, start_count, self.team.size)
+
+    def _plan_memory(self, origin: Origin, model: resources.MemoryModel, free: int) -> resources.Plan:
+        wanted = self.config.max_gaussians
+        if wanted is None and isinstance(origin, Header):
             wanted = origin.budget
-        else:
-            start = len(origin or self.scene._points.positions)
-            wanted = resources.wanted_gaussians(self.scene, config, on_gpu, start)
-        budget = self.team.gather(max(min(wanted, affordable), origin.count if isinstance(origin, Header) else 1))[0]
-        if budget < wanted:
-            self.warn(f"Memory allows {budget} gaussians, not {wanted}; a lower --sh-degree would allow more")
-        chosen = "" if config.max_gaussians else ", chosen from the scene and the device; --max-gaussians sets another"
-        self.emit(Message(f"Budget: {budget} gaussians{chosen}"))
-        return budget
-
-    def _placement(self, needs: resources.Needs, device: torch.device, budget: int) -> Placement:
-        config, model = self.config, budget * needs.per_gaussian + needs.workspace
-        if config.data_device.lower() == "auto":
-            fits = device.type == "cuda" and needs.photos / (1 - REDUCED_SHARE) + model < 0.85 * _free_memory(device)
-            data_device = device if fits else torch.device("cpu")
-        else:
-            data_device = parse_device(config.data_device, "--data-device", device.index)
-        if data_device.type == "cuda" and data_device != device:
-            raise SplatTrainError(
-                f"--data-device {config.data_device} is not the training device, {device}. Give that, cpu or auto."
+        workload = self._workload(origin)
+        plan = resources.plan_memory(workload, model, free, wanted)
+        if isinstance(origin, Header):
+            plan = dataclasses.replace(plan, budget=max(plan.budget, origin.count))
+        if plan.max_size is not None:
+            self.warn(
+                f"With {size_text(free)} of memory free, photos are capped at {plan.max_size} pixels a side to leave "
+                f"room for the gaussians; --max-size {workload.longest_side} keeps their size, with fewer gaussians"
             )
-        room = 0.75 * (_free_memory(data_device) - model * (data_device == device))
-        room = max(0, room) if config.image_memory is None else config.image_memory * 2**30
-        return Placement(data_device, device, int(room), thread_count(), self.scratch, 3 * budget * needs.per_gaussian)
+        if plan.budget < plan.wanted:
+            remedy = resources.remedy_for_short_memory(workload, model, free)
+            if plan.max_size is not None or plan.budget >= resources.automatic_budget(workload, model.on_gpu):
+                remedy = "A lower --sh-degree would allow more"
+            self.warn(f"Memory allows {plan.budget} gaussians, not {plan.wanted}. {remedy}")
+        return plan
 
-    def _load_photos(self, views: list[View], placement: Placement) -> ImageStore:
-        store = ImageStore(placement)
-        try:
-            for done in store.fill(views):
-                self.emit(Loading(done, len(views)))
-                if self.control._stopping:
-                    return store
-            if not store.views:
-                causes = first_few([f"{name} ({why})" for name, why in store.skipped])
-                raise SplatTrainError(
-                    f"None of the training photos of {self.scene.path} is usable: {causes}. "
-                    "Replace them, or check the masks."
-                )
-        except BaseException:
-            store.close()
-            raise
+    def _settle_size_and_budget(self, origin: Origin, backend: Backend, model: resources.MemoryModel) -> resources.Plan:
+        team = self.team
+        free = min(team.gather(photos.free_memory(backend.device)))
+        planned = team.together(
+            lambda: dataclasses.asdict(self._plan_memory(origin, model, free)) if team.leads else {}
+        )
+        plan = resources.Plan(**team.gather(planned)[0])
+        # The checkpoint keeps the cap as a number, so that the run resumes at this size on any machine.
+        self.config = self.config.replace(max_size=plan.max_size or size_cap(self.config))
+        self.scene = team.together(lambda: with_size_of(self.scene, self.config))
+        return plan
+
+    def _report_plan(self, origin: Origin, plan: resources.Plan) -> None:
+        for note in self.scene.report.notes:
+            self.emit(Message(note))
+        for warning in self.scene.report.warnings:
+            self.warn(warning)
+        self.emit(Message(f"Reading {len(self.scene.points.positions)} points"))
+        if plan.budget < plan.wanted:
+            source = ", all that memory allows"
+        elif self.config.max_gaussians:
+            source = ""
+        elif isinstance(origin, Header):
+            source = ", as in the checkpoint; --max-gaussians sets another"
+        else:
+            source = ", chosen from the scene and the device; --max-gaussians sets another"
+        self.emit(Message(f"Budget: {plan.budget} gaussians{source}"))
+
+    def _check_outputs(self, origin: Origin) -> None:
+        """Say now what would go wrong at the end, and what becomes of an earlier run."""
+        if self.outputs is None:
+            return
+        paths = self.outputs.paths
+        cameras = [view.camera for view in self.scene.training_views]
+        positions = origin.means if isinstance(origin, Gaussians) else self.scene.points.positions
+        distance = extent.viewing_distance(cameras, positions) or extent.focus_distance(cameras)
+        if not len(positions):
+            positions = np.array([camera.position + distance * camera.rotation[2] for camera in cameras])
+        pixel_size = distance / float(np.median([camera.fx for camera in cameras]))
+        if warning := ranges.range_warning(paths.splat, positions, pixel_size):
+            self.warn(warning)
+        if warning := ranges.offset_warning(paths.splat, self.scene.offset):
+            self.warn(f"--keep-crs has no effect: {warning}" if self.config.keep_crs else warning)
+
+        continued_run = None
+        if isinstance(origin, Header) and self.resume is not None and is_same_file(self.resume, paths.checkpoint):
+            outlasts_a_result = origin.config.num_iters <= origin.step < self.config.num_iters
+            continued_run = None if outlasts_a_result else origin.run_id
+        self.outputs.succession.begin(continued_run)
+
+    def _trained_on(self, origin: Origin) -> list[str]:
+        """Digests of the photos that will have shaped the splat, including those behind `--init`."""
+        earlier = origin.trained_on if isinstance(origin, Header) else []
+        if isinstance(origin, Gaussians) and self.config.init is not None:
+            record = own_record(self.config.init)
+            earlier = record.run.trained_on if record and record.run else []
+            if set(earlier) & set(name_digests(view.name for view in self.scene.held_out_views)):
+                self.warn(f"{self.config.init} was trained on photos that are now held out, so the scores will flatter")
+        return sorted({*earlier, *name_digests(view.name for view in self.scene.training_views)})
+
+    def _load_photos(self, device: torch.device, training_bytes: int, cleanup: contextlib.ExitStack) -> ImageStore:
+        team = self.team
+        views = photos.share_of(self.scene.training_views, team)
+        photo_bytes = resources.photo_bytes(resources.Workload.of(views, self.config, start_count=0))
+        scratch = None
+        if self.output is not None:
+            scratch = next(folder for folder in self.output.absolute().parents if folder.is_dir())
+        placement = team.together(
+            lambda: photos.place_photos(self.config, device, photo_bytes, training_bytes, scratch)
+        )
+        store = cleanup.enter_context(contextlib.closing(ImageStore(placement)))
+        team.together(lambda: photos.fill_store(store, views, self.scene, self.emit, self.requests))
+        if team.any([self.requests.stop])[0]:
+            raise StoppedEarlyError
+        photos.check_skipped(store, self.scene, team, self.emit)
+        photos.report_store(store, placement, team, self.emit)
         return store
 
-    def _report_photos(self, store: ImageStore, placement: Placement) -> None:
-        shares = self.team.gather((len(store.views), store.skipped))
-        if skipped := [f"{name} ({why})" for _, theirs in shares for name, why in theirs]:
-            self.warn(f"Skipped {len(skipped)} photos: {first_few(skipped)}")
-            if sum(count for count, _ in shares) + len(self.scene.held_out_views) < 2:
-                raise SplatTrainError(
-                    f"{self.scene.path} has fewer than two usable photos: {first_few(skipped)}. Replace them."
-                )
-        in_memory, on_disk, undecoded = store.summary
-        where = "pinned host memory" if placement.data_device != placement.device else str(placement.data_device)
-        text = (
-            f"Loaded {len(store.views)} views{' on rank 0' * (self.team.size > 1)}: {size_text(in_memory)} on {where}"
-        )
-        self.emit(Message(text + f", {size_text(on_disk)} in a scratch file in {self.scratch}" * (on_disk > 0)))
-        if undecoded:
-            self.warn(
-                f"{undecoded} photos fit neither in memory nor on disk, and are decoded at each use, which is slow"
-            )
-
-    def _start(self, backend: Backend, origin: Header | Gaussians | None, store: ImageStore, budget: int) -> list[int]:
-        """Fill the leader's back end. Gives step, count, dense steps, starting count and first SH degree."""
+    def _fill_leader(self, backend: Backend, origin: Origin, store: ImageStore, budget: int) -> _Counters:
         config = self.config
-        if not self.team.leads:
-            return []
         if self.resume is not None and isinstance(origin, Header):
             backend.allocate(origin.count, config.sh_degree, budget)
             for name, start, rows in checkpoint.read_tables(self.resume, origin):
                 backend.write(name, start, rows)
             self.emit(Message(f"Resuming from {self.resume} at step {origin.step}"))
-            return [origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree]
+            return _Counters(origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree)
         given = origin if isinstance(origin, Gaussians) else None
         first = initial.initial_gaussians(self.scene, given, store, config, budget, thread_count())
         backend.load(torch.from_numpy(first.table), config.sh_degree, budget)
         if given:
             self.emit(Message(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}"))
-        elif (points := len(self.scene._points.positions)) < initial.FEW_POINTS:
+        elif (points := len(self.scene.points.positions)) < initial.FEW_POINTS:
             self.warn(f"{self.scene.path} has {points or 'no'} points, so more were seeded inside the cameras' views")
-        return [0, len(first), 0, len(first), given.sh_degree if given else 0]
+        first_sh_degree = given.sh_degree if given else 0
+        return _Counters(
+            step=0, count=len(first), dense_steps=0, start_count=len(first), first_sh_degree=first_sh_degree
+        )
 
     def _replicate(self, backend: Backend, count: int, budget: int) -> None:
         if not self.team.leads:
             backend.allocate(count, self.config.sh_degree, budget)
-        for name in (name for name in TABLES if name != "statistics"):  # those are summed, so the others start at zero
+        for name in TABLES:
+            if name == "statistics":  # those are summed over the processes, so the others start at zero
+                continue
             for start in range(0, count, CHUNK):
-                shape = (min(CHUNK, count - start), table_width(name, backend.columns))
-                rows = (
-                    backend.read(name, start, start + CHUNK)
-                    if self.team.leads
-                    else torch.empty(shape, device=backend.device)
-                )
+                if self.team.leads:
+                    rows = backend.read(name, start, start + CHUNK)
+                else:
+                    shape = (min(CHUNK, count - start), table_width(name, backend.columns))
+                    rows = torch.empty(shape, device=backend.device)
                 backend.write(name, start, self.team.broadcast(rows))
 
-    def _check_agreement(self) -> None:
-        settings = dataclasses.replace(
-            self.config, init=None, images=None, model=None, masks=None, device="", data_device="", image_memory=None
+    def _fill(self, backend: Backend, origin: Origin, store: ImageStore, budget: int) -> _Counters:
+        team = self.team
+        filled = team.together(
+            lambda: dataclasses.asdict(self._fill_leader(backend, origin, store, budget)) if team.leads else {}
         )
-        mine = [
-            repr(settings),
-            np.round(self.scene._landmarks, 3).tolist(),
-            checkpoint.name_digests(["/".join(v.name for v in self.scene.views)]),
-        ]
-        for rank, theirs in enumerate(everyone := self.team.gather(mine)):
-            if theirs != everyone[0]:
-                what = (
-                    "other settings" if theirs[0] != everyone[0][0] else f"other photos or poses in {self.scene.path}"
-                )
-                raise SplatTrainError(
-                    f"Rank {rank} has {what} than rank 0. Give every machine the same command and the same scene."
-                )
+        counters = _Counters(**team.gather(filled)[0])
+        if team.size > 1:
+            self._replicate(backend, counters.count, budget)
+        backend.dense_steps = counters.dense_steps
+        return counters
 
-    def prepare(self, backend: Backend) -> tuple[ImageStore, Header]:
-        """Load the photos and fill the back end. The header says where the run stands."""
-        team, scene = self.team, self.scene
+    def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
+        """`cleanup` closes the store."""
+        launch = Launch(self.team.size, self.resume)
+        backend = self._open_backend()
         self._check_agreement()
-        origin, views = team.together(self._origin), share_of(scene.training_views, team)
-        self.emit(Message(f"Reading {len(scene._points.positions)} points"))
-        needs = resources.estimate(views, self.config, backend.device.type == "cuda")
-        budget = self._budget(origin, needs, backend.device)
-        placement = team.together(lambda: self._placement(needs, backend.device, budget))
-        store = team.together(lambda: self._load_photos(views, placement))
-        try:
-            if team.any([self.control._stopping])[0]:
-                raise StoppedEarlyError
-            self._report_photos(store, placement)
-            step, count, dense_steps, start, degree = team.gather(
-                team.together(lambda: self._start(backend, origin, store, budget))
-            )[0]
-            if team.size > 1:
-                self._replicate(backend, count, budget)
-        except BaseException:
-            store.close()
-            raise
-        backend.dense_steps = dense_steps
-        names = checkpoint.name_digests([view.name for view in scene.training_views])
-        names = sorted({*names, *(origin.trained_on if isinstance(origin, Header) else ())})
-        return store, Header(self.config, step, count, dense_steps, start, budget, degree, scene._landmarks, names)
+        origin = self.team.together(self._origin)
+        model = resources.memory_model(backend.device.type == "cuda", backend.tile_size)
+        plan = self._settle_size_and_budget(origin, backend, model)
+        self._report_plan(origin, plan)
+        self.team.together(lambda: self._check_outputs(origin))
+        trained_on = self._trained_on(origin)
+
+        training_bytes = resources.training_bytes(self._workload(origin), model, plan.budget)
+        store = self._load_photos(backend.device, training_bytes, cleanup)
+        counters = self._fill(backend, origin, store, plan.budget)
+        resumed = origin if isinstance(origin, Header) else None
+        start = Header(
+            config=self.config,
+            budget=max(plan.wanted, plan.budget),
+            landmarks=self.scene.landmarks,
+            trained_on=trained_on,
+            run_id=resumed.run_id if resumed else checkpoint.new_run_id(to_table(self.config), self.scene.landmarks),
+            history=resumed.history if resumed else History(),
+            **dataclasses.asdict(counters),
+        )
+        return RunState(self.scene, backend, launch, start, counters.step, plan.budget), store

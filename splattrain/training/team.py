@@ -71,6 +71,11 @@ def launched_size() -> int:
 _formed: list[Team] = []
 
 
+def has_team() -> bool:
+    """Whether this process has joined others."""
+    return bool(_formed)
+
+
 def join_team(timeout: float) -> Team:
     """This process's team. The first call forms it; `timeout` is the seconds to wait for a member."""
     if launched_size() < 2:

@@ -4,7 +4,7 @@ import time
 
 from splattrain.events import Control, Event, Loading, Progress, Saved
 from splattrain.gaussians import Gaussians
-from splattrain.scene.model import Scene
+from splattrain.scene.model import LoadedScene
 from splattrain.text import printable
 from splattrain.viewer.stage import Stage
 
@@ -15,8 +15,8 @@ _SHORTEST_GAP = 1.0  # seconds between two copies
 class LiveViewer(Stage):
     """Call it with each event. While no browser is connected, it copies nothing."""
 
-    def __init__(self, scene: Scene, control: Control, host: str, port: int) -> None:
-        super().__init__([view.camera for view in scene.training_views], scene._points.positions, host, port)
+    def __init__(self, scene: LoadedScene, control: Control, host: str, port: int) -> None:
+        super().__init__([view.camera for view in scene.training_views], scene.points.positions, host, port)
         gui, self._control = self.server.gui, control
         self._bar, self._status = (
             gui.add_progress_bar(0),

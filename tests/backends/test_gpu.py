@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from splattrain import Refined, SplatTrainError
 from splattrain.backends import diagnosis, select, selfcheck
 from splattrain.backends.gpu import devices, fused, optimizers
+from splattrain.errors import is_out_of_memory
 from splattrain.training.loop import Loop
 from tests.support import standins
 from tests.support.runs import psnr, train
@@ -259,9 +260,9 @@ def test_a_gpu_that_torch_cannot_see_is_pointed_out(monkeypatch, present, seen, 
 
 
 def test_out_of_memory_is_known_by_its_type_or_its_words():
-    assert select.is_out_of_memory(torch.cuda.OutOfMemoryError("reworded"))
-    assert select.is_out_of_memory(RuntimeError("DefaultCPUAllocator: can't allocate memory"))
-    assert not select.is_out_of_memory(RuntimeError("an illegal memory access"))
+    assert is_out_of_memory(torch.cuda.OutOfMemoryError("reworded"))
+    assert is_out_of_memory(RuntimeError("DefaultCPUAllocator: can't allocate memory"))
+    assert not is_out_of_memory(RuntimeError("an illegal memory access"))
 
 
 def test_tile_sizes(monkeypatch):

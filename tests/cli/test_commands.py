@@ -12,7 +12,8 @@ import pytest
 import splattrain
 from splattrain import load_splat
 from splattrain.backends import selfcheck
-from tests.support.runs import fail, psnr, succeed, train
+from splattrain.cli.program import COMMANDS
+from tests.support.runs import fail, psnr, run, succeed, train
 from tests.support.scenes import CAMERAS, picture, save
 
 
@@ -30,6 +31,14 @@ def test_help_imports_neither_torch_nor_numba():
     for arguments in (["--help"], ["train", "--help"]):
         log = succeed("-c", code, *arguments, program=[sys.executable])
         assert "Usage: splattrain" in log and log.endswith("set()\n")
+
+
+def test_help_has_whole_summaries_groups_and_examples():
+    overview = " ".join(succeed("--help").split())
+    assert all(command.function.__doc__ in overview for command in COMMANDS.values())
+    assert re.search(
+        r"Photo size:\n  -d, .*\n    splattrain train /data/garden\n", succeed("train", "--help"), re.DOTALL
+    )
 
 
 def test_the_demo(tmp_path):
@@ -76,6 +85,79 @@ def test_eval(tiny, trained, tmp_path):
     assert error.any()
 
 
+def test_eval_takes_the_size_and_background_of_the_run_even_after_an_export(tiny, tmp_path):
+    result, _ = train(tiny, tmp_path / "a.ply", eval=True, downscale_factor=2, background="white")
+    succeed("export", "a.ply", "elsewhere/b.compressed.ply", cwd=tmp_path)
+    done = run("eval", tiny, "elsewhere/b.compressed.ply", cwd=tmp_path)
+    assert "Scoring at 24x18" in done.stdout and done.stderr == ""
+    assert json.loads((tmp_path / "eval/scores.json").read_text())["psnr"] == pytest.approx(psnr(result), abs=0.1)
+    told = succeed("eval", tiny, "a.ply", "-r", 1, cwd=tmp_path)
+    assert "Scoring at 48x36" in told and "Taking the run's background from" in told
+
+
+def test_eval_warns_of_photos_that_were_trained_on(tiny, tmp_path):
+    train(tiny, tmp_path / "a.ply")
+    train(tiny, tmp_path / "b.ply", init=tmp_path / "a.ply", eval=True)
+    for name in ("a.ply", "b.ply"):
+        assert f"{name} was trained on 2 of the 2 photos" in run("eval", tiny, name, cwd=tmp_path).stderr
+
+
+def test_an_interrupted_eval_leaves_the_earlier_result_as_it_was(tiny, trained, tmp_path):
+    succeed("eval", tiny, trained[0], "-o", tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    code = (
+        "import signal, splattrain.cli.evaluate as e; e._say_score = lambda *_: signal.raise_signal(signal.SIGINT); "
+        "import splattrain.cli.main as m; m.main()"
+    )
+    assert run("-c", code, "eval", tiny, trained[0], "-w", "-o", tmp_path, program=[sys.executable]).returncode == 130
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.webp", "a.m4v"])
+def test_render_refuses_an_unknown_ending(trained, tmp_path, name):
+    fail("render", trained[0], "-o", name, says=[name, ".mp4", f"{name}/"], cwd=tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_render_into_a_folder_whose_name_has_a_dot(tiny, trained, tmp_path):
+    done = run("render", trained[0], "-o", "run.v2", "--fps", 5, "--scene", tiny, "--images", "images", cwd=tmp_path)
+    assert len(list((tmp_path / "run.v2").iterdir())) == 10 and "--fps have no effect" in done.stderr
+
+
+def test_render_refuses_a_vast_width(trained):
+    done = run("render", trained[0], "--width", "9" * 400)
+    assert done.returncode == 2 and "Traceback" not in done.stderr
+
+
+def test_a_failed_allocation_names_a_flag_that_the_command_has(trained, tmp_path):
+    code = (
+        "import torch, splattrain.drawing as d; d.Drawer.draw = lambda *_: torch.empty(2**60, dtype=torch.uint8); "
+        "import splattrain.cli.main as m; m.main()"
+    )
+    fail("-c", code, "render", trained[0], "-o", tmp_path, says=["Out of memory", "--width"], program=[sys.executable])
+
+
+UNUSABLE_GPU = """
+import sys, splattrain.backends.gpu.devices as devices, torch
+devices.gpu_count = lambda: 1
+devices.describe = lambda index: devices.Gpu("Some Card", "sm_90", 32, 2**33)
+torch.cuda.set_device = lambda device: None
+sys.modules["gsplat"] = None
+import splattrain.cli.main as m; m.main()
+"""
+
+
+@pytest.mark.parametrize("command", ["demo -n 2", "render {splat} -o a.png", "eval {scene} {splat}", "train {scene}"])
+def test_a_gpu_that_cannot_train(tiny, trained, tmp_path, command):
+    arguments = [word.format(scene=tiny, splat=trained[0]) for word in command.split()]
+    done = run("-c", UNUSABLE_GPU, *arguments, program=[sys.executable], cwd=tmp_path)
+    assert done.stderr.count("gsplat is not installed") == 1 and "pip install" in done.stderr
+    if arguments[0] == "train":
+        assert done.returncode == 1 and "--device cpu" in done.stderr
+    else:
+        assert done.returncode == 0 and "Using the CPU" in done.stderr
+
+
 def test_our_psnr_is_the_judges(tiny, trained, shared, tmp_path):
     log = succeed(
         shared / "tools/judge.py", tiny, trained[0], program=[sys.executable], env={"PYTHONDONTWRITEBYTECODE": "1"}
@@ -91,7 +173,7 @@ def test_render_stills(trained, tmp_path):
 
 
 def test_render_a_video_without_cameras(trained, tmp_path):
-    succeed("export", trained[0], tmp_path / "a.sog")
+    splattrain.save_splat(trained[1].gaussians, tmp_path / "a.sog")
     succeed("render", tmp_path / "a.sog", "-o", tmp_path / "a.mp4", "--seconds", 3, "--fps", 20, "--width", 101)
     with av.open(tmp_path / "a.mp4") as video:
         frames = np.array([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)], float)
@@ -101,6 +183,14 @@ def test_render_a_video_without_cameras(trained, tmp_path):
 
 def test_export_never_overwrites_its_input(trained):
     fail("export", trained[0], trained[0], says=["the input itself"])
+
+
+def test_export_keeps_a_trained_splat_that_it_replaces(tiny, trained, tmp_path):
+    train(tiny, tmp_path / "a.ply")
+    before = (tmp_path / "a.ply").read_bytes()
+    for _ in range(2):
+        succeed("export", trained[0], tmp_path / "a.ply")
+    assert [path.read_bytes() for path in tmp_path.glob("earlier-runs/*/a.ply")] == [before]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ import pytest
 
 from splattrain import checkpoint_config, load_splat
 from splattrain.training import checkpoint
-from tests.support.runs import PROGRAM, environment, fail, read_until, start, succeed, train
+from tests.support.runs import PROGRAM, environment, fail, read_until, run, start, stopped_at, succeed, train
 from tests.support.scenes import CAMERAS, edit, to_binary
 
 ENDLESS = ("-n", 1_000_000, "--max-gaussians", 900)
@@ -39,6 +39,7 @@ def test_a_pipe_gets_opensplats_lines(tiny, tmp_path):
         r"Step 40: 0\.\d+ \(100%\)",
         "Wrote splat.ply",
         "Wrote splat_20.ply",
+        r"Time left: about \d\d:\d\d",
     ]
     forms += [
         r"Added \d+ gaussians, new count \d+",
@@ -90,7 +91,8 @@ def test_other_trainers_flags(tiny, tmp_path):
         "--val",
         "--ssim-weight",
         0.5,
-        "--keep-crs",
+        "--set",
+        "recipe.coarse_to_fine=[[0.5, 2]]",
         "--config",
         "fast",
         "-o",
@@ -98,7 +100,8 @@ def test_other_trainers_flags(tiny, tmp_path):
     )
     assert re.search(r"^0003.png validation loss: 0\.\d+$", log, re.MULTILINE)
     config = checkpoint_config(tmp_path / "new/a.ckpt")
-    assert (config.num_iters, config.background, config.ssim_weight, config.keep_crs) == (10, (1, 1, 1), 0.5, True)
+    assert (config.num_iters, config.background, config.ssim_weight) == (10, (1, 1, 1), 0.5)
+    assert (config.recipe.coarse_to_fine, config.recipe.cooldown) == (((0.5, 2),), 0.13)
     assert json.loads((tmp_path / "new/cameras.json").read_text())[0]["width"] == 24
     assert len(load_splat(tmp_path / "new/a.spz")) > 100
 
@@ -115,6 +118,9 @@ def test_other_trainers_flags(tiny, tmp_path):
         (["-o", "splat.obj"], ["splat.obj", ".ply"]),
         (["--resume", "file"], ["file is damaged"]),
         (["--init", "none.ply"], ["none.ply", "No such file"]),
+        (["--eval-every", "5"], ["--eval-every", "Add --eval"]),
+        (["--set", "recipe.sh_rat=1"], ["--set", "Did you mean sh_rate"]),
+        (["--set", "recipe.sh_rate"], ["--set", "has no value"]),
     ],
 )
 def test_refusals_come_before_the_first_step(tiny, tmp_path, arguments, says):
@@ -169,6 +175,71 @@ def test_a_second_signal_exits_at_once_and_leaves_earlier_files_whole(tiny, tmp_
             process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
     assert listing(tmp_path) == before
+
+
+SLOW_COMPILER = (
+    "import time, splattrain.backends.cpu.pool as pool; "
+    "pool.Pool.run = lambda *_: print('Compiling', flush=True) or time.sleep(99); "
+    "import splattrain.cli.main as m; m.main()"
+)
+
+
+def test_a_signal_before_the_first_step_exits_at_once_and_writes_nothing(tiny, tmp_path):
+    train(tiny, tmp_path / "splat.ply")
+    before = listing(tmp_path)
+    with start("train", tiny, *ENDLESS, cwd=tmp_path, program=[sys.executable, "-c", SLOW_COMPILER]) as process:
+        read_until(process, "Compiling")
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130 and "nothing was written" in process.stdout.read()
+    assert listing(tmp_path) == before
+
+
+def test_a_signal_while_the_program_is_being_imported():
+    code = (
+        "import signal, sys; "
+        "sys.addaudithook(lambda name, args: name == 'import' and args[0] in ('numpy', 'typer', 'psutil') "
+        "and signal.raise_signal(signal.SIGINT)); "
+        "import splattrain.cli.main as m; m.main()"
+    )
+    done = run("-c", code, "--help", program=[sys.executable])
+    assert (done.returncode, done.stderr) == (130, "")
+
+
+def test_a_second_live_run_on_one_output_is_refused(tiny, tmp_path):
+    with start("train", tiny, *ENDLESS, "-o", "a.ply", cwd=tmp_path) as process:
+        try:
+            read_until(process, "Step")
+            fail("train", tiny, "-n", 5, "-o", "a.spz", says=["Another run", "a.ckpt", "-o"], cwd=tmp_path)
+            assert train(tiny, tmp_path / "b.ply", num_iters=5)[0].finished
+        finally:
+            process.kill()
+    assert train(tiny, tmp_path / "a.ply", num_iters=5)[0].finished
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_resume_without_an_output_leaves_another_run_where_it_is(tiny, tmp_path):
+    stopped_at(20, tiny, tmp_path / "run2/a.spz")
+    train(tiny, tmp_path / "splat.ply", seed=1)
+    other = {name: (tmp_path / name).read_bytes() for name in ("splat.ply", "splat.ckpt")}
+    assert "writes run2/a.spz" in succeed("train", tiny, "--resume", "run2/a.ckpt", cwd=tmp_path)
+    assert checkpoint.read_header(tmp_path / "run2/a.ckpt").step == 60
+    assert {name: (tmp_path / name).read_bytes() for name in other} == other
+
+
+def test_flags_that_have_no_effect_say_so(tiny, tmp_path):
+    stopped_at(50, tiny, tmp_path / "splat.ply")
+    flags = ["--resume", "splat.ckpt", "--init", "x.ply", "--port", 1, "-d", 0.5, "-r", 99, "--invert-masks"]
+    done = run("train", tiny, *flags, "--mask-mode", "empty", cwd=tmp_path)
+    assert done.returncode == 0
+    for text in (
+        "--init x.ply has no",
+        "--port have no",
+        "-d 0.5 is taken",
+        "-r 99 is taken",
+        "--invert-masks has no",
+        "--mask-mode has no",
+    ):
+        assert text in done.stderr
 
 
 def test_kill_9_at_random_moments(tiny, tmp_path):

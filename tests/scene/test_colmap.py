@@ -52,7 +52,7 @@ def test_binary_is_preferred_and_names_match_in_any_case(scene):
     (model / "points3D.bin").rename(model / "points3d.bin")
     (model / "cameras.bin").rename(model / "Cameras.BIN")
     assert_same_cameras(loaded := load(scene))
-    assert len(loaded._points.positions) > 500
+    assert len(loaded.points.positions) > 500
 
 
 def patched(at, data):
@@ -135,7 +135,7 @@ def test_text_forms(scene, tiny, form):
     for stem in ("cameras", "images", "points3D"):
         edit(scene, stem, TEXT_FORMS[form])
     assert_same_cameras(loaded := load(scene))
-    np.testing.assert_array_equal(loaded._points.positions, load(tiny)._points.positions)
+    np.testing.assert_array_equal(loaded.points.positions, load(tiny).points.positions)
 
 
 def test_utf16(scene):
@@ -161,7 +161,7 @@ def test_points_from_a_ply(scene, encoding, kind, colour, text_file):
         " ".join(map(str, row)).encode() if encoding == "ascii" else struct.pack(f"<3{kind[0]}" + "3B" * colour, *row)
     )
     (scene / "sparse/0/points3D.ply").write_bytes(f"{header}end_header\n".encode() + body)
-    points = load(scene)._points
+    points = load(scene).points
     assert points.positions.tolist() == [row[:3]]
     assert points.colours.tolist() == [row[3:] or [128] * 3]
 
@@ -170,7 +170,7 @@ def test_non_finite_points_are_dropped(scene, tiny):
     set_field(scene, "points3D", 1, "nan")
     set_field(scene, "points3D", 3, "-inf", line=5)
     loaded = load(scene)
-    np.testing.assert_array_equal(loaded._points.positions, np.delete(load(tiny)._points.positions, [0, 5], 0))
+    np.testing.assert_array_equal(loaded.points.positions, np.delete(load(tiny).points.positions, [0, 5], 0))
     assert "Dropped 2 points" in loaded.warnings[0]
 
 

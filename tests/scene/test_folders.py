@@ -25,7 +25,7 @@ from tests.support.scenes import (
 
 
 def notes(scene):
-    return "\n".join(scene._report.notes)
+    return "\n".join(scene.report.notes)
 
 
 def reduce_into(scene, folder, size):
@@ -191,7 +191,7 @@ def test_several_matches_are_an_error(scene):
 
 def test_a_missing_photo_never_takes_anothers_file(scene):
     set_field(scene, "images", 9, "0002.jpg")
-    assert load(scene)._report.skipped == [("0002.jpg", "missing")]
+    assert load(scene).report.skipped == [("0002.jpg", "missing")]
 
 
 def test_missing_undecodable_and_stray_files(scene):

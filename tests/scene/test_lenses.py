@@ -87,7 +87,7 @@ def test_wide_photos_become_faces_of_a_cube(scene, model, values, size, faces):
     assert [view.held_out for view in loaded.views] == [True] * faces + [False] * faces
     assert len({view.label for view in loaded.views}) == 2 * faces
     assert max(error_against_pinhole(loaded, index) for index in range(faces)) < 2.5
-    assert any(f"to {faces} pinhole views; 0% of its field is lost" in note for note in loaded._report.notes)
+    assert any(f"to {faces} pinhole views; 0% of its field is lost" in note for note in loaded.report.notes)
 
 
 @pytest.mark.parametrize(("identifier", "model"), list(enumerate(MODELS)))

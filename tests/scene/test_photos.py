@@ -37,7 +37,7 @@ def test_turns_follow_pillow(scene, first, orientation):
     loaded = load(scene, exif="auto" if orientation >= 5 else "apply")
     with Image.open(path) as image:
         np.testing.assert_array_equal(pixels(loaded), ImageOps.exif_transpose(image))
-    assert "Applied the EXIF orientation of 1 photos" in loaded._report.notes
+    assert "Applied the EXIF orientation of 1 photos" in loaded.report.notes
 
 
 def test_a_turned_photo_without_a_tag(scene, first):
@@ -98,7 +98,7 @@ def test_mask_names(scene, name):
     loaded = load(scene)
     np.testing.assert_array_equal(photo(loaded).keep, LEFT)
     assert photo(loaded, 1).keep is None
-    assert "Found 1 masks for 10 photos" in loaded._report.notes
+    assert "Found 1 masks for 10 photos" in loaded.report.notes
     assert photo(load(scene, no_masks=True)).keep is None
 
 

@@ -170,8 +170,7 @@ def test_an_upload_that_ran_out_of_memory_is_made_again(tiny, gpu):
 def test_a_huge_photo_reserves_little_more_than_its_size(gpu, pinned, most):
     huge = torch.zeros(1, dtype=torch.uint8).expand(140_000_000)
     stored = Shelf(HOST, pinned, 2**40, None, 0).put([huge])
-    times_its_size = stored.untyped_storage().nbytes() / len(huge)
-    assert times_its_size <= most
+    assert stored.untyped_storage().nbytes() <= most * len(huge)
 
 
 @pytest.mark.gpu

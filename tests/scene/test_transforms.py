@@ -109,15 +109,15 @@ def test_blenders_split_is_kept(scene, evaluate):
 def test_ply_points_are_not_transformed_again(scene, document):
     (scene / "cloud.ply").write_text(PLY)
     loaded = load(write_transforms(scene, document | {"ply_file_path": "cloud.ply", "applied_transform": APPLIED}))
-    assert loaded._points.positions.tolist() == [[1, 2, 3]]
+    assert loaded.points.positions.tolist() == [[1, 2, 3]]
     assert_same_cameras(loaded)
 
 
 def test_points_of_the_source_model_are(scene, tiny, document):
     shutil.copytree(scene / "sparse", scene / "colmap/sparse")
-    x, y, z = load(tiny)._points.positions.T
+    x, y, z = load(tiny).points.positions.T
     loaded = load(write_transforms(scene, document | {"applied_transform": APPLIED}) / "transforms.json")
-    np.testing.assert_array_equal(loaded._points.positions, np.stack([x, z, -y], 1))
+    np.testing.assert_array_equal(loaded.points.positions, np.stack([x, z, -y], 1))
 
 
 def test_a_scale_in_the_matrix_is_dropped(scene, document):

@@ -17,7 +17,7 @@ from splattrain.training.team import SharedError, join_team
 from tests.support import standins
 from tests.support.runs import train
 
-team, found, plain = join_team(120), {"digests": {}}, Loop._after_step
+team, found, plain = join_team(120), {"digests": {}}, Loop._advance
 
 
 def digest(backend):
@@ -31,7 +31,7 @@ def recorded(loop):
     found["photos"] = [view.name for view in loop.store.views]
 
 
-Loop._after_step = recorded
+Loop._advance = recorded
 with standins.installed():
     for name, make, team.pack_below in (
         ("cpu", CpuBackend, 0),

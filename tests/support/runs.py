@@ -8,13 +8,13 @@ from unittest import mock
 import numpy as np
 
 import splattrain
-from splattrain import Config, Message
+from splattrain import Config, Control, Message, Progress
 from splattrain.backends.select import open_backend
 
 PROGRAM = [sys.executable, "-m", "splattrain"]
 
 
-def train(folder, output=None, resume=None, on_event=None, control=None, backend=None, **settings):
+def train(folder, output=None, resume=None, on_event=None, control=None, backend=None, overwrite=False, **settings):
     """Gives the result and the events. `backend` replaces the one that the device would get."""
     base = splattrain.checkpoint_config(resume) if resume else Config(num_iters=60, max_gaussians=900)
     config, events = base.replace(**{"device": "cpu", **settings}), []
@@ -27,7 +27,27 @@ def train(folder, output=None, resume=None, on_event=None, control=None, backend
     opener = (lambda *_: backend) if backend else open_backend
     with mock.patch("splattrain.training.setup.open_backend", opener):
         scene = splattrain.load_scene(folder, config)
-        return splattrain.train(scene, config, output=output, resume=resume, on_event=listen, control=control), events
+        result = splattrain.train(
+            scene, config, output=output, resume=resume, on_event=listen, control=control, overwrite=overwrite
+        )
+    return result, events
+
+
+def stopped_at(step, *args, **settings):
+    """Gives the events of a run that is stopped at its report of that step."""
+    control = Control()
+
+    def stop(event):
+        if isinstance(event, Progress) and event.step == step:
+            control.stop()
+
+    result, events = train(*args, on_event=stop, control=control, **settings)
+    assert (result.finished, result.step) == (False, step)
+    return events
+
+
+def messages_in(events):
+    return "\n".join(event.text for event in events if isinstance(event, Message))
 
 
 def warnings_in(events):

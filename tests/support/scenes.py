@@ -72,6 +72,41 @@ def set_field(folder, stem, field, value, line=0):
     edit(folder, stem, change)
 
 
+def move_scene(folder, shift, scale=1.0):
+    def move_points(text):
+        rows = [line.split() for line in text.splitlines()]
+        for row in rows:
+            row[1:4] = map(str, np.array(row[1:4], float) * scale + shift)
+        return "\n".join(map(" ".join, rows))
+
+    def move_cameras(text):
+        rows = [line.split() for line in text.splitlines() if line]
+        for row, camera in zip(rows, CAMERAS, strict=True):
+            row[5:8] = map(str, -camera.rotation @ (camera.position * scale + shift))
+        return "\n\n".join(map(" ".join, rows))
+
+    edit(folder, "points3D", move_points)
+    edit(folder, "images", move_cameras)
+
+
+def enlarge(folder, width, height, reductions=(2, 4, 8)):
+    """Blow the photos up to JPEG files of this size, with the images_N folders that data sets have."""
+    edit(folder, "images", lambda text: text.replace(".png", ".jpg"))
+    edit(
+        folder,
+        "cameras",
+        lambda _: f"1 PINHOLE {width} {height} {1.1 * width} {1.1 * height * 4 / 3} {width / 2} {height / 2}",
+    )
+    for path in sorted((folder / "images").iterdir()):
+        with Image.open(path) as image:
+            for factor in (1, *reductions):
+                name = "images" if factor == 1 else f"images_{factor}"
+                size = round(width / factor), round(height / factor)
+                save(folder / name / f"{path.stem}.jpg", image.resize(size, Image.Resampling.NEAREST))
+        path.unlink()
+    return folder
+
+
 def to_binary(folder):
     """Have pycolmap rewrite the model, with the rigs and frames of a current COLMAP."""
     model = folder / "sparse/0"

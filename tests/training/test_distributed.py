@@ -85,7 +85,7 @@ def test_replicas_stay_identical_and_gradients_are_summed(tiny):
 def test_one_node_trains_as_well_as_one_process(tiny, tmp_path):
     arguments = ("-n", 300, "--max-gaussians", 900, "--eval", "-o", tmp_path / "splat.ply")
     log = succeed("-m", "splattrain", "train", tiny, *arguments, program=torchrun(2), env=LOOPBACK)
-    assert log.count("Using CPU") == log.count("Step 300:") == log.count("splat.ply") == 1
+    assert log.count("Using CPU") == log.count("Step 300:") == log.count("Wrote " + str(tmp_path / "splat.ply")) == 1
     header = checkpoint.read_header(tmp_path / "splat.ckpt")
     assert (header.step, header.dense_steps) == (300, 150)
     assert float(re.search(r"PSNR (\S+)", log)[1]) > psnr(train(tiny, num_iters=300, eval=True)[0]) - 1.5

@@ -8,26 +8,14 @@ import zipfile
 
 import numpy as np
 import pytest
-import torch
 
-from splattrain import Control, Progress, Refined, Saved, SplatTrainError, load_splat
+from splattrain import Progress, Saved, SplatTrainError, load_splat
 from splattrain.backends.base import TABLES
 from splattrain.backends.cpu.backend import CpuBackend
 from splattrain.training import checkpoint
 from tests.support import standins
-from tests.support.runs import psnr, train, warnings_in
+from tests.support.runs import psnr, stopped_at, train, warnings_in
 from tests.support.scenes import make_scene, set_field
-
-
-def stopped_at(step, *args, **settings):
-    control = Control()
-
-    def stop(event):
-        if isinstance(event, Progress) and event.step == step:
-            control.stop()
-
-    result, _ = train(*args, on_event=stop, control=control, **settings)
-    assert (result.finished, result.step) == (False, step)
 
 
 def assert_both_open(folder, step):
@@ -145,24 +133,18 @@ def test_a_disk_that_stays_full(tiny, tmp_path, disk):
 
 
 class Faulty(CpuBackend):
-    """Renders NaN, or raises, at the given calls."""
+    """Renders NaN at the given calls."""
 
-    def __init__(self, renders=(), edits=(), error=None):
+    def __init__(self, bad_calls):
         super().__init__()
-        self.bad, self.calls, self.error = {"render": renders, "edit": edits}, {"render": 0, "edit": 0}, error
-
-    def strikes(self, name):
-        self.calls[name] += 1
-        if self.calls[name] in self.bad[name] and self.error:
-            raise self.error
-        return self.calls[name] in self.bad[name]
+        self.bad_calls = bad_calls
+        self.calls = 0
 
     def render(self, camera, degree, background, *rest, **named):
-        return super().render(camera, degree, (np.nan, 0, 0) if self.strikes("render") else background, *rest, **named)
-
-    def edit(self, change):
-        self.strikes("edit")
-        super().edit(change)
+        self.calls += 1
+        return super().render(
+            camera, degree, (np.nan, 0, 0) if self.calls in self.bad_calls else background, *rest, **named
+        )
 
 
 def test_a_loss_that_is_not_finite_once(tiny):
@@ -175,31 +157,3 @@ def test_a_loss_that_stays_not_finite(tiny, tmp_path):
     with pytest.raises(SplatTrainError, match="not finite"):
         train(tiny, tmp_path / "splat.ply", backend=Faulty(range(21, 99)))
     assert_both_open(tmp_path, 30)
-
-
-FAILED_ALLOCATIONS = [
-    MemoryError(),
-    torch.OutOfMemoryError("CUDA out of memory."),
-    RuntimeError("DefaultCPUAllocator: can't allocate memory"),
-]
-
-
-@pytest.mark.parametrize("error", FAILED_ALLOCATIONS)
-@pytest.mark.parametrize("where", [{"renders": [12]}, {"edits": [2]}])  # both after one refinement
-def test_one_failed_allocation_stops_growth(tiny, error, where):
-    result, events = train(tiny, backend=Faulty(error=error, **where), max_gaussians=5000)
-    first = next(event.count for event in events if isinstance(event, Refined))
-    assert result.finished and f"growth stops at {first}" in warnings_in(events)
-    assert len(result.gaussians) <= first
-
-
-def test_allocations_that_keep_failing(tiny, tmp_path):
-    with pytest.raises(SplatTrainError, match=r"Out of memory.*--max-gaussians"):
-        train(tiny, tmp_path / "splat.ply", backend=Faulty(range(25, 99), error=MemoryError()))
-    assert_both_open(tmp_path, 24)
-
-
-def test_a_budget_beyond_memory_is_lowered(tiny, monkeypatch):
-    monkeypatch.setattr("splattrain.training.setup.available_memory", lambda: 3 * 2**20)
-    result, events = train(tiny, max_gaussians=10**8)
-    assert "Memory allows" in warnings_in(events) and len(result.gaussians) < 3000

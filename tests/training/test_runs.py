@@ -22,6 +22,7 @@ from tests.support.scenes import (
     edit,
     load,
     make_scene,
+    move_scene,
     picture,
     save,
     transforms_document,
@@ -34,23 +35,6 @@ GOOD = {"num_iters": 250, "eval": True}
 @pytest.fixture(scope="module")
 def baseline(tiny):
     return train(tiny, **GOOD)[0]
-
-
-def move_scene(scene, shift, scale=1.0):
-    def move_points(text):
-        rows = [line.split() for line in text.splitlines()]
-        return "\n".join(
-            " ".join([row[0], *map(str, np.array(row[1:4], float) * scale + shift), *row[4:]]) for row in rows
-        )
-
-    def move_cameras(text):
-        rows = [line.split() for line in text.splitlines() if line]
-        for row, camera in zip(rows, CAMERAS, strict=True):
-            row[5:8] = map(str, -camera.rotation @ (camera.position * scale + shift))
-        return "\n\n".join(map(" ".join, rows))
-
-    edit(scene, "points3D", move_points)
-    edit(scene, "images", move_cameras)
 
 
 def test_it_learns_the_scene(baseline):
@@ -154,9 +138,9 @@ def test_the_scenes_unit_does_not_matter(scene, baseline, scale):
 
 def test_stray_points_and_a_tripod_leave_a_sensible_extent(scene, tiny):
     edit(scene, "points3D", lambda text: text + "99999 1e9 1e9 1e9 0 0 0 0\n")
-    assert load(scene)._extent == load(tiny)._extent
+    assert load(scene).extent == load(tiny).extent
     edit(scene, "images", lambda text: "".join(f"{i} 1 0 0 0 0 0 4 1 {name}\n\n" for i, name in enumerate(NAMES)))
-    assert 1 < load(scene)._extent < 10
+    assert 1 < load(scene).extent < 10
 
 
 def test_georeferenced_coordinates(scene, baseline, tmp_path):

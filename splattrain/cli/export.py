@@ -1,0 +1,53 @@
+"""`splattrain export`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from splattrain.cli import console
+from splattrain.earlier import EarlierFiles
+from splattrain.errors import SplatTrainError
+from splattrain.system import size_text
+
+Source = Annotated[Path, typer.Argument(metavar="IN", help="A splat in any format.", readable=False)]
+Target = Annotated[
+    Path,
+    typer.Argument(
+        metavar="OUT", help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat or .ply.", readable=False
+    ),
+]
+YUp = Annotated[bool, typer.Option("--y-up", help="Turn the splat half a turn about x, for viewers that expect y up.")]
+
+
+def _keep_trained_splat(path: Path) -> None:
+    """An export may replace an earlier export, but not what a run wrote."""
+    from splattrain.formats.record import own_record, record_path
+    from splattrain.formats.splat import split_name
+
+    record = own_record(path)
+    if record is None or record.kind == "export":
+        return
+    kept = EarlierFiles(path.parent, split_name(path)[0])
+    moved = [kept.move(each) for each in (path, record_path(path)) if each.is_file()]
+    console.say(f"Moved the trained {path.name} to {moved[0].parent}")
+
+
+def export(source: Source, target: Target, y_up: YUp = False) -> None:
+    """Convert a splat to a smaller format for sharing."""
+    from splattrain.formats.export import export_splat
+    from splattrain.formats.ranges import offset_warning
+    from splattrain.formats.splat import check_format
+    from splattrain.provenance import open_splat
+    from splattrain.splat import turned_y_up
+
+    check_format(target)
+    if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
+        raise SplatTrainError(f"{target} is the input itself. Give another name for the output.")
+    opened = open_splat(source, console.warn)
+    splat = turned_y_up(opened.splat) if y_up else opened.splat
+    if warning := offset_warning(target, splat.gaussians.offset):
+        console.warn(warning)
+    export_splat(splat, target, opened.run, lambda: _keep_trained_splat(target))
+    console.say(f"Wrote {target}: {len(splat.gaussians)} gaussians, {size_text(target.stat().st_size)}")

@@ -1,0 +1,45 @@
+"""Saving a whole splat: its file, and beside it the record of its frame and cameras."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from splattrain.camera import Camera, NamedCamera
+from splattrain.files import atomic_write
+from splattrain.formats.cameras_json import to_entries
+from splattrain.formats.record import Record, Run, choose_anchors, encode_record, fingerprint, record_path
+from splattrain.formats.splat import check_format, holds_offset, write_gaussians
+from splattrain.gaussians import Gaussians
+from splattrain.splat import Splat
+
+
+def export_splat(
+    splat: Splat, path: Path, run: Run | None = None, make_room: Callable[[], None] = lambda: None
+) -> None:
+    """The record is left out if it would have nothing to tell."""
+    check_format(path)
+    gaussians = splat.gaussians
+    with atomic_write(path, make_room) as file:
+        write_gaussians(file, path, gaussians, [camera for _, camera in splat.cameras])
+    loses_offset = gaussians.offset.any() and not holds_offset(path)
+    if not splat.cameras and run is None and not loses_offset:
+        return
+    record = Record(
+        kind="export",
+        run=run,
+        fingerprint=fingerprint(path),
+        offset=gaussians.offset.tolist(),
+        anchors=choose_anchors([gaussians.table], len(gaussians)),
+        cameras=to_entries(splat.cameras),
+    )
+    with atomic_write(record_path(path)) as file:
+        file.write(encode_record(record))
+
+
+def save_splat(gaussians: Gaussians, path: str | os.PathLike[str], *, cameras: Sequence[Camera] = ()) -> None:
+    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, atomically. Non-finite rows are left out.
+
+    The `cameras` that it was trained from go into a record beside the file, where `view` and `render`
+    find them. With them a large `.sog` also keeps its colours better.
+    """
+    export_splat(Splat(gaussians, [NamedCamera("view", camera) for camera in cameras]), Path(path))

@@ -1,0 +1,30 @@
+"""A splat as a document: its Gaussians, their frame, and the cameras that they were trained from."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from splattrain.camera import NamedCamera
+from splattrain.gaussians import Gaussians, turned_about_x
+
+
+@dataclass(frozen=True, eq=False)
+class Splat:
+    """The frame is `gaussians.offset`. The cameras' positions are relative to it, as the means are."""
+
+    gaussians: Gaussians
+    cameras: list[NamedCamera] = field(default_factory=list)
+
+
+def shifted(cameras: list[NamedCamera], shift: np.ndarray) -> list[NamedCamera]:
+    return [NamedCamera(name, replace(camera, position=camera.position + shift)) for name, camera in cameras]
+
+
+def turned_y_up(splat: Splat) -> Splat:
+    """Half a turn about x. The cameras turn too, so each sees the same picture as before."""
+    signs = np.array([1, -1, -1])
+    cameras = [
+        NamedCamera(name, replace(camera, rotation=camera.rotation * signs, position=camera.position * signs))
+        for name, camera in splat.cameras
+    ]
+    return replace(splat, gaussians=turned_about_x(splat.gaussians), cameras=cameras)

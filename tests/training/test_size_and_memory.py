@@ -1,0 +1,257 @@
+"""The size and budget that a run chooses, and what it does when memory runs out."""
+
+import json
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+
+import splattrain
+from splattrain import Config, Progress, Refined, SplatTrainError, load_splat
+from splattrain.backends import reference
+from splattrain.backends.base import TABLES
+from splattrain.backends.cpu.backend import CpuBackend
+from splattrain.backends.selfcheck import fixed_scene
+from splattrain.scene.store import ImageStore
+from splattrain.training import checkpoint, recovery, resources
+from tests.support import standins
+from tests.support.runs import messages_in, stopped_at, succeed, train, warnings_in
+from tests.support.scenes import edit, enlarge, load
+
+GIB = 2**30
+NVIDIA = resources.memory_model(on_gpu=True, tile_size=16)
+AMD = resources.memory_model(on_gpu=True, tile_size=8)
+
+
+@pytest.fixture(scope="module")
+def garden(tiny, tmp_path_factory):
+    """Photos of the size of Mip-NeRF 360's, with its reduced folders."""
+    return enlarge(shutil.copytree(tiny, tmp_path_factory.mktemp("garden") / "scene"), 5187, 3361)
+
+
+def size_of(scene):
+    return scene.views[0].camera.width, scene.views[0].camera.height
+
+
+@pytest.mark.parametrize(
+    ("settings", "size", "folder"),
+    [
+        ({}, (1600, 1037), "images_2"),
+        ({"max_size": 1280}, (1280, 829), "images_4"),
+        ({"max_size": 0}, (5187, 3361), "images"),
+        ({"downscale_factor": 1}, (5187, 3361), "images"),
+        ({"resolution": 1}, (5187, 3361), "images"),
+        ({"downscale_factor": 2}, (2594, 1680), "images_2"),
+        ({"downscale_factor": 2, "max_size": 600}, (600, 389), "images_8"),
+        ({"images": "images_4"}, (1297, 840), "images_4"),
+    ],
+)
+def test_the_size_and_the_folder(garden, settings, size, folder):
+    for config in (Config(**settings), Config().replace(**settings).replace(seed=1)):
+        scene = splattrain.load_scene(garden, config)
+        assert size_of(scene) == size and scene.views[0]._source.path.parent.name == folder
+        assert scene.views[0].camera.fx == pytest.approx(1.1 * size[0])
+
+
+def test_the_cap_is_on_the_longer_side_of_each_view(scene):
+    enlarge(scene, 1500, 2000, reductions=())
+    assert size_of(load(scene)) == (1200, 1600)
+    edit(scene, "cameras", lambda _: "1 EQUIRECTANGULAR 1500 2000 1500 2000")
+    assert size_of(load(scene)) == (375, 375)
+
+
+def test_train_says_the_size_and_how_to_lift_it(garden, tmp_path):
+    log = succeed("train", garden, "-n", 2, cwd=tmp_path)
+    assert "5187x3361 are reduced to 1600x1037" in log and "-d 1" in log and f"Images: {garden}/images_2" in log
+    assert json.loads((tmp_path / "cameras.json").read_text())[0]["width"] == 1600
+
+
+def rewrite_run_json(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    run = json.loads(members["run.json"])
+    change(run)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in (members | {"run.json": json.dumps(run)}).items():
+            archive.writestr(name, data)
+
+
+def as_version_2(run):
+    run["version"] = 2
+    del run["run_id"], run["history"], run["config"]["max_size"], run["config"]["eval_every"]
+
+
+def test_an_old_checkpoint_resumes_at_its_own_size(scene, tmp_path):
+    train(enlarge(scene, 2000, 60, reductions=()), tmp_path / "old.ply", num_iters=2, downscale_factor=1)
+    rewrite_run_json(tmp_path / "old.ckpt", as_version_2)
+    succeed("train", scene, "--resume", "old.ckpt", "-n", 3, "-o", "command/a.ply", cwd=tmp_path)
+    config = Config(num_iters=3, device="cpu")
+    splattrain.train(splattrain.load_scene(scene), config, resume=tmp_path / "old.ckpt", output=tmp_path / "api/a.ply")
+    for folder in ("command", "api"):
+        assert json.loads((tmp_path / folder / "cameras.json").read_text())[0]["width"] == 2000
+
+
+def test_an_old_checkpoint_that_outgrew_its_budget_opens(tiny, tmp_path):
+    stopped_at(20, tiny, tmp_path / "a.ply")
+    rewrite_run_json(tmp_path / "a.ckpt", lambda run: (as_version_2(run), run.update(budget=10)))
+    assert train(tiny, resume=tmp_path / "a.ckpt")[0].finished
+
+
+def plan(card_gib, model=NVIDIA, size=(1600, 1037), **settings):
+    """For garden: 185 photos and 139,000 points, on a card of which the driver has taken 0.7 GiB."""
+    workload = resources.Workload(np.tile(np.array(size, float), (185, 1)), Config(**settings), 139_000)
+    return resources.plan_memory(workload, model, int((card_gib - 0.7) * GIB), settings.get("max_gaussians"))
+
+
+@pytest.mark.parametrize("model", [NVIDIA, AMD], ids=["NVIDIA", "AMD"])
+@pytest.mark.parametrize(
+    ("card_gib", "sides", "budgets"),
+    [
+        (4, (960,), (1.1e6, 1.2e6)),
+        (6, (1120,), (1.5e6, 1.6e6)),
+        (8, (1440,), (2.5e6, 2.6e6)),
+        (12, (None,), (3.1e6, 3.2e6)),
+        (16, (None,), (3.1e6, 3.2e6)),
+        (24, (None,), (3.1e6, 3.2e6)),
+        (80, (None,), (3.1e6, 3.2e6)),
+    ],
+)
+def test_a_small_card_gives_up_resolution_before_gaussians(model, card_gib, sides, budgets):
+    chosen = plan(card_gib, model)
+    assert chosen.max_size in sides
+    assert budgets[0] <= chosen.budget == chosen.wanted <= budgets[1]
+
+
+def test_a_size_that_the_user_chose_is_kept_or_refused():
+    full_size = {"size": (5187, 3361), "downscale_factor": 1}
+    for card_gib in (4, 8):
+        with pytest.raises(SplatTrainError, match=r"Too little memory on the GPU.*-d or with --max-size \d+"):
+            plan(card_gib, **full_size)
+    tight, roomy = plan(16, **full_size), plan(40, **full_size)
+    assert tight.max_size is None and 1e6 < tight.budget < tight.wanted == roomy.budget
+
+
+def test_a_budget_that_the_user_chose():
+    assert plan(8, max_gaussians=2_900_000) == resources.Plan(1280, 2_900_000, 2_900_000)
+    assert plan(4, max_gaussians=1000) == resources.Plan(None, 1000, 1000)
+    impossible = plan(8, max_gaussians=50_000_000)
+    assert impossible.max_size == plan(8).max_size and plan(8).budget < impossible.budget < 3e6
+    with pytest.raises(SplatTrainError, match=r"Stop other programs.*--device cpu"):
+        plan(0.9)
+
+
+@pytest.mark.parametrize("tile_size", [8, 16])
+def test_the_estimate_of_tile_overlaps_covers_a_trained_splat(tiny, tile_size):
+    values = torch.from_numpy(train(tiny, num_iters=200)[0].gaussians.table).double()
+    camera = load(tiny).views[0].camera.resized(480, 360)
+    centres, covariances, _ = reference.project(values, camera)
+    reach = 3.33 * covariances.diagonal(dim1=1, dim2=2).sqrt()
+    tiles = torch.tensor([480, 360]) / tile_size
+    first, last = (((centres + side * reach) / tile_size).clamp(min=0).minimum(tiles) for side in (-1, 1))
+    counted = (last.ceil() - first.floor()).prod(1).sum()
+    assert counted < resources.tile_overlaps(len(values), 480 * 360, tile_size) < 20 * counted
+
+
+def test_smaller_tiles_leave_room_for_fewer_gaussians():
+    on_amd, on_nvidia = (plan(16, model, size=(5187, 3361), downscale_factor=1).budget for model in (AMD, NVIDIA))
+    assert on_amd < 0.75 * on_nvidia
+
+
+def test_reduced_copies_are_in_the_estimate():
+    def photos(stages):
+        return resources.photo_bytes(
+            resources.Workload(np.full((1, 2), 1000.0), Config(recipe={"coarse_to_fine": stages}), 0)
+        )
+
+    assert photos([[0.1, 4], [0.5, 2]]) == 1.25 * photos([])
+
+
+def with_free_memory(monkeypatch, size):
+    monkeypatch.setattr("splattrain.training.photos.available_memory", lambda: size)
+
+
+def test_a_size_that_memory_chose_is_kept_on_a_resume(garden, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        with_free_memory(patch, 150 * 2**20)
+        events = train(garden, tmp_path / "a.ply", num_iters=2)[1]
+    side = splattrain.checkpoint_config(tmp_path / "a.ckpt").max_size
+    assert (
+        640 <= side < 1297 and f"capped at {side} pixels" in warnings_in(events) and "images_4" in messages_in(events)
+    )
+    train(garden, tmp_path / "a.ply", resume=tmp_path / "a.ckpt", num_iters=3)
+    assert json.loads((tmp_path / "cameras.json").read_text())[0]["width"] == side
+
+
+def test_a_budget_that_memory_lowered_comes_back_on_a_larger_machine(tiny, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        with_free_memory(patch, 2 * 2**20)
+        events = stopped_at(20, tiny, tmp_path / "a.ply", max_gaussians=None)
+    assert "Memory allows 1000 gaussians, not 2000" in warnings_in(events)
+    assert max(event.count for event in events if isinstance(event, Progress)) <= 1000
+    assert len(train(tiny, resume=tmp_path / "a.ckpt")[0].gaussians) > 1900
+
+
+class Cramped(CpuBackend):
+    """From some call of a method on, it runs out of memory for as long as `is_full` says so."""
+
+    def __init__(self, method, first_call, is_full, error=MemoryError):
+        super().__init__()
+        plain, self.calls = getattr(self, method), 0
+
+        def cramped(*args, **named):
+            self.calls += 1
+            if self.calls >= first_call and is_full(self):
+                raise error
+            return plain(*args, **named)
+
+        setattr(self, method, cramped)
+
+
+FAILED_ALLOCATIONS = [
+    MemoryError(),
+    torch.OutOfMemoryError("CUDA out of memory."),
+    RuntimeError("DefaultCPUAllocator: can't allocate memory"),
+]
+
+
+@pytest.mark.parametrize("error", FAILED_ALLOCATIONS)
+@pytest.mark.parametrize("method", ["render", "geometry"])
+def test_running_out_of_memory_culls_until_the_work_fits(tiny, error, method):
+    def is_full(backend):
+        return backend.count > 1500 and (method == "render" or backend.calls % 2)
+
+    result, events = train(tiny, backend=Cramped(method, 1, is_full, error), max_gaussians=5000)
+    assert result.finished and "growth stops" in warnings_in(events)
+    assert 1000 < len(result.gaussians) <= 1500 < max(event.count for event in events if isinstance(event, Refined))
+
+
+def test_photos_leave_the_gpu_before_any_gaussian_is_culled(tiny, monkeypatch):
+    on_gpu = [True]
+    monkeypatch.setattr(ImageStore, "move_to_host", lambda _: bool(on_gpu) and on_gpu.pop())
+    result, events = train(tiny, backend=Cramped("render", 12, lambda _: on_gpu))
+    assert "photos move from the GPU" in warnings_in(events) and "culled" not in warnings_in(events)
+    np.testing.assert_array_equal(result.gaussians.table, train(tiny)[0].gaussians.table)
+
+
+def test_culling_that_does_not_help_is_not_saved(tiny, tmp_path):
+    with pytest.raises(SplatTrainError, match=r"Out of memory.*--max-gaussians"):
+        train(tiny, tmp_path / "a.ply", backend=Cramped("render", 25, lambda _: True))
+    assert checkpoint.read_header(tmp_path / "a.ckpt").step == 24 and len(load_splat(tmp_path / "a.ply")) > 850
+    np.testing.assert_array_equal(
+        train(tiny, resume=tmp_path / "a.ckpt")[0].gaussians.table, train(tiny)[0].gaussians.table
+    )
+
+
+def test_a_gpu_culls_through_the_host_to_the_same_state_as_the_cpu(gsplat_on_cpu):
+    values, states = fixed_scene(2000)[0], []
+    for backend in (CpuBackend(), standins.backend()):
+        backend.load(values, 3)
+        backend.write("first", 0, 2 * values)
+        backend.dense_steps = 7
+        recovery.cull_for_memory(backend, 3)
+        assert backend.dense_steps == 7 and 1690 < backend.count < 1700
+        states.append(torch.cat([backend.read(name, 0, backend.count) for name in TABLES], 1))
+    assert torch.equal(*states)
+    assert states[0][:, 10].min() >= values[:, 10].quantile(0.149)
