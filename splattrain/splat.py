@@ -1,4 +1,4 @@
-"""A splat as a document: its Gaussians, their frame, and the cameras that they were trained from."""
+"""A splat as a document: its Gaussians, their frame, the cameras that they were trained from, and how to draw them."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,12 +8,20 @@ from splattrain.camera import NamedCamera
 from splattrain.gaussians import Gaussians, turned_about_x
 
 
+@dataclass(frozen=True)
+class RenderMode:
+    """A splat looks right only when it is drawn the way that it was trained."""
+
+    antialiased: bool = False  # opacities make up for the blur of projection, as in Mip-Splatting's 2D filter
+
+
 @dataclass(frozen=True, eq=False)
 class Splat:
     """The frame is `gaussians.offset`. The cameras' positions are relative to it, as the means are."""
 
     gaussians: Gaussians
     cameras: list[NamedCamera] = field(default_factory=list)
+    mode: RenderMode = field(default_factory=RenderMode)
 
 
 def shifted(cameras: list[NamedCamera], shift: np.ndarray) -> list[NamedCamera]:

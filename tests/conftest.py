@@ -4,7 +4,6 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.support import standins
 from tests.support.scenes import SHARED, make_scene
 
 settings.register_profile(
@@ -42,6 +41,9 @@ def shared():
 
 @pytest.fixture
 def gsplat_on_cpu():
+    pytest.importorskip("gsplat")
+    from tests.support import standins
+
     with standins.installed():
         yield
 
@@ -49,11 +51,15 @@ def gsplat_on_cpu():
 @pytest.fixture(params=["cpu", "gsplat", pytest.param("gpu", marks=pytest.mark.gpu)])
 def new_backend(request):
     """Makes back ends of one kind. "gsplat" is the GPU back end over CPU stand-ins for its kernels."""
-    from splattrain.backends.select import gpu_backend, open_backend
-
     if request.param == "gsplat":
         request.getfixturevalue("gsplat_on_cpu")
+        from tests.support import standins
+
         return standins.backend
     if request.param == "gpu":
+        from splattrain.backends.select import gpu_backend
+
         return lambda optimizer="dense": gpu_backend(torch.device("cuda", 0), optimizer, pytest.fail)
-    return lambda optimizer="dense": open_backend(torch.device("cpu"), optimizer, pytest.fail)
+    from splattrain.backends.cpu.backend import cpu_backend
+
+    return lambda optimizer="dense": cpu_backend(optimizer)

@@ -1,59 +1,130 @@
-"""A slow, plain renderer for autograd, in float64: the oracle for both back ends.
+"""A slow, plain rasterizer for autograd, in float64: the oracle for every back end.
 
 It evaluates every Gaussian at every pixel, so it suits only tiny scenes.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from splattrain.backends.rasterizer import (
+    BLUR,
+    JACOBIAN_MARGIN,
+    LARGEST_ALPHA,
+    SMALLEST_ALPHA,
+    SMALLEST_TRANSMITTANCE,
+    Frame,
+    Projection,
+)
 from splattrain.camera import Camera
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, rotation_matrices, sh_basis
 from splattrain.photo import Colour
 
 
-def project(values: Tensor, camera: Camera) -> tuple[Tensor, Tensor, Tensor]:
-    """Centres `[N, 2]`, covariances `[N, 2, 2]` and depths `[N]`."""
-    rotation = values.new_tensor(camera.rotation)
-    focal, centre = values.new_tensor([camera.fx, camera.fy]), values.new_tensor([camera.cx, camera.cy])
+class CameraMotion(NamedTuple):
+    """Zeros that require a gradient, which is then the camera's. The fields are `CameraGradient`'s."""
+
+    position: Tensor
+    rotation: Tensor
+
+
+class Projected(NamedTuple):
+    """The Gaussians in front of the near plane, nearest first. The other fields are `ScreenGaussians`'."""
+
+    rows: Tensor  # their indices in the table
+    centres: Tensor
+    conics: Tensor
+    opacities: Tensor
+    colours: Tensor
+    depths: Tensor
+
+
+def _pose(camera: Camera, motion: CameraMotion | None, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The world-to-camera rotation and the position."""
+    rotation = like.new_tensor(camera.rotation)
+    position = like.new_tensor(camera.position)
+    if motion is None:
+        return rotation, position
+    # Row i is e_i x w, which makes this the matrix of the cross product with w.
+    cross_product = torch.linalg.cross(torch.eye(3, dtype=like.dtype), motion.rotation.expand(3, 3))
+    turn = torch.linalg.matrix_exp(cross_product)
+    return rotation @ turn.T, position + motion.position
+
+
+def _screen_covariances(values: Tensor, points: Tensor, camera: Camera, rotation: Tensor) -> Tensor:
+    """`[N, 2, 2]`, before the blur. `points` are the means in the camera's axes."""
+    focal = values.new_tensor([camera.fx, camera.fy])
+    centre = values.new_tensor([camera.cx, camera.cy])
     size = values.new_tensor([camera.width, camera.height])
-    points = (values[:, MEAN:SCALE] - values.new_tensor(camera.position)) @ rotation.T
-    depths = points[:, 2]
-    slopes = points[:, :2] / depths[:, None]
-    held = slopes.clamp(-(centre + 0.15 * size) / focal, (1.15 * size - centre) / focal)
-    identity = torch.eye(2, dtype=values.dtype)
-    jacobians = torch.cat([identity.expand(len(values), 2, 2), -held[..., None]], 2)
-    jacobians = jacobians * (focal / depths[:, None])[..., None]
+    depths = points[:, 2:]
+    lowest = (-JACOBIAN_MARGIN * size - centre) / focal
+    highest = ((1 + JACOBIAN_MARGIN) * size - centre) / focal
+    tangents = (points[:, :2] / depths).clamp(lowest, highest)
+    identity = torch.eye(2, dtype=values.dtype).expand(len(values), 2, 2)
+    jacobians = torch.cat([identity, -tangents[..., None]], 2) * (focal / depths)[..., None]
     axes = rotation_matrices(values[:, ROTATION:OPACITY]) * values[:, None, SCALE:ROTATION].exp()
-    on_screen = jacobians @ rotation @ axes
-    return slopes * focal + centre, on_screen @ on_screen.mT + 0.3 * identity, depths
+    screen_axes = jacobians @ rotation @ axes
+    return screen_axes @ screen_axes.mT
+
+
+def _colours(values: Tensor, directions: Tensor, sh_degree: int) -> Tensor:
+    bands = (sh_degree + 1) ** 2
+    coefficients = values[:, SH : SH + 3 * bands].reshape(len(values), bands, 3)
+    return (torch.einsum("nk,nkc->nc", sh_basis(directions)[:, :bands], coefficients) + 0.5).clamp(min=0)
+
+
+def project(values: Tensor, projection: Projection, motion: CameraMotion | None = None) -> Projected:
+    camera = projection.camera
+    rotation, position = _pose(camera, motion, values)
+    depths = ((values[:, MEAN:SCALE] - position) @ rotation[2]).detach()
+    rows = depths.argsort(stable=True)
+    rows = rows[depths[rows] >= camera.near]
+    values = values[rows]
+
+    rays = values[:, MEAN:SCALE] - position
+    points = rays @ rotation.T
+    centres = points[:, :2] / points[:, 2:] * values.new_tensor([camera.fx, camera.fy])
+    centres = centres + values.new_tensor([camera.cx, camera.cy])
+    covariances = _screen_covariances(values, points, camera, rotation)
+    blurred = covariances + BLUR * torch.eye(2, dtype=values.dtype)
+    conics = torch.linalg.inv(blurred).flatten(1)[:, [0, 1, 3]]
+
+    opacities = values[:, OPACITY].sigmoid()
+    if projection.opacity_noise is not None:
+        noisy = (values[:, OPACITY] + projection.opacity_noise.cpu()[rows]).sigmoid()
+        opacities = opacities * (noisy / opacities).detach()
+    if projection.mode.antialiased:  # the blur then spreads a Gaussian without adding to it
+        opacities = opacities * (covariances.det() / blurred.det()).clamp(min=1e-30).sqrt()
+    return Projected(rows, centres, conics, opacities, _colours(values, rays, projection.sh_degree), points[:, 2])
+
+
+def pixel_offsets(centres: Tensor, camera: Camera) -> Tensor:
+    """`[N, H, W, 2]`: from each Gaussian's centre to each pixel's."""
+    columns = torch.arange(camera.width, dtype=centres.dtype)
+    rows = torch.arange(camera.height, dtype=centres.dtype)
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1) + 0.5 - centres[:, None, None]
 
 
 def blend_weights(offsets: Tensor, conics: Tensor, opacities: Tensor) -> Tensor:
-    """`[N, H, W]`, for Gaussians sorted nearest first. `offsets` is `[N, H, W, 2]`, pixel - centre."""
-    distances = torch.einsum("nhwi,nij,nhwj->nhw", offsets, conics, offsets)
-    alpha = (opacities[:, None, None] * torch.exp(-distances / 2)).clamp(max=0.999)
-    alpha = torch.where(alpha >= 1 / 255, alpha, 0)
-    after = torch.cumprod(1 - alpha, 0)
-    return torch.where(after > 1e-4, alpha * after / (1 - alpha), 0)
+    """`[N, H, W]`, for Gaussians sorted nearest first."""
+    dx, dy = offsets.unbind(-1)
+    xx, xy, yy = conics.T[..., None, None]
+    squared_distances = xx * dx * dx + 2 * xy * dx * dy + yy * dy * dy
+    alpha = (opacities[:, None, None] * torch.exp(-squared_distances / 2)).clamp(max=LARGEST_ALPHA)
+    alpha = torch.where(alpha >= SMALLEST_ALPHA, alpha, 0)
+    transmittance_after = torch.cumprod(1 - alpha, 0)
+    return torch.where(transmittance_after > SMALLEST_TRANSMITTANCE, alpha * transmittance_after / (1 - alpha), 0)
 
 
-def pixel_centres(width: int, height: int, dtype: torch.dtype) -> Tensor:
-    columns, rows = torch.arange(width, dtype=dtype), torch.arange(height, dtype=dtype)
-    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1) + 0.5
-
-
-def render(values: Tensor, camera: Camera, sh_degree: int, background: Colour) -> tuple[Tensor, Tensor]:
-    """Colour `[3, H, W]` and alpha `[H, W]` of a table of Gaussians."""
-    depths = project(values.detach(), camera)[2]
-    order = depths.argsort(stable=True)
-    values = values[order[depths[order] >= camera.near]]
-    centres, covariances, _ = project(values, camera)
-    bands = (sh_degree + 1) ** 2
-    basis = sh_basis(values[:, MEAN:SCALE] - values.new_tensor(camera.position))[:, :bands]
-    coefficients = values[:, SH : SH + 3 * bands].reshape(len(values), bands, 3)
-    colours = (torch.einsum("nk,nkc->nc", basis, coefficients) + 0.5).clamp(min=0)
-    offsets = pixel_centres(camera.width, camera.height, values.dtype) - centres[:, None, None]
-    weights = blend_weights(offsets, torch.linalg.inv(covariances), values[:, OPACITY].sigmoid())
+def composite(weights: Tensor, projected: Projected, background: Colour) -> Frame:
     alpha = weights.sum(0)
-    colour = torch.einsum("nhw,nc->chw", weights, colours)
-    return colour + (1 - alpha) * values.new_tensor(background)[:, None, None], alpha
+    colour = torch.einsum("nhw,nc->chw", weights, projected.colours)
+    colour = colour + (1 - alpha) * colour.new_tensor(background)[:, None, None]
+    return Frame(colour, alpha, torch.einsum("nhw,n->hw", weights, projected.depths))
+
+
+def render(values: Tensor, projection: Projection, background: Colour, motion: CameraMotion | None = None) -> Frame:
+    projected = project(values, projection, motion)
+    offsets = pixel_offsets(projected.centres, projection.camera)
+    return composite(blend_weights(offsets, projected.conics, projected.opacities), projected, background)

@@ -4,18 +4,22 @@ A right image says nothing about the backward pass: HIP builds that assume the w
 render correctly and train to garbage. So every gradient is compared as well.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from splattrain.backends import reference
-from splattrain.backends.base import Backend
+from splattrain.backends.backend import Backend
+from splattrain.backends.rasterizer import Frame, FrameGradients, Projection, Rasterizer
 from splattrain.camera import Camera, look_at
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, Gaussians, column_count
+from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, Gaussians, column_count, degree_of
 
 # Relative L2 error. float32 reaches about 1e-5 and a reduction that loses lanes about 0.5; the room
 # between is for fast math, atomic adds, and pixels that fall on the other side of a threshold.
 TOLERANCE = 0.01
+BACKGROUND = (0.2, 0.5, 0.8)
 GROUPS = {
     "mean gradient": slice(MEAN, SCALE),
     "scale gradient": slice(SCALE, ROTATION),
@@ -42,22 +46,58 @@ def _distance(found: Tensor, right: Tensor) -> float:
     return float((found.detach().cpu().double() - right.detach()).norm() / right.detach().norm())
 
 
-def measure(backend: Backend, scene: tuple[Tensor, Camera] | None = None, sh_degree: int = 3) -> dict[str, float]:
-    """The relative error of the image and of each gradient. This overwrites the back end's state."""
-    values, camera = scene or fixed_scene()
-    background = (0.2, 0.5, 0.8)
-    slope = torch.rand(3, camera.height, camera.width, generator=torch.Generator().manual_seed(0)) - 0.3
-    exact = values.double().requires_grad_()
-    colour, alpha = reference.render(exact, camera, sh_degree, background)
-    (right,) = torch.autograd.grad(colour, exact, slope.double())
+def _frame_errors(found: Frame, right: Frame) -> dict[str, float]:
+    errors = {"image": _distance(found.colour, right.colour), "alpha": _distance(found.alpha, right.alpha)}
+    if found.depth is not None and right.depth is not None:
+        errors["depth"] = _distance(found.depth, right.depth)
+    return errors
 
-    backend.load(values, 3)
-    frame = backend.render(camera, sh_degree, background, train=True)
-    errors = {"image": _distance(frame.colour, colour), "alpha": _distance(frame.alpha, alpha)}
-    found = backend.gradient_rows(backend.gradients(slope.to(backend.device)))
+
+def measure_drawing(rasterizer: Rasterizer) -> dict[str, float]:
+    """The relative errors of a render."""
+    values, camera = fixed_scene()
+    projection = Projection(camera, sh_degree=3)
+    frame = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BACKGROUND)
+    return _frame_errors(frame, reference.render(values.double(), projection, BACKGROUND))
+
+
+def measure(
+    backend: Backend, values: Tensor | None = None, projection: Projection | None = None, with_extras: bool = False
+) -> dict[str, float]:
+    """The relative error of the render and of each gradient. This overwrites the back end's model.
+
+    The extras are what a plain step does without: the depth, gradients for alpha and depth, and the camera's gradient.
+    """
+    fixed_values, camera = fixed_scene()
+    values = fixed_values if values is None else values
+    projection = replace(projection or Projection(camera, sh_degree=3), for_training=True)
+    size = (projection.camera.height, projection.camera.width)
+    planes = torch.rand(5, *size, generator=torch.Generator().manual_seed(0)) - 0.3
+    given = [planes[:3], planes[3], planes[4]] if with_extras else [planes[:3]]
+
+    exact = values.double().requires_grad_()
+    motion = reference.CameraMotion(*(torch.zeros(3, dtype=torch.float64, requires_grad=True) for _ in range(2)))
+    right = reference.render(exact, projection, BACKGROUND, motion)
+    outputs = [output for output in (right.colour, right.alpha, right.depth) if output is not None][: len(given)]
+    right_rows, *right_camera = torch.autograd.grad(outputs, [exact, *motion], [plane.double() for plane in given])
+
+    model = backend.model
+    projector = backend.rasterizer.projector
+    blender = backend.rasterizer.blender
+    model.load(values, degree_of(values.shape[1]))
+    projected = projector.forward(model, projection)
+    frame = blender.forward(projected, BACKGROUND, with_depth=with_extras)
+    errors = _frame_errors(frame, right)
+    frame_gradients = FrameGradients(*(plane.to(model.device) for plane in given))
+    projected_gradients = blender.backward(frame, frame_gradients, torch.zeros(size, device=model.device))
+    gradients, camera_gradient = projector.backward(model, projected, projected_gradients, with_camera=with_extras)
+    rows = model.gradient_rows(gradients)
     for name, columns in GROUPS.items():
-        if right[:, columns].any():
-            errors[name] = _distance(found[:, columns], right[:, columns])
+        if right_rows[:, columns].any():
+            errors[name] = _distance(rows[:, columns], right_rows[:, columns])
+    if camera_gradient is not None:
+        errors["camera position gradient"] = _distance(camera_gradient.position, right_camera[0])
+        errors["camera rotation gradient"] = _distance(camera_gradient.rotation, right_camera[1])
     return errors
 
 

@@ -1,0 +1,23 @@
+"""The parts that a device supplies for training. They hold no choice of method: that is in `training/`."""
+
+from dataclasses import dataclass
+
+import torch
+
+from splattrain.backends.model import Model
+from splattrain.backends.photometric import LossFunction
+from splattrain.backends.rasterizer import Rasterizer
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str  # CPU, CUDA or ROCm
+    description: str  # of the device, for the log
+    model: Model
+    rasterizer: Rasterizer
+    loss: LossFunction
+    report_every: int  # steps between two readings of the loss, each of which makes a GPU's host wait
+
+    @property
+    def device(self) -> torch.device:
+        return self.model.device
