@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 import torch
 
 from splattrain.backends import select, selfcheck
-from splattrain.backends.base import Backend
+from splattrain.backends.backend import Backend
 from splattrain.backends.gpu import devices
+from splattrain.backends.gpu.optimizers import apex_fault
 from splattrain.errors import SplatTrainError, reason
 from splattrain.system import available_memory, size_text, thread_count, total_memory, usable_cores
 
@@ -32,14 +33,15 @@ def _version(*distributions: str) -> str | None:
     return None
 
 
+def _torch_build() -> str:
+    if torch.version.hip:
+        return f"ROCm {torch.version.hip}"
+    if torch.version.cuda:
+        return f"CUDA {torch.version.cuda}"
+    return "CPU build"
+
+
 def _machine() -> Iterator[Finding]:
-    build = (
-        f"ROCm {torch.version.hip}"
-        if torch.version.hip
-        else f"CUDA {torch.version.cuda}"
-        if torch.version.cuda
-        else "CPU build"
-    )
     others = {
         "numba": _version("numba"),
         "gsplat": _version("amd_gsplat", "gsplat"),
@@ -50,7 +52,7 @@ def _machine() -> Iterator[Finding]:
         "ok",
         "Versions",
         f"splattrain {_version('splattrain')}, Python {platform.python_version()}, "
-        f"torch {torch.__version__} ({build}), {listed}",
+        f"torch {torch.__version__} ({_torch_build()}), {listed}",
     )
     yield Finding("ok", "Threads", f"{thread_count()} of {usable_cores()} usable cores")
     yield Finding("ok", "Memory", f"{size_text(available_memory())} available of {size_text(total_memory())}")
@@ -64,7 +66,7 @@ def _machine() -> Iterator[Finding]:
 
 
 def check_backend(topic: str, backend: Backend, remedy: str) -> Finding:
-    errors = selfcheck.measure(backend)
+    errors = select.measure_training(backend)
     if faults := selfcheck.faults(errors):
         return Finding("FAULT", topic, "; ".join(faults), remedy)
     return Finding(
@@ -78,16 +80,18 @@ def _cpu() -> Iterator[Finding]:
         from splattrain.backends.cpu.totals import register_lanes
 
         backend = select.open_backend(torch.device("cpu"), "auto", lambda _text: None)
-        yield Finding(
-            "ok", "CPU", f"{platform.machine()}, lane width {register_lanes()}; optimizer: {backend.optimizer_name}"
-        )
+        processor = f"{platform.machine()}, lane width {register_lanes()}"
+        yield Finding("ok", "CPU", f"{processor}; optimizer: {backend.model.optimizer_name}")
         yield check_backend("CPU check", backend, remedy)
     except Exception as error:
         yield Finding("FAULT", "CPU check", reason(error), remedy)
 
 
 def _gpu(index: int) -> Iterator[Finding]:
-    topic, gpu, warnings = f"GPU {index}", devices.describe(index), list[str]()
+    topic = f"GPU {index}"
+    device = torch.device("cuda", index)
+    gpu = devices.describe(index)
+    warnings: list[str] = []
     try:
         free = size_text(torch.cuda.mem_get_info(index)[0])
         yield Finding(
@@ -95,14 +99,12 @@ def _gpu(index: int) -> Iterator[Finding]:
             topic,
             f"{gpu.name}, {gpu.architecture}, lane width {gpu.lanes}, {free} free of {size_text(gpu.memory)}",
         )
-        backend = select.gpu_backend(torch.device("cuda", index), "auto", warnings.append)
-        without_apex = "Apex is not" in backend.optimizer_name
-        yield Finding(
-            "note" if without_apex else "ok",
-            f"{topic} optimizer",
-            backend.optimizer_name,
-            "scripts/install-apex.sh builds Apex" * without_apex,
-        )
+        backend = select.gpu_backend(device, "auto", warnings.append)
+        if apex_fault(backend.device) is None:
+            yield Finding("ok", f"{topic} optimizer", backend.model.optimizer_name)
+        else:
+            remedy = "scripts/install-apex.sh builds Apex"
+            yield Finding("note", f"{topic} optimizer", backend.model.optimizer_name, remedy)
         for warning in warnings:
             yield Finding(
                 "note",

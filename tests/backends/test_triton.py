@@ -14,8 +14,8 @@ SUPPORT = Path(__file__).parents[1] / "support"
 def test_arithmetic_against_torch():
     log = succeed(SUPPORT / "triton_interpret.py", program=[sys.executable], env={"TRITON_INTERPRET": "1"})
     errors = dict(line.rsplit(" ", 1) for line in log.splitlines())
-    assert len(errors) == 15
-    assert max(map(float, errors.values())) < 1e-4, errors
+    assert len(errors) == 18
+    assert all(float(error) < 1e-4 for error in errors.values()), errors
 
 
 @pytest.mark.parametrize("target", ["sm_90", "gfx942", "gfx1100"])

@@ -1,28 +1,36 @@
-"""CPU stand-ins for gsplat's five kernels and for Apex, so that the GPU back end runs without a GPU.
+"""CPU stand-ins for gsplat's compiled kernels and for Apex, so that the GPU back end runs without a GPU.
 
-Projection and harmonics are gsplat's own torch twins. `gsplat.rasterization` itself is the real one.
+All of gsplat's Python is the real one, with its checks of shapes and its autograd functions. Projection and spherical
+harmonics are gsplat's own torch twins. Like the kernels, the stand-ins leave junk in the rows that they skip.
 """
 
 import contextlib
+import functools
 import sys
 import types
 from unittest import mock
 
-import gsplat
 import torch
 from gsplat.cuda import _torch_impl as twins
+from gsplat.cuda import _wrapper as wrapper
 
-from splattrain.backends.gpu import fused
-from splattrain.backends.gpu.backend import GsplatBackend
+from splattrain.backends.gpu.backend import gsplat_backend
 from splattrain.backends.gpu.optimizers import VisibleAdam, choose_optimizer
+from splattrain.backends.gpu.row_adam import torch_row_adam
+from splattrain.backends.photometric import torch_loss
 
+HOST = torch.device("cpu")
 depth = [0]  # above zero while a stand-in runs: what happens there is not the product's doing
 
 
 def kernel(function):
+    @functools.wraps(function)
     def run(*args, **kwargs):
         depth[0] += 1
         try:
+            for tensor in args:
+                if isinstance(tensor, torch.Tensor):
+                    assert tensor.is_contiguous() and tensor.dtype != torch.float64
             return function(*args, **kwargs)
         finally:
             depth[0] -= 1
@@ -30,72 +38,140 @@ def kernel(function):
     return run
 
 
-@kernel
-def fully_fused_projection(means, covars, quats, scales, viewmats, Ks, width, height, **options):
-    assert not options["packed"]
-    assert all(each.dtype == torch.float32 for each in (means, quats, scales, viewmats, Ks))
+def leaves(*tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
+
+
+def spread(values, rows, like):
+    """A tensor shaped as `like`, with `values` in those rows and zeros in the others."""
+    return torch.zeros_like(like).index_copy(0, rows, values)
+
+
+def project(means, quats, scales, viewmats, Ks, width, height, eps2d, near, far, compensate):
     covars = twins._quat_scale_to_covar_preci(quats, scales, compute_preci=False)[0]
-    radii, means2d, depths, conics, _ = twins._fully_fused_projection(
-        means, covars, viewmats, Ks, width, height, options["eps2d"], options["near_plane"], options["far_plane"]
+    return twins._fully_fused_projection(means, covars, viewmats, Ks, width, height, eps2d, near, far, compensate)
+
+
+@kernel
+def projection_forward(
+    means, covars, quats, scales, opacities, viewmats, Ks, width, height, eps2d, near, far, clip, compensate, model
+):
+    assert len(means), "the kernel divides by the count"
+    radii, means2d, depths, conics, compensations = project(
+        means, quats, scales, viewmats, Ks, width, height, eps2d, near, far, compensate
     )
-    # The real kernel leaves the rows that it culls uninitialised.
-    junk = torch.where((radii > 0).all(-1), 0.0, torch.nan)
-    return radii, means2d + junk[..., None], depths + junk, conics + junk[..., None], None
+    if compensate:
+        opacities = opacities * compensations
+    shown = (radii > 0).all(-1) & (opacities >= 1 / 255)
+    return (
+        torch.where(shown[..., None], radii, 0),
+        torch.where(shown[..., None], means2d, torch.nan).contiguous(),
+        torch.where(shown, depths, torch.nan).contiguous(),
+        torch.where(shown[..., None], conics, torch.nan).contiguous(),
+        torch.where(shown, compensations, 0) if compensate else None,
+    )
 
 
 @kernel
-def spherical_harmonics(degree, dirs, coeffs, masks=None):
-    assert dirs.shape[:-1] == coeffs.shape[:-2]
-    return twins._spherical_harmonics(degree, dirs, coeffs)
+@torch.enable_grad()
+def projection_backward(means, covars, quats, scales, viewmats, Ks, width, height, eps2d, model, radii, *rest):
+    _conics, compensations, *given, with_viewmats = rest
+    assert not with_viewmats
+    rows = (radii[0] > 0).all(-1).nonzero()[:, 0]
+    inputs = leaves(means[rows], quats[rows], scales[rows])
+    _, *outputs = project(*inputs, viewmats, Ks, width, height, eps2d, 0, torch.inf, compensations is not None)
+    outputs = [output for output in outputs if output is not None]
+    d_means, d_quats, d_scales = torch.autograd.grad(outputs, inputs, [each[:, rows] for each in given[: len(outputs)]])
+    return spread(d_means, rows, means), None, spread(d_quats, rows, quats), spread(d_scales, rows, scales), None
 
 
 @kernel
-def isect_tiles(means2d, radii, depths, *sizes, **options):
+def harmonics_forward(degree, dirs, coeffs, masks):
+    return torch.where(masks[..., None], twins._spherical_harmonics(degree, dirs, coeffs), torch.nan)
+
+
+@kernel
+@torch.enable_grad()
+def harmonics_backward(bases, degree, dirs, coeffs, masks, d_colors, with_dirs):
+    dirs, coeffs = leaves(dirs, coeffs)
+    colors = twins._spherical_harmonics(degree, dirs, coeffs)
+    d_coeffs, d_dirs = torch.autograd.grad(colors, [coeffs, dirs], d_colors, materialize_grads=True)
+    return torch.where(masks[..., None, None], d_coeffs, 0), torch.where(masks[..., None], d_dirs, 0)
+
+
+@kernel
+def intersect_tile(means2d, radii, depths, *_):
     """One list for the whole image, nearest first."""
+    assert means2d.dim() == 3 and radii.dtype == torch.int32
     shown = (radii[0] > 0).all(-1).nonzero()[:, 0]
-    return None, None, shown[depths[0, shown].argsort(stable=True)]
+    order = shown[depths[0, shown].argsort(stable=True)]
+    return None, order, order
 
 
-def isect_offset_encode(isect_ids, n_images, tile_width, tile_height):
+@kernel
+def intersect_offset(isect_ids, n_images, tile_width, tile_height):
     return torch.zeros(n_images, tile_height, tile_width, dtype=torch.int32)
 
 
-@kernel
-def rasterize_to_pixels(means2d, conics, colors, opacities, width, height, tile, offsets, order, lanes=1, **options):
-    """With `lanes=2`, the backward pass loses every other pixel, as a reduction of the wrong width does."""
-    assert options["backgrounds"] is None
+def pixel_offsets(means2d, width, height):
     rows, columns = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
-    offset = means2d[0].index_select(0, order)[:, None] - torch.stack([columns, rows], -1).view(-1, 2)
-    a, b, c = conics[0].index_select(0, order).T[..., None]
-    dx, dy = offset.unbind(-1)
-    alpha = opacities[0].index_select(0, order)[:, None] * torch.exp(-(a * dx * dx + c * dy * dy) / 2 - b * dx * dy)
+    return means2d[:, None] - torch.stack([columns, rows], -1).view(-1, 2)
+
+
+def blend(offsets, conics, colors, opacities, backgrounds):
+    """`[pixels, channels]` and `[pixels, 1]`, from Gaussians that are sorted nearest first."""
+    xx, xy, yy = conics.T[..., None]
+    dx, dy = offsets.unbind(-1)
+    alpha = opacities[:, None] * torch.exp(-(xx * dx * dx + yy * dy * dy) / 2 - xy * dx * dy)
     alpha = torch.where(alpha >= 1 / 255, alpha.clamp(max=0.999), 0)
-    after = torch.log1p(-alpha).cumsum(0).exp()
-    weights = torch.where(after > 1e-4, alpha * after / (1 - alpha), 0)
-    image = weights.T @ colors[0].index_select(0, order)
-    if options["absgrad"] and offset.requires_grad:
+    transmittance_after = torch.log1p(-alpha).cumsum(0).exp()
+    weights = torch.where(transmittance_after > 1e-4, alpha * transmittance_after / (1 - alpha), 0)
+    image = weights.T @ colors
+    coverage = weights.sum(0)[:, None]
+    if backgrounds is not None:
+        image = image + (1 - coverage) * backgrounds
+    return image, coverage
 
-        def record(gradient):
-            means2d.absgrad = torch.zeros_like(means2d[0]).index_copy(0, order, gradient.abs().sum(1))[None].detach()
 
-        offset.register_hook(record)
-        image.register_hook(lambda gradient: gradient * (torch.arange(len(gradient)) % lanes == 0)[:, None])
-    return image.view(1, height, width, -1), weights.sum(0).view(1, height, width, 1)
+@kernel
+def blend_forward(means2d, conics, colors, opacities, backgrounds, masks, width, height, tile, starts, order):
+    offsets = pixel_offsets(means2d[0, order], width, height)
+    image, alpha = blend(offsets, conics[0, order], colors[0, order], opacities[0, order], backgrounds)
+    return image.view(1, height, width, -1).clone(), alpha.view(1, height, width, 1).clone(), None
+
+
+@kernel
+@torch.enable_grad()
+def blend_backward(means2d, conics, colors, opacities, backgrounds, masks, width, height, tile, starts, *rest, lanes):
+    """With `lanes=2` this loses every other pixel, as a reduction of the wrong width does."""
+    order, _alphas, _last_ids, d_image, d_alpha, absgrad = rest
+    offsets = pixel_offsets(means2d[0, order], width, height)
+    inputs = leaves(offsets, conics[0, order], colors[0, order], opacities[0, order])
+    counted = (torch.arange(width * height) % lanes == 0)[:, None]
+    given = [torch.where(counted, gradient.flatten(0, 2), 0) for gradient in (d_image, d_alpha)]
+    d_offsets, d_conics, d_colors, d_opacities = torch.autograd.grad(blend(*inputs, backgrounds), inputs, given)
+    return (
+        spread(d_offsets.abs().sum(1), order, means2d[0])[None] if absgrad else None,
+        spread(d_offsets.sum(1), order, means2d[0])[None],
+        spread(d_conics, order, conics[0])[None],
+        spread(d_colors, order, colors[0])[None],
+        spread(d_opacities, order, opacities[0])[None],
+    )
 
 
 @contextlib.contextmanager
 def installed(lanes=1):
     kernels = {
-        "fully_fused_projection": fully_fused_projection,
-        "spherical_harmonics": spherical_harmonics,
-        "isect_tiles": isect_tiles,
-        "isect_offset_encode": isect_offset_encode,
-        "rasterize_to_pixels": lambda *args, **options: rasterize_to_pixels(*args, lanes=lanes, **options),
+        "projection_ewa_3dgs_fused_fwd": projection_forward,
+        "projection_ewa_3dgs_fused_bwd": projection_backward,
+        "spherical_harmonics_fwd": harmonics_forward,
+        "spherical_harmonics_bwd": harmonics_backward,
+        "intersect_tile": intersect_tile,
+        "intersect_offset": intersect_offset,
+        "rasterize_to_pixels_3dgs_fwd": blend_forward,
+        "rasterize_to_pixels_3dgs_bwd": functools.partial(blend_backward, lanes=lanes),
     }
-    with (
-        mock.patch.multiple(gsplat.rendering, **kernels),
-        mock.patch.object(gsplat, "spherical_harmonics", spherical_harmonics),
-    ):
+    with mock.patch.multiple(wrapper, _make_lazy_cuda_func=kernels.__getitem__, _make_lazy_cuda_obj=str):
         yield
 
 
@@ -134,7 +210,6 @@ def apex(optimizer=FusedAdam):
 
 def backend(optimizer="dense"):
     """The GPU back end on CPU tensors. Use it inside `installed()`."""
-    host = torch.device("cpu")
     with apex() if optimizer == "apex" else contextlib.nullcontext():
-        adam = VisibleAdam(fused.torch_row_adam) if optimizer == "visible" else choose_optimizer(optimizer, host, print)
-        return GsplatBackend(host, adam, fused.torch_loss, "CPU stand-ins")
+        adam = VisibleAdam(torch_row_adam) if optimizer == "visible" else choose_optimizer(optimizer, HOST, print)
+        return gsplat_backend(HOST, adam, torch_loss, "CPU stand-ins")

@@ -5,16 +5,23 @@ import sys
 import triton
 from triton.backends.compiler import GPUTarget
 
-from splattrain.backends.gpu import triton_kernels as kernels
+from splattrain.backends.gpu.adam_kernel import row_adam
+from splattrain.backends.gpu.loss_kernels import loss_backward, loss_forward
 
 TARGETS = {"sm_90": ("cuda", 90, 32), "gfx942": ("hip", "gfx942", 64), "gfx1100": ("hip", "gfx1100", 32)}
-TYPES = {"keep": "*u8"} | dict.fromkeys(("height", "width", "rows"), "i32")
-TYPES |= dict.fromkeys(("l1_weight", "ssim_weight", "rate", "gain1", "gain2", "epsilon"), "fp32")
-
-jobs = [
-    (kernel, {"masked": masked}) for kernel in (kernels.loss_forward, kernels.loss_backward) for masked in (False, True)
+INTEGERS = ("height", "width", "row_count")
+FLOATS = ("l1_factor", "ssim_factor", "rms_factor", "learning_rate", "one_minus_beta1", "one_minus_beta2")
+TYPES = {"keep": "*u8", "is_finite": "*i1"} | dict.fromkeys(INTEGERS, "i32") | dict.fromkeys(FLOATS, "fp32")
+UNWEIGHTED = {"keep": None, "pixel_weights": None}
+JOBS = [
+    (loss_forward, {}),
+    (loss_forward, UNWEIGHTED),
+    (loss_backward, {}),
+    (loss_backward, UNWEIGHTED),
+    (row_adam, {"row_width": 48}),
 ]
-for kernel, constants in [*jobs, (kernels.visible_adam, {"width": 48, "block": kernels.ADAM_BLOCK})]:
+
+for kernel, constants in JOBS:
     signature = {name: "constexpr" if name in constants else TYPES.get(name, "*fp32") for name in kernel.arg_names}
     built = triton.compile(triton.compiler.ASTSource(kernel, signature, constants), GPUTarget(*TARGETS[sys.argv[1]]))
     print(kernel.__name__, len(built.asm.get("cubin") or built.asm["hsaco"]))

@@ -17,7 +17,9 @@ from splattrain.errors import SplatTrainError, reason
 
 _VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _NVIDIA_TILE_SIZE = 16
-_AMD_TILE_SIZE = 8
+_AMD_TILE_SIZE = 8  # this selects a backward kernel that is written for 64 lanes
+_INSTINCT_LANES = 64
+_OTHER_LANES = 32  # NVIDIA's GPUs and AMD's Radeons
 
 
 class UnusableGpuError(SplatTrainError):
@@ -59,9 +61,10 @@ def tile_size() -> int:
 def describe(index: int) -> Gpu:
     found = torch.cuda.get_device_properties(index)
     if not torch.version.hip:
-        return Gpu(found.name, f"sm_{found.major}{found.minor}", 32, found.total_memory)
+        return Gpu(found.name, f"sm_{found.major}{found.minor}", _OTHER_LANES, found.total_memory)
     architecture = found.gcnArchName.split(":")[0]
-    return Gpu(found.name, architecture, 64 if architecture.startswith("gfx9") else 32, found.total_memory)
+    lanes = _INSTINCT_LANES if architecture.startswith("gfx9") else _OTHER_LANES
+    return Gpu(found.name, architecture, lanes, found.total_memory)
 
 
 def hardware_seems_present() -> bool:
@@ -135,7 +138,7 @@ def require_gsplat(gpu: Gpu) -> None:
 
 def rebuild_remedy(gpu: Gpu) -> str:
     """How to get a gsplat that works on this GPU."""
-    if torch.version.hip and gpu.lanes == 32:
+    if torch.version.hip and gpu.lanes != _INSTINCT_LANES:
         return (
             f"{gpu.architecture} has 32 lanes to a wave, and AMD's gsplat is written for the 64 of Instinct GPUs. "
             "Install a gsplat built for 32 lanes"

@@ -1,35 +1,27 @@
-"""Three Adams behind one interface. The back end owns the moments; an optimizer only borrows them."""
+"""Three Adams behind one interface. The model owns the moments; an optimizer only borrows them."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from splattrain.backends.base import ADAM_EPSILON, AdamRule
-from splattrain.backends.gpu import fused
-from splattrain.backends.gpu.flag import DeviceFlag
+from splattrain.backends.flag import Flag
+from splattrain.backends.gpu.row_adam import RowAdam, Slot, choose_row_adam, triton_row_adam
+from splattrain.backends.model import ADAM_EPSILON, AdamRule
 from splattrain.errors import SplatTrainError, reason
-
-
-class Slot(NamedTuple):
-    """One contiguous parameter and its moments."""
-
-    values: Tensor
-    first: Tensor
-    second: Tensor
 
 
 class Step(NamedTuple):
     gradients: list[Tensor]  # one for each slot
-    rates: list[float]
+    learning_rates: Sequence[float]  # one for each slot
     betas: tuple[float, float]
     number: int  # counted from 1
-    seen: Tensor  # [N]
-    row_steps: Tensor  # [N], which the optimizer advances
-    only_if: DeviceFlag | None = None  # if this is false, then no row was seen, and nothing may change
+    seen: Tensor  # [N]: above zero for the rows that have a gradient
+    row_steps: Tensor  # [N]: each row's count of steps, which the optimizer advances
+    only_if: Flag | None = None  # if this is false, then no row was seen, and nothing may change
 
 
 class Optimizer(ABC):
@@ -54,6 +46,7 @@ class _LibraryAdam(Optimizer):
 
     def __init__(self) -> None:
         self.library: Any = None
+        self._steps_taken: int | None = None  # as the library counts them
 
     @abstractmethod
     def _create(self, groups: list[dict[str, Any]]) -> Any: ...
@@ -62,25 +55,29 @@ class _LibraryAdam(Optimizer):
     def _set_steps_taken(self, group: dict[str, Any], taken: int) -> None: ...
 
     def bind(self, slots: list[Slot]) -> None:
-        self.library = self.library or self._create([{"params": [slot.values]} for slot in slots])
+        if self.library is None:
+            self.library = self._create([{"params": [slot.values]} for slot in slots])
         self.library.state.clear()
         for group, slot in zip(self.library.param_groups, slots, strict=True):
             group["params"][0] = slot.values
-            self.library.state[slot.values] = {"exp_avg": slot.first, "exp_avg_sq": slot.second}
-        self._taken: int | None = None
+            self.library.state[slot.values] = {"exp_avg": slot.first_moments, "exp_avg_sq": slot.second_moments}
+        self._steps_taken = None
 
     def step(self, step: Step) -> None:
-        for group, gradient, rate in zip(self.library.param_groups, step.gradients, step.rates, strict=True):
-            group["lr"], group["betas"], group["params"][0].grad = rate, step.betas, gradient
-            if self._taken != step.number - 1:
+        groups = self.library.param_groups
+        for group, gradient, learning_rate in zip(groups, step.gradients, step.learning_rates, strict=True):
+            group["lr"] = learning_rate
+            group["betas"] = step.betas
+            group["params"][0].grad = gradient
+            if self._steps_taken != step.number - 1:
                 self._set_steps_taken(group, step.number - 1)
         self.library.step()
-        self._taken = step.number
+        self._steps_taken = step.number
         if step.only_if is None:
             step.row_steps.fill_(step.number)
         else:
             step.row_steps.masked_fill_(step.only_if.on_device, step.number)
-        for group in self.library.param_groups:
+        for group in groups:
             group["params"][0].grad = None
 
 
@@ -120,45 +117,60 @@ class ApexAdam(_LibraryAdam):
 class VisibleAdam(Optimizer):
     rule = "visible"
 
-    def __init__(self, kernel: fused.RowAdam) -> None:
-        self._kernel = kernel
-        self.name = f"visible-only Adam ({'Triton' if kernel is fused.triton_row_adam else 'torch'})"
+    def __init__(self, row_adam: RowAdam) -> None:
+        implementation = "Triton" if row_adam is triton_row_adam else "torch"
+        self.name = f"visible-only Adam ({implementation})"
+        self._row_adam = row_adam
+        self._slots: list[Slot] = []
 
     def bind(self, slots: list[Slot]) -> None:
         self._slots = slots
 
     def step(self, step: Step) -> None:
-        moves = step.seen > 0
-        steps = step.row_steps.add_(moves)
-        fixes = torch.stack([-1 / torch.expm1(steps * math.log(beta)) for beta in step.betas], 1)
-        fixes = torch.where(moves[:, None], fixes, 0)
-        for slot, gradient, rate in zip(self._slots, step.gradients, step.rates, strict=True):
-            self._kernel(slot.values.detach(), gradient, slot.first, slot.second, fixes, rate, step.betas)
+        seen = step.seen > 0
+        step.row_steps.add_(seen)
+        bias_corrections = torch.stack([-1 / torch.expm1(step.row_steps * math.log(beta)) for beta in step.betas], 1)
+        bias_corrections = torch.where(seen[:, None], bias_corrections, 0)
+        for slot, gradient, learning_rate in zip(self._slots, step.gradients, step.learning_rates, strict=True):
+            self._row_adam(slot, gradient, bias_corrections, learning_rate, step.betas)
 
 
-def _one_step(optimizer: Optimizer, device: torch.device) -> Tensor:
-    values, gradient, first, second = torch.rand(4, 50, 3, generator=torch.Generator().manual_seed(0)).to(device)
-    slot, rows = Slot(values.clone().requires_grad_(), first.clone(), second.clone()), torch.ones(50, device=device)
+def _values_after_one_step(optimizer: Optimizer, device: torch.device) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    rows = 50
+    gradient, *tensors = (torch.rand(rows, 3, generator=generator).to(device) for _ in range(4))
+    slot = Slot(*tensors)
     optimizer.bind([slot])
-    optimizer.step(Step([gradient.clone()], [0.1], (0.9, 0.99), 3, rows, rows.clone()))
-    return slot.values.detach().cpu()
+    step = Step(
+        gradients=[gradient],
+        learning_rates=[0.1],
+        betas=(0.9, 0.99),
+        number=3,
+        seen=torch.ones(rows, device=device),
+        row_steps=torch.zeros(rows, device=device),
+    )
+    optimizer.step(step)
+    return slot.values.cpu()
 
 
 def apex_fault(device: torch.device) -> str | None:
     """Why Apex cannot be used. It imports even without its kernels, so this takes a real step."""
     try:
-        right = torch.allclose(_one_step(ApexAdam(), device), _one_step(TorchAdam(), torch.device("cpu")), atol=1e-5)
+        found = _values_after_one_step(ApexAdam(), device)
+        right = _values_after_one_step(TorchAdam(), torch.device("cpu"))
     except Exception as error:
         return reason(error)
-    return None if right else "its step differs from torch's Adam"
+    return None if torch.allclose(found, right, atol=1e-5) else "its step differs from torch's Adam"
 
 
 def choose_optimizer(wanted: str, device: torch.device, warn: Callable[[str], None]) -> Optimizer:
+    """For "auto" and "dense", this is Apex if it works, and else torch's fused Adam."""
     if wanted == "visible":
-        return VisibleAdam(fused.choose_row_adam(device, warn))
+        return VisibleAdam(choose_row_adam(device, warn))
     if wanted == "torch":
         return TorchAdam()
-    if (fault := apex_fault(device)) is None:
+    fault = apex_fault(device)
+    if fault is None:
         return ApexAdam()
     if wanted == "apex":
         raise SplatTrainError(
