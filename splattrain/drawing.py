@@ -6,14 +6,15 @@ import numpy as np
 import torch
 
 from splattrain import limits
-from splattrain.backends.select import open_for_drawing
+from splattrain.backends.select import open_rasterizer
 from splattrain.camera import Camera
 from splattrain.errors import SplatTrainError
 from splattrain.gaussians import Gaussians
 from splattrain.photo import Colour
 from splattrain.scene.model import LoadedScene
+from splattrain.splat import RenderMode
 from splattrain.threads import one_torch_thread
-from splattrain.training.evaluate import Comparison, compare_views, to_bytes
+from splattrain.training.evaluate import Comparison, Drawable, compare_views, to_bytes
 
 
 def _check_size(camera: Camera) -> None:
@@ -28,18 +29,18 @@ def _check_size(camera: Camera) -> None:
 class Drawer:
     def __init__(self, gaussians: Gaussians, device: str, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._sh_degree = gaussians.sh_degree
-        self._backend = open_for_drawing(device, warn)
-        self._backend.load(torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"])), self._sh_degree)
+        rasterizer = open_rasterizer(device, warn)
+        values = torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"]))
+        self._drawable = Drawable(rasterizer, rasterizer.projector.upload(values, gaussians.sh_degree), RenderMode())
 
     def draw(self, camera: Camera, background: Colour) -> np.ndarray:
         """A uint8 image, `[height, width, 3]`."""
         _check_size(camera)
         with one_torch_thread():
-            return to_bytes(self._backend.render(camera, self._sh_degree, background).colour)
+            return to_bytes(self._drawable.draw(camera, background))
 
     def compare(self, scene: LoadedScene) -> Iterator[Comparison]:
         if not scene.held_out_views:
             raise SplatTrainError(f"No photo of {scene.path} is held out. Load the scene with Config(eval=True).")
         with one_torch_thread():
-            yield from compare_views(self._backend, scene.held_out_views, scene.config.background, self._warn)
+            yield from compare_views(self._drawable, scene.held_out_views, scene.config.background, self._warn)

@@ -91,10 +91,10 @@ def _fail(text: str) -> NoReturn:
     if rank is None:
         console.fail(text)
         sys.exit(1)
-    from splattrain.training.team import SharedError, has_team
+    from splattrain.training.process_group import SharedError, has_joined_group
 
     first_on_machine = os.environ.get("LOCAL_RANK", "0") == "0"
-    if has_team() and not isinstance(error, SharedError):
+    if has_joined_group() and not isinstance(error, SharedError):
         console.fail(f"rank {rank}: {text}")
     elif first_on_machine or not isinstance(error, SharedError) or error.met_here:
         console.fail(text)

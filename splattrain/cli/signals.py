@@ -37,20 +37,20 @@ def _exit_at_once(number: int) -> NoReturn:
 class StopOnSignal:
     """The first signal asks training to save and stop. A second exits at once, as does one before the first step.
 
-    In a team all must stop together, and a second signal is torchrun passing on the first, or ending the job.
+    In a group all must stop together, and a second signal is torchrun passing on the first, or ending the job.
     """
 
-    def __init__(self, requests: "Requests", in_team: bool, before_first_step: Callable[[], None]) -> None:
+    def __init__(self, requests: "Requests", in_group: bool, before_first_step: Callable[[], None]) -> None:
         self.exit_code = 0
         self._requests = requests
-        self._in_team = in_team
+        self._in_group = in_group
         self._before_first_step = before_first_step
         _handle(self._receive)
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
-        if not self._in_team and self.exit_code:
+        if not self._in_group and self.exit_code:
             _exit_at_once(number)
-        if not self._in_team and not self._requests.has_work_to_save:
+        if not self._in_group and not self._requests.has_work_to_save:
             with contextlib.suppress(RuntimeError):  # the signal came in the middle of another print
                 self._before_first_step()
             _exit_at_once(number)

@@ -50,25 +50,25 @@ def train(
     """Train a splat from a scene."""
     config = settings.over(Config())
     from splattrain.scene.load import read_scene
+    from splattrain.training.process_group import join_group
     from splattrain.training.run import Job, shared_stored_config
     from splattrain.training.succession import DEFAULT_OUTPUT, output_for_resume
-    from splattrain.training.team import join_team
 
-    team = join_team(config.rank_timeout)
+    group = join_group(config.rank_timeout)
     try:
         if resume is not None:
-            config = settings.over(shared_stored_config(resume, team))
+            config = settings.over(shared_stored_config(resume, group))
         if output is None:
-            output = output_for_resume(resume) if resume is not None and team.leads else DEFAULT_OUTPUT
+            output = output_for_resume(resume) if resume is not None and group.is_leader else DEFAULT_OUTPUT
             if output != DEFAULT_OUTPUT:
                 console.say(f"{DEFAULT_OUTPUT} is another run's, so this one writes {output}; -o chooses another")
-        if not view and (host, port) != (options.DEFAULT_HOST, options.DEFAULT_PORT) and team.leads:
+        if not view and (host, port) != (options.DEFAULT_HOST, options.DEFAULT_PORT) and group.is_leader:
             console.warn("--host and --port have no effect without --view")
-        team.together(lambda: import_extra("viser", "view", "--view") if view and team.leads else None)
-        loaded = team.together(lambda: read_scene(scene, config))
+        group.together(lambda: import_extra("viser", "view", "--view") if view and group.is_leader else None)
+        loaded = group.together(lambda: read_scene(scene, config))
         run_training(Job(loaded, config, output, resume, overwrite), (host, port) if view else None)
     finally:
-        team.leave()
+        group.leave()
 
 
 def _say_nothing_was_written() -> None:
@@ -85,16 +85,18 @@ def _open_viewer(job: "Job", control: Control, address: tuple[str, int], cleanup
 
 def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome":
     """Train with a log, signal handling and, given an address, a viewer. Exits if it is stopped."""
+    from splattrain.training.process_group import join_group
     from splattrain.training.run import run_job
-    from splattrain.training.team import join_team
 
     started = time.monotonic()
     config = job.config or job.scene.config
     control = Control()
-    team = join_team(config.rank_timeout)
+    group = join_group(config.rank_timeout)
     with contextlib.ExitStack() as cleanup:
         listeners: list[Listener] = [cleanup.enter_context(contextlib.closing(console.TrainingLog()))]
-        viewer = team.together(lambda: _open_viewer(job, control, address, cleanup) if address and team.leads else None)
+        viewer = group.together(
+            lambda: _open_viewer(job, control, address, cleanup) if address and group.is_leader else None
+        )
         if viewer is not None:
             listeners.append(viewer)
 
@@ -102,11 +104,11 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
             for listener in listeners:
                 listener(event)
 
-        stop = signals.StopOnSignal(requests_of(control), team.size > 1, _say_nothing_was_written)
+        stop = signals.StopOnSignal(requests_of(control), group.world_size > 1, _say_nothing_was_written)
         outcome = run_job(job, tell, control)
-        exit_code = 0 if outcome.finished else max(team.gather(stop.exit_code))
+        exit_code = 0 if outcome.finished else max(group.gather(stop.exit_code))
         signals.exit_on_signals()
-        if team.leads:
+        if group.is_leader:
             _conclude(job, config, outcome, time.monotonic() - started)
         if viewer is not None and outcome.finished:
             viewer.finish(outcome.read_gaussians())

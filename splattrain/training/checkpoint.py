@@ -1,35 +1,44 @@
-"""Checkpoints: an uncompressed ZIP of `run.json` and one `.npy` file for each table.
+"""Checkpoints: an uncompressed ZIP of `run.json` and one `.npy` file for each table of the model and of the terms.
 
 Nothing is pickled, ZIP's checksums catch damage, and tables move in chunks, so that saving needs
 no second copy of the model. docs/formats.md describes the fields.
 """
 
 import contextlib
-import io
 import json
+import math
 import os
+import tokenize
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import msgspec
 import numpy as np
 import torch
 
 from splattrain import limits
-from splattrain.backends.base import TABLES, Backend, Table, table_width
+from splattrain.backends.model import TABLES, Model, Table, table_width
 from splattrain.config import Config, from_table, to_table
 from splattrain.errors import SplatTrainError, reason
 from splattrain.formats.record import name_digests
 from splattrain.formats.splat import split_name
-from splattrain.gaussians import column_count
 from splattrain.scene.model import LoadedScene
 from splattrain.training.history import History
 
 VERSION = 3
 CHUNK = 65_536
+_FLOAT = np.dtype("<f4")
+_MEMBERS: dict[Table, str] = {
+    "values": "values.npy",
+    "first_moments": "first.npy",
+    "second_moments": "second.npy",
+    "steps": "steps.npy",
+    "statistics": "statistics.npy",
+}
+_LARGEST_COUNTER = 2 * 10**9
 _COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
 # Version 1 lacks these parts of the recipe, and its runs go on without them.
 _RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "opacity_noise": 0.0, "mean_rate_by_size": 0.0}
@@ -60,26 +69,53 @@ def new_run_id(settings: dict[str, Any], landmarks: np.ndarray) -> str:
     return name_digests([json.dumps([settings, landmarks.tolist()])])[0]
 
 
-def _npy_header(count: int, width: int) -> bytes:
-    text = io.BytesIO()
-    np.lib.format.write_array_header_1_0(text, {"descr": "<f4", "fortran_order": False, "shape": (count, width)})
-    return text.getvalue()
+def _term_member(name: str) -> str:
+    return f"terms/{name}.npy"
 
 
-def write_checkpoint(file: BinaryIO, header: Header, backend: Backend) -> None:
+@contextlib.contextmanager
+def _new_array(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...]) -> Iterator[IO[bytes]]:
+    with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": _FLOAT.str, "fortran_order": False, "shape": shape})
+        yield member
+
+
+@contextlib.contextmanager
+def _stored_array(archive: zipfile.ZipFile, name: str, shape: tuple[int, ...]) -> Iterator[IO[bytes]]:
+    """The member, from its first number on."""
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        has_header = np.lib.format.read_array_header_1_0(member) == (shape, False, _FLOAT)
+        if not has_header or archive.getinfo(name).file_size - member.tell() != _FLOAT.itemsize * math.prod(shape):
+            raise ValueError(f"{name} has the wrong size or type")
+        yield member
+
+
+def _to_bytes(tensor: torch.Tensor) -> bytes:
+    return tensor.cpu().numpy().astype(_FLOAT, copy=False).tobytes()
+
+
+def _from_bytes(data: bytes, name: str, must_be_finite: bool = True) -> torch.Tensor:
+    numbers = np.frombuffer(data, _FLOAT).astype(np.float32)
+    if must_be_finite and not np.isfinite(numbers).all():
+        raise ValueError(f"{name} holds numbers that are not finite")
+    return torch.from_numpy(numbers)
+
+
+def write_checkpoint(file: BinaryIO, header: Header, model: Model, terms: Mapping[str, torch.Tensor]) -> None:
     run = {"format": "splattrain checkpoint", "version": VERSION, "config": to_table(header.config)}
     run |= {name: getattr(header, name) for name in _COUNTERS}
     run |= {"landmarks": header.landmarks.tolist(), "trained_on": header.trained_on}
     run |= {"run_id": header.run_id, "history": msgspec.to_builtins(header.history)}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(run))
-        for name in TABLES:
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                member.write(_npy_header(backend.count, table_width(name, backend.columns)))
-                for start in range(0, backend.count, CHUNK):
-                    member.write(
-                        backend.read(name, start, start + CHUNK).cpu().numpy().astype("<f4", copy=False).tobytes()
-                    )
+        for table in TABLES:
+            with _new_array(archive, _MEMBERS[table], (model.count, table_width(table, model.sh_degree))) as member:
+                for start in range(0, model.count, CHUNK):
+                    member.write(_to_bytes(model.read(table, start, start + CHUNK)))
+        for name, tensor in terms.items():
+            with _new_array(archive, _term_member(name), tuple(tensor.shape)) as member:
+                member.write(_to_bytes(tensor))
 
 
 @contextlib.contextmanager
@@ -103,6 +139,8 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         LookupError,
         RuntimeError,
         OverflowError,
+        SyntaxError,
+        tokenize.TokenError,  # from NumPy's reader of a .npy header
     ) as error:
         raise SplatTrainError(
             f"{path} is damaged, or is no splattrain checkpoint: {reason(error)}. "
@@ -120,7 +158,7 @@ def _parse(path: Path, run: Any) -> Header:
     if run["version"] == 1:
         run["config"]["recipe"] |= _RECIPE_OF_VERSION_1
     counters = {name: run[name] for name in _COUNTERS}
-    if not all(type(value) is int and 0 <= value <= 2 * 10**9 for value in counters.values()):
+    if not all(type(value) is int and 0 <= value <= _LARGEST_COUNTER for value in counters.values()):
         raise ValueError("a counter is out of range")
     counters["budget"] = max(counters["budget"], counters["count"])  # versions 1 and 2 could grow past it
     if not 0 < counters["count"] <= counters["budget"] <= limits.GAUSSIANS:
@@ -146,25 +184,38 @@ def read_header(path: str | os.PathLike[str]) -> Header:
         if archive.getinfo("run.json").file_size > limits.JSON_BYTES:
             raise ValueError("run.json is too large")
         header = _parse(Path(path), json.loads(archive.read("run.json")))
-        for name in TABLES:
-            size = 4 * header.count * table_width(name, column_count(header.config.sh_degree))
-            if not 0 < archive.getinfo(f"{name}.npy").file_size - size <= 4096:
-                raise ValueError(f"{name}.npy has the wrong size")
+        for table in TABLES:
+            with _stored_array(archive, _MEMBERS[table], (header.count, table_width(table, header.config.sh_degree))):
+                pass
         return header
 
 
 def read_tables(path: Path, header: Header) -> Iterator[tuple[Table, int, torch.Tensor]]:
     """Each table's rows in chunks, with the first row's index."""
     with _opened(path) as archive:
-        for name in TABLES:
-            width = table_width(name, column_count(header.config.sh_degree))
-            with archive.open(f"{name}.npy") as member:
-                member.read(archive.getinfo(f"{name}.npy").file_size - 4 * header.count * width)
+        for table in TABLES:
+            width = table_width(table, header.config.sh_degree)
+            with _stored_array(archive, _MEMBERS[table], (header.count, width)) as member:
                 for start in range(0, header.count, CHUNK):
-                    rows = np.frombuffer(member.read(4 * width * CHUNK), "<f4").astype(np.float32).reshape(-1, width)
-                    if name != "statistics" and not np.isfinite(rows).all():
-                        raise ValueError(f"{name}.npy holds numbers that are not finite")
-                    yield name, start, torch.from_numpy(rows)
+                    data = member.read(_FLOAT.itemsize * width * CHUNK)
+                    numbers = _from_bytes(data, _MEMBERS[table], must_be_finite=table != "statistics")
+                    yield table, start, numbers.view(-1, width)
+
+
+def load_model(path: Path, header: Header, model: Model, capacity: int) -> None:
+    model.allocate(header.count, header.config.sh_degree, capacity)
+    for table, start, rows in read_tables(path, header):
+        model.write(table, start, rows)
+    model.dense_steps = header.dense_steps
+
+
+def load_terms(path: Path, terms: Mapping[str, torch.Tensor]) -> None:
+    """Overwrite the tensors that the checkpoint holds. A term that it lacks starts afresh."""
+    with _opened(path) as archive:
+        for name, tensor in terms.items():
+            if _term_member(name) in archive.namelist():
+                with _stored_array(archive, _term_member(name), tuple(tensor.shape)) as member:
+                    tensor.copy_(_from_bytes(member.read(), _term_member(name)).view(tensor.shape))
 
 
 def check_fits(path: Path, header: Header, scene: LoadedScene, config: Config) -> None:

@@ -38,7 +38,7 @@ def _sizes(state: RunState) -> Sizes:
         height=height,
         training_views=len(views),
         held_out_views=len(state.scene.held_out_views),
-        gaussians=state.backend.count,
+        gaussians=state.model.count,
         budget=state.budget,
     )
 
@@ -62,7 +62,7 @@ def describe_run(state: RunState, output: Path) -> Run:
         finished=state.finished,
         settings=to_table(state.config),
         versions=_versions(),
-        device=Device(backend.name, backend.description, backend.optimizer_name, launch.processes),
+        device=Device(backend.name, backend.description, backend.model.optimizer_name, launch.processes),
         sizes=_sizes(state),
         times=times,
         loss=state.history.loss_curve(),

@@ -14,9 +14,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from splattrain.backends.base import Backend, Rates
+from splattrain.backends.backend import Backend
+from splattrain.backends.flag import Flag
+from splattrain.backends.model import AdamSettings, Gradients
+from splattrain.backends.rasterizer import CameraGradient, Projected, ProjectedGradients
 from splattrain.errors import SplatTrainError
-from splattrain.training.team import SharedError, Team
+from splattrain.training.process_group import ProcessGroup, SharedError
 
 T = TypeVar("T")
 PACK_BELOW = 0.8  # gathering the seen rows costs a pass over them, which pays only if enough are left out
@@ -32,7 +35,7 @@ _GPU_REMEDY = (
 )
 
 
-class TeamError(SplatTrainError):
+class GroupError(SplatTrainError):
     """A member is gone or never came, so nothing more can be exchanged."""
 
 
@@ -45,26 +48,28 @@ def _cause(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _as_team_error(event: str, remedy: str) -> Iterator[None]:
+def _as_group_error(event: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
-        raise TeamError(f"{event}: {_cause(error)}. {remedy}") from error
+        raise GroupError(f"{event}: {_cause(error)}. {remedy}") from error
 
 
-class DistributedTeam(Team):
+class DistributedGroup(ProcessGroup):
     def __init__(self, timeout: float) -> None:
-        self._timeout, self._gpus = timedelta(seconds=timeout), None
+        self._timeout = timedelta(seconds=timeout)
+        self._gpus = None
         self.pack_below = PACK_BELOW
         self._owns_group = not dist.is_initialized()
-        with _as_team_error("The processes of this job cannot connect", _NETWORK_REMEDY):
+        with _as_group_error("The processes of this job cannot connect", _NETWORK_REMEDY):
             if self._owns_group:
                 dist.init_process_group("gloo", timeout=self._timeout)
             self._hosts = None if self._owns_group else dist.new_group(backend="gloo", timeout=self._timeout)
-        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        self.rank = dist.get_rank()
+        self.world_size = dist.get_world_size()
 
     def _exchange(self) -> contextlib.AbstractContextManager[None]:
-        return _as_team_error(
+        return _as_group_error(
             "Lost contact with another process of this job",
             f"If it died, or was silent for {self._timeout.total_seconds():g} s (--rank-timeout), see its output. "
             "Then go on from the last checkpoint with --resume.",
@@ -74,7 +79,7 @@ class DistributedTeam(Team):
         if len(set(self.gather(device.type))) > 1:
             raise SharedError("Some processes of this job have a GPU and some have none. Give all the same --device.")
         if device.type == "cuda" and self._gpus is None:
-            with _as_team_error("The GPUs of this job cannot connect", _GPU_REMEDY):
+            with _as_group_error("The GPUs of this job cannot connect", _GPU_REMEDY):
                 self._gpus = dist.new_group(backend="nccl", timeout=self._timeout)
                 dist.all_reduce(torch.zeros(1, device=device), group=self._gpus)  # NCCL connects at its first use
 
@@ -85,13 +90,13 @@ class DistributedTeam(Team):
         fault = None
         try:
             result = work()
-        except TeamError:
+        except GroupError:
             raise
         except SplatTrainError as error:
             fault = str(error)
         try:
             faults = self.gather(fault)
-        except TeamError as lost:
+        except GroupError as lost:
             if fault is None:
                 raise
             raise SplatTrainError(fault) from lost  # the others cannot be told, but this is what the user must hear
@@ -107,7 +112,7 @@ class DistributedTeam(Team):
     def gather(self, value: T) -> list[T]:
         # As JSON, where `all_gather_object` would unpickle what the network gives it.
         mine = torch.frombuffer(bytearray(json.dumps(value).encode()), dtype=torch.uint8)
-        lengths = torch.zeros(self.size, dtype=torch.int64)
+        lengths = torch.zeros(self.world_size, dtype=torch.int64)
         lengths[self.rank] = len(mine)
         texts = torch.zeros(int(self.sum(lengths).sum()), dtype=torch.uint8)
         texts.split(lengths.tolist())[self.rank].copy_(mine)
@@ -126,15 +131,15 @@ class DistributedTeam(Team):
             dist.broadcast(tensor, 0, group=self._group(tensor))
         return tensor
 
-    def update(self, backend: Backend, slope: Tensor, rates: Rates) -> None:
-        gradients = backend.gradients(slope)
+    def _sum_gradients(self, gradients: Gradients, loss_is_finite: Flag) -> bool:
+        """In place. Gives whether any member had a finite loss."""
         # One exchange tells which rows any member saw, and whether any had a finite loss.
-        flags = torch.cat([gradients.seen.flatten().to(torch.uint8), backend.loss_is_finite().to(torch.uint8)[None]])
+        flags = torch.cat([gradients.seen.flatten().to(torch.uint8), loss_is_finite.on_device.to(torch.uint8)[None]])
         with self._exchange():
             dist.all_reduce(flags, dist.ReduceOp.MAX, group=self._group(flags))
         self.bytes_summed += flags.nbytes
         if not flags[-1]:  # this waits for the device, as `nonzero` below must anyway
-            return
+            return False
         seen = flags[:-1].view_as(gradients.seen)
         gradients.seen.copy_(seen)
         used = seen.view(len(seen), -1).any(1).nonzero()[:, 0]
@@ -143,7 +148,22 @@ class DistributedTeam(Team):
             self.bytes_summed += self.sum(packed).nbytes
             if packed is not values:
                 values.index_copy_(0, used, packed)
-        backend.apply(gradients, rates)
+        return True
+
+    def backward_and_step(
+        self,
+        backend: Backend,
+        projected: Projected,
+        gradients: ProjectedGradients,
+        adam: AdamSettings,
+        loss_is_finite: Flag,
+        with_camera: bool = False,
+    ) -> CameraGradient | None:
+        projector = backend.rasterizer.projector
+        model_gradients, camera_gradient = projector.backward(backend.model, projected, gradients, with_camera)
+        if self._sum_gradients(model_gradients, loss_is_finite):
+            backend.model.step(model_gradients, adam)
+        return camera_gradient
 
     def leave(self) -> None:
         if self._owns_group and dist.is_initialized():

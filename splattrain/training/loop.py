@@ -6,23 +6,23 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
 
-from splattrain.backends.base import Edit
+from splattrain.backends.photometric import LossWeights
 from splattrain.errors import SplatTrainError, is_out_of_memory
 from splattrain.events import Control, Listener, Message, Progress, Refined, Scored, requests_of
-from splattrain.gaussians import SH
 from splattrain.scene.store import ImageStore
-from splattrain.training.clearance import Clearance
-from splattrain.training.evaluate import compare_views
+from splattrain.training import replicas
+from splattrain.training.densify import Plan, plan_densification
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.outputs import Outputs
+from splattrain.training.process_group import ProcessGroup
 from splattrain.training.recovery import Recovery
-from splattrain.training.refine import Plan, plan_refinement
 from splattrain.training.schedule import Schedule
 from splattrain.training.state import RunState
-from splattrain.training.team import Team
+from splattrain.training.step import StepSettings, training_step
+from splattrain.training.tally import LossTally
+from splattrain.training.terms.term import Sample
 from splattrain.training.time_left import CPU_COST, GPU_COST, TimeLeft
 
 _BROKEN_LIMIT = 10  # steps with a non-finite loss, not outweighed by good ones, that end a run
@@ -32,14 +32,21 @@ _PAUSE_POLL = 0.05  # seconds
 
 class Loop:
     def __init__(
-        self, state: RunState, store: ImageStore, team: Team, outputs: Outputs | None, emit: Listener, control: Control
+        self,
+        state: RunState,
+        store: ImageStore,
+        group: ProcessGroup,
+        outputs: Outputs | None,
+        emit: Listener,
+        control: Control,
     ) -> None:
-        """Only the team's leader has `outputs`."""
+        """Only the group's leader has `outputs`."""
         self.state = state
         self.config = state.config
         self.backend = state.backend
+        self.model = state.backend.model
         self.store = store
-        self.team = team
+        self.group = group
         self.outputs = outputs
         self.emit = emit
         self.control = control
@@ -49,13 +56,11 @@ class Loop:
         cameras = [view.camera for view in scene.training_views]
         short_side = int(np.median([min(camera.width, camera.height) for camera in cameras]))
         self.schedule = Schedule(
-            self.config, scene.extent, short_side, len(cameras), team.size, state.start.first_sh_degree
+            self.config, scene.extent, short_side, len(cameras), group.world_size, state.start.first_sh_degree
         )
         self._order = ViewOrder([view.camera for view in store.views], self.schedule)
         self._noise = OpacityNoise(self.schedule, self.backend.device)
-        self._clearance = None
-        if team.leads:
-            self._clearance = Clearance.around(cameras, scene.points.positions, self.config.recipe.clearance)
+        self._tally = LossTally(self.backend.device)
         pixels = float(np.mean([camera.width * camera.height for camera in cameras]))
         self._time_left = TimeLeft(self.schedule, pixels, GPU_COST if self.backend.device.type == "cuda" else CPU_COST)
         self._recovery = Recovery(state, store, emit, self._save_what_there_is)
@@ -82,7 +87,7 @@ class Loop:
                 self._save_what_there_is()
             if is_out_of_memory(error):
                 raise SplatTrainError(
-                    f"Out of memory on {self.backend.device} at step {self.step}, with {self.backend.count} gaussians. "
+                    f"Out of memory on {self.backend.device} at step {self.step}, with {self.model.count} gaussians. "
                     "Lower --max-gaussians, --image-memory or --sh-degree, raise -d, or use --data-device cpu."
                 ) from error
             raise
@@ -90,22 +95,30 @@ class Loop:
         if not self._has_stepped and not state.finished:
             return False
         self._requests.has_work_to_save = True
-        self._pool_statistics()
-        self.backend.release()
-        self.team.together(lambda: self.outputs.write_last(state) if self.outputs else None)
+        replicas.pool_statistics(self.model, self.group)
+        self.backend.rasterizer.release()
+        self.group.together(lambda: self.outputs.write_last(state) if self.outputs else None)
         return self.outputs is not None
 
+    def _sample(self) -> Sample:
+        step = self.step
+        index = self._order.index(step)
+        camera, photo = self.store.get(index, upcoming=self._order.index(step + self.group.world_size))
+        background = self.config.background if photo.alpha is None else self.schedule.random_background(step)
+        return Sample(step, self.schedule.progress(step), self.store.views[index], camera, photo, background)
+
     def train_step(self) -> None:
-        schedule, backend = self.schedule, self.backend
-        camera, photo = self.store.get(self._order.index(self.step), self._order.index(self.step + self.team.size))
-        background = self.config.background if photo.alpha is None else schedule.random_background(self.step)
-        noise = self._noise.at(self.step, backend.count)
-        backend.render(camera, schedule.sh_degree(self.step), background, train=True, noise=noise)
-        slope = backend.compare(photo, self.config.ssim_weight, self.config.recipe.rms_weight)
-        self.team.update(backend, slope, schedule.rates(self.step))
+        settings = StepSettings(
+            sh_degree=self.schedule.sh_degree(self.step),
+            mode=self.state.mode,
+            opacity_noise=self._noise.at(self.step, self.model.count),
+            loss_weights=LossWeights(self.config.ssim_weight, self.config.recipe.rms_weight),
+            adam=self.schedule.adam(self.step),
+        )
+        self._tally.add(training_step(self.backend, self.state.terms, self.group, self._sample(), settings))
 
     def _within_memory(self, work: Callable[[], None]) -> None:
-        if self.team.size > 1:  # the others may be halfway through an exchange, so there is no trying again
+        if self.group.world_size > 1:  # the others may be halfway through an exchange, so there is no trying again
             work()
         else:
             self._recovery.attempt(work)
@@ -116,30 +129,31 @@ class Loop:
         started = time.perf_counter()
         self._within_memory(self.train_step)
         if self._has_stepped:  # the first step also compiles or loads the kernels
-            self._time_left.measure(self.step, self.backend.count, time.perf_counter() - started)
-        self.state.step += self.team.size
+            self._time_left.measure(self.step, self.model.count, time.perf_counter() - started)
+        self.state.step += self.group.world_size
         self._requests.has_work_to_save = True
 
         step = self.step
-        if schedule.refines_at(step):
-            self._within_memory(self._refine)
+        if schedule.densifies_at(step):
+            self._within_memory(self._densify)
         if self._reports_now() or self.state.finished:
             self._report()
-        if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.team.leads:
+        if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.group.is_leader:
             self._within_memory(self._score)
         save_every = self.config.save_every
         if schedule.passed(step, save_every) and step <= self.config.num_iters:
             self._write(lambda outputs: outputs.write_snapshot(self.state, step // save_every * save_every))
 
     def _reports_now(self) -> bool:
-        return self.schedule.passed(self.step, self.backend.report_every * self.team.size)
+        return self.schedule.passed(self.step, self.backend.report_every * self.group.world_size)
 
     def _warn(self, text: str) -> None:
         self.emit(Message(text, warning=True))
 
     def _report(self) -> None:
         state = self.state
-        total, finite, broken = map(sum, zip(*self.team.gather(tuple(self.backend.take_losses())), strict=True))
+        everyones_totals = self.group.gather(tuple(self._tally.take()))
+        total, finite, broken = map(sum, zip(*everyones_totals, strict=True))
         self._broken = max(0, self._broken + broken - finite / _FORGIVEN_AFTER)
         if self._broken >= _BROKEN_LIMIT:
             raise SplatTrainError(
@@ -151,66 +165,47 @@ class Loop:
         step = min(self.step, self.config.num_iters)
         loss = total / finite if finite else math.nan
         state.history.add_loss(step, loss, self.config.num_iters)
-        seconds_left = self._time_left.seconds(step, self.backend.count, state.start.start_count, state.budget)
-        self.emit(Progress(step, self.config.num_iters, loss, self.backend.count, state.snapshot, seconds_left))
+        seconds_left = self._time_left.seconds(step, self.model.count, state.start.start_count, state.budget)
+        self.emit(Progress(step, self.config.num_iters, loss, self.model.count, state.snapshot, seconds_left))
 
     def _score(self) -> None:
-        views = self.state.scene.held_out_views
-        scores = [each.score for each in compare_views(self.backend, views, self.config.background, self._warn)]
+        scores = [comparison.score for comparison in self.state.compare_held_out(self._warn)]
         if scores:
             self.state.history.add_scores(self.step, scores)
             self.emit(Scored(self.step, scores))
 
-    def _pool_statistics(self) -> None:
-        """Move all members' sums to the leader."""
-        if self.team.size > 1:
-            total = self.team.sum(self.backend.read("statistics", 0, self.backend.count))
-            self.backend.write("statistics", 0, total if self.team.leads else total.zero_())
-
     def _plan(self) -> Plan:
-        """The leader decides, so that the copies cannot drift apart on machines that round differently."""
-        backend, team = self.backend, self.team
-        self._pool_statistics()
-        if team.leads:
-            statistics = backend.read("statistics", 0, backend.count)
-            plan = plan_refinement(
-                backend.geometry(),
-                statistics,
-                self.schedule,
-                self.step,
-                self.state.start.start_count,
-                self.state.budget,
-                self._clearance,
-            )
-        count = team.gather(len(plan.edit.source) if team.leads else 0)[0]
-        if not team.leads:
-            shapes = (((count,), torch.int64), ((count, SH), torch.float32), ((count,), torch.bool))
-            plan = Plan(Edit(*(torch.empty(shape, dtype=kind, device=backend.device) for shape, kind in shapes)), 0, 0)
-        for part in plan.edit:
-            team.broadcast(part)
-        return plan
+        state = self.state
+        geometry = self.model.geometry()
+        statistics = self.model.read("statistics", 0, self.model.count)
+        also_cull = state.terms.to_cull(geometry, self.step)
+        return plan_densification(
+            geometry, statistics, self.schedule, self.step, state.start.start_count, state.budget, also_cull
+        )
 
-    def _refine(self) -> None:
-        plan = self._plan()
-        self.backend.edit(plan.edit)
-        self.emit(Refined(self.step, plan.culled, plan.added, self.backend.count))
+    def _densify(self) -> None:
+        replicas.pool_statistics(self.model, self.group)
+        plan = self._plan() if self.group.is_leader else None
+        self.model.edit(replicas.leaders_edit(plan.edit if plan else None, self.group, self.model.device))
+        if plan is not None:
+            self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed
         return self.outputs is not None and not self.control.paused and 0 < self.config.checkpoint_every <= waited
 
     def _between_steps(self) -> bool:
-        """Pause, save or stop if someone asked. A team agrees on that only when it reports, and before it starts."""
-        if self.team.size > 1 and self._has_stepped and not self._reports_now():
+        """Pause, save or stop if someone asked. A group agrees on that only when it reports, and before it starts."""
+        if self.group.world_size > 1 and self._has_stepped and not self._reports_now():
             return True
         while True:
             wishes = [self._requests.stop, self.control.paused, self._requests.save, self._checkpoint_is_due()]
-            stop, pause, save, due = self.team.any(wishes)
+            stop, pause, save, due = self.group.any(wishes)
             if stop:
                 return False
             if self._has_stepped and (save or due):
                 self._requests.save = False
-                self._pool_statistics()
+                replicas.pool_statistics(self.model, self.group)
                 if save:
                     self._write(lambda outputs: outputs.write_all(self.state))
                 else:
@@ -232,5 +227,5 @@ class Loop:
         """After a fault. If the device is what failed, the earlier files stay as they are."""
         if self._has_stepped:
             with contextlib.suppress(Exception):
-                self.backend.release()
+                self.backend.rasterizer.release()
                 self._write(lambda outputs: outputs.write_last(self.state))

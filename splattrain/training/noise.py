@@ -17,11 +17,13 @@ class OpacityNoise:
     """Each step takes a random stretch of one fixed sequence, which is far cheaper than drawing afresh."""
 
     def __init__(self, schedule: Schedule, device: torch.device) -> None:
-        self._schedule, self._sequence = schedule, torch.empty(0, device=device)
+        self._schedule = schedule
+        self._sequence = torch.empty(0, device=device)
 
     def at(self, step: int, count: int) -> Tensor | None:
         """What to add to each Gaussian's logit. It depends on the seed and the step alone."""
-        if not (spread := self._schedule.opacity_noise(step)):
+        spread = self._schedule.opacity_noise(step)
+        if not spread:
             return None
         if len(self._sequence) < _OFFSETS + count:  # a longer sequence begins with the shorter
             drawn = self._schedule.random(NOISE, 0, 1).standard_normal(_OFFSETS + 2 * count, np.float32)

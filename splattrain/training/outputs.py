@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from splattrain.camera import NamedCamera
 from splattrain.errors import SplatTrainError
 from splattrain.events import Listener, Message, Saved, Score
 from splattrain.files import atomic_write, check_writable, exclusive_use
@@ -34,10 +33,6 @@ def open_outputs(splat: Path, overwrite: bool, emit: Listener) -> Iterator["Outp
         yield Outputs(paths, Succession(paths, overwrite, emit), emit)
 
 
-def _cameras_of(state: RunState) -> list[NamedCamera]:
-    return [NamedCamera(view.name, view.camera) for view in state.scene.views]
-
-
 class Outputs:
     def __init__(self, paths: RunPaths, succession: Succession, emit: Listener) -> None:
         self.paths = paths
@@ -47,12 +42,12 @@ class Outputs:
 
     def write_checkpoint(self, state: RunState) -> None:
         with atomic_write(self.paths.checkpoint, self.succession.make_room) as file:
-            write_checkpoint(file, state.header(), state.backend)
+            write_checkpoint(file, state.header(), state.model, state.terms.state())
         self._emit(Saved(self.paths.checkpoint))
 
     def _write_cameras(self, state: RunState) -> str | None:
         """Gives the file's fingerprint, if it is this splat's alone."""
-        cameras = _cameras_of(state)
+        cameras = state.cameras()
         if state.config.keep_crs and holds_offset(self.paths.splat):
             cameras = shifted(cameras, state.scene.offset)
         content = encode_cameras(cameras)
@@ -67,8 +62,8 @@ class Outputs:
             file.write(encode_record(record))
 
     def _write_splat(self, state: RunState, path: Path, kind: Kind) -> Record:
-        count = sum(len(rows) for rows in drawable_chunks(state.backend))
-        rows = Rows(drawable_chunks(state.backend), count, state.config.sh_degree, state.scene.offset)
+        count = sum(len(rows) for rows in drawable_chunks(state.model))
+        rows = Rows(drawable_chunks(state.model), count, state.config.sh_degree, state.scene.offset)
         with atomic_write(path, lambda: self.succession.make_room_for_splat(path)) as file:
             write_rows(file, path, rows, [view.camera for view in state.scene.training_views], state.config.keep_crs)
         record = Record(
@@ -76,8 +71,8 @@ class Outputs:
             run=describe_run(state, self.paths.splat),
             fingerprint=fingerprint(path),
             offset=state.scene.offset.tolist(),
-            anchors=choose_anchors(drawable_chunks(state.backend), count),
-            cameras=to_entries(_cameras_of(state)),
+            anchors=choose_anchors(drawable_chunks(state.model), count),
+            cameras=to_entries(state.cameras()),
         )
         self._write_record(path, record)
         return record
@@ -128,7 +123,7 @@ class Outputs:
         try:
             path = Path(tempfile.mkdtemp(prefix="splattrain-")) / self.paths.checkpoint.name
             with atomic_write(path) as file:
-                write_checkpoint(file, state.header(), state.backend)
+                write_checkpoint(file, state.header(), state.model, state.terms.state())
         except (OSError, SplatTrainError):
             return None
         return path

@@ -13,8 +13,8 @@ from splattrain.scene.model import Scene, View
 from splattrain.scene.store import REDUCED_SHARE, ImageStore, Placement
 from splattrain.system import available_memory, local_processes, size_text, thread_count
 from splattrain.text import first_few
+from splattrain.training.process_group import ProcessGroup, SharedError
 from splattrain.training.resources import USABLE_SHARE
-from splattrain.training.team import SharedError, Team
 
 _PHOTOS_SHARE = 0.75  # of the memory that training leaves
 _FILES_OVER_MODEL = 3  # the scratch file leaves this many times the model's size free, for the run's own files
@@ -26,10 +26,10 @@ def free_memory(device: torch.device) -> int:
     return available_memory() // local_processes()
 
 
-def share_of(views: list[View], team: Team) -> list[View]:
-    """Every size-th photo, with all its views. With more processes than photos, some photos are shared."""
-    photos = [list(group) for _, group in groupby(views, lambda view: view.name)]
-    return [view for photo in photos[team.rank % len(photos) :: team.size] for view in photo]
+def share_of(views: list[View], group: ProcessGroup) -> list[View]:
+    """The photos are dealt out in turn, each with all its views. With more processes than photos, some photos are shared."""
+    photos = [list(of_photo) for _, of_photo in groupby(views, lambda view: view.name)]
+    return [view for photo in photos[group.rank % len(photos) :: group.world_size] for view in photo]
 
 
 def _data_device(config: Config, device: torch.device, needed: float) -> torch.device:
@@ -69,8 +69,8 @@ def fill_store(store: ImageStore, views: list[View], scene: Scene, emit: Listene
         )
 
 
-def check_skipped(store: ImageStore, scene: Scene, team: Team, emit: Listener) -> None:
-    shares = team.gather((len(store.views), store.skipped))
+def check_skipped(store: ImageStore, scene: Scene, group: ProcessGroup, emit: Listener) -> None:
+    shares = group.gather((len(store.views), store.skipped))
     skipped = [f"{name} ({why})" for _, theirs in shares for name, why in theirs]
     if not skipped:
         return
@@ -79,9 +79,9 @@ def check_skipped(store: ImageStore, scene: Scene, team: Team, emit: Listener) -
         raise SharedError(f"{scene.path} has fewer than two usable photos: {first_few(skipped)}. Replace them.")
 
 
-def report_store(store: ImageStore, placement: Placement, team: Team, emit: Listener) -> None:
+def report_store(store: ImageStore, placement: Placement, group: ProcessGroup, emit: Listener) -> None:
     in_memory, on_disk, undecoded = store.summary
-    whose = " on rank 0" if team.size > 1 else ""
+    whose = " on rank 0" if group.world_size > 1 else ""
     where = "pinned host memory" if placement.data_device != placement.device else str(placement.data_device)
     text = f"Loaded {len(store.views)} views{whose}: {size_text(in_memory)} on {where}"
     if on_disk:

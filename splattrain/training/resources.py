@@ -10,6 +10,7 @@ from splattrain.errors import SplatTrainError
 from splattrain.gaussians import column_count
 from splattrain.scene.model import View
 from splattrain.system import size_text
+from splattrain.training.schedule import SMALLEST_REDUCTION
 
 BASE_BYTES = 400 * 2**20  # Python, torch and the compiled kernels
 USABLE_SHARE = 0.85  # of the free memory; the rest is for fragmentation
@@ -20,7 +21,6 @@ _LEAST_USEFUL_SHARE = 0.2  # of the budget that suits the photos
 _PHOTOS_SHARE_ON_CPU = 0.25  # photos past this share of memory go to a scratch file before the budget suffers
 
 _PHOTO_BYTES_PER_PIXEL = 3.125  # colour, and a bit of mask
-_SMALLEST_REDUCTION = 1.5
 _PROJECTED_BYTES = 400  # for each Gaussian: what projection, its gradients and a densification need
 # How many Gaussians' bounding boxes cover a pixel. The worst views of five trained scenes had 60 to 240.
 _BOX_COVERAGE = 400
@@ -81,7 +81,7 @@ class Workload:
 
 def photo_bytes(workload: Workload) -> int:
     """Of one process's photos, with the largest of their reduced copies."""
-    factors = [max(factor, _SMALLEST_REDUCTION) for _, factor in workload.config.recipe.coarse_to_fine]
+    factors = [max(factor, SMALLEST_REDUCTION) for _, factor in workload.config.recipe.coarse_to_fine]
     reduced_share = min(factors, default=math.inf) ** -2
     return int(_PHOTO_BYTES_PER_PIXEL * workload.pixels.sum() * (1 + reduced_share) / workload.processes)
 

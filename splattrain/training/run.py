@@ -23,12 +23,11 @@ from splattrain.scene.load import with_size_of
 from splattrain.scene.model import LoadedScene
 from splattrain.threads import one_torch_thread
 from splattrain.training import checkpoint
-from splattrain.training.evaluate import compare_views
 from splattrain.training.loop import Loop
 from splattrain.training.outputs import Outputs, open_outputs
+from splattrain.training.process_group import ProcessGroup, join_group
 from splattrain.training.setup import Setup, StoppedEarlyError
 from splattrain.training.state import RunState
-from splattrain.training.team import Team, join_team
 
 
 @dataclass(frozen=True)
@@ -57,10 +56,10 @@ def stored_config(path: Path) -> Config:
     return stored.replace(device="auto", data_device="auto", image_memory=None, optimizer=optimizer, init=None)
 
 
-def shared_stored_config(path: Path, team: Team) -> Config:
+def shared_stored_config(path: Path, group: ProcessGroup) -> Config:
     """`stored_config` for every process, though only rank 0 need have the file."""
-    table = team.together(lambda: to_table(stored_config(path)) if team.leads else {})
-    return from_table(team.gather(table)[0])
+    table = group.together(lambda: to_table(stored_config(path)) if group.is_leader else {})
+    return from_table(group.gather(table)[0])
 
 
 def _check_loaded_for(scene: LoadedScene, config: Config, names: list[str]) -> None:
@@ -72,19 +71,19 @@ def _check_loaded_for(scene: LoadedScene, config: Config, names: list[str]) -> N
             )
 
 
-def _settle(job: Job, team: Team) -> tuple[LoadedScene, Config]:
+def _settle(job: Job, group: ProcessGroup) -> tuple[LoadedScene, Config]:
     """The scene and the settings, agreeing. A scene of no chosen size takes the config's, or else the checkpoint's."""
     scene = job.scene
-    stored = None if job.resume is None else shared_stored_config(job.resume, team)
+    stored = None if job.resume is None else shared_stored_config(job.resume, group)
     config = job.config or stored or scene.config
     if size_is_automatic(scene.config):
         sizing = stored if stored is not None and size_is_automatic(config) else config
-        scene = team.together(lambda: with_size_of(job.scene, sizing))
+        scene = group.together(lambda: with_size_of(job.scene, sizing))
         checked = [name for name in SCENE_SETTINGS if name not in SIZE_SETTINGS]
     else:
         has_own_cap = config.max_size != 0 and stored is None
         checked = [name for name in SCENE_SETTINGS if name != "max_size" or has_own_cap]
-    team.together(lambda: _check_loaded_for(scene, config, checked))
+    group.together(lambda: _check_loaded_for(scene, config, checked))
     return scene, config.replace(**values_of(scene.config, SCENE_SETTINGS))
 
 
@@ -92,11 +91,9 @@ def _score(state: RunState, outputs: Outputs | None, emit: Listener) -> tuple[li
     def warn(text: str) -> None:
         emit(Message(text, warning=True))
 
-    config = state.config
-    scores, losses = [], []
-    for each in compare_views(state.backend, state.scene.held_out_views, config.background, warn, config.ssim_weight):
-        scores.append(each.score)
-        losses.append(each.loss)
+    comparisons = [(comparison.score, comparison.loss) for comparison in state.compare_held_out(warn)]
+    scores = [score for score, _ in comparisons]
+    losses = [loss for _, loss in comparisons]
     if scores:
         emit(Evaluated(scores))
         state.history.add_scores(state.step, scores)
@@ -110,24 +107,24 @@ def _score(state: RunState, outputs: Outputs | None, emit: Listener) -> tuple[li
 
 def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
     """Under torchrun every process calls this, and rank 0 alone gets events and writes."""
-    team = join_team((job.config or job.scene.config).rank_timeout)
-    scene, config = _settle(job, team)
-    emit = listener if listener and team.leads else lambda _event: None
+    group = join_group((job.config or job.scene.config).rank_timeout)
+    scene, config = _settle(job, group)
+    emit = listener if listener and group.is_leader else lambda _event: None
     with contextlib.ExitStack() as cleanup, one_torch_thread():
 
         def open_on_leader() -> Outputs | None:
-            if job.output is None or not team.leads:
+            if job.output is None or not group.is_leader:
                 return None
             return cleanup.enter_context(open_outputs(job.output, job.overwrite, emit))
 
-        outputs = team.together(open_on_leader)
-        setup = Setup(scene, config, team, emit, requests_of(control), job.resume, job.output, outputs)
+        outputs = group.together(open_on_leader)
+        setup = Setup(scene, config, group, emit, requests_of(control), job.resume, job.output, outputs)
         with contextlib.ExitStack() as photos:
             try:
                 state, store = setup.prepare(photos)
             except StoppedEarlyError:
                 nothing = Gaussians(np.empty((0, column_count(config.sh_degree)), np.float32), scene.offset.copy())
                 return Outcome(step=0, finished=False, saved=False, read_gaussians=lambda: nothing)
-            saved = Loop(state, store, team, outputs, emit, control).run()
-        scores, losses = _score(state, outputs, emit) if state.finished and team.leads else ([], [])
+            saved = Loop(state, store, group, outputs, emit, control).run()
+        scores, losses = _score(state, outputs, emit) if state.finished and group.is_leader else ([], [])
     return Outcome(state.step, state.finished, saved, state.snapshot, scores, losses)

@@ -8,18 +8,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splattrain.backends.base import Rates
+from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.config import Config
 from splattrain.photo import Colour
 
-_TUNED_STEPS = 3000
+_TUNED_STEPS = 3000  # the length of run that the recipe's learning rates suit
+_LARGEST_SHORT_RUN_FACTOR = 1.25  # on the learning rates
+_COOLED_SHARE = 0.02  # of a learning rate, at the end of the cooldown
+_SMALLEST_BATCH_BETA = 0.5
+_FEWEST_STEPS_BETWEEN_ROUNDS = 5  # of densifying
+_HIGHEST_SH_DEGREE = 3
 _GROWTH_POWER = 0.8  # below 1, the count of Gaussians grows fastest at the start
-_PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long moves at the mean's rate itself
+_PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long has the means' learning rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
+SMALLEST_REDUCTION = 1.5  # a copy any larger would cost more than it saves
+_NOISE_VIEWS_POWER = 1.5
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
 # An exponential decay cannot reach zero, so `mean_rate_end = 0` stands for this fraction of `mean_rate`.
 _END_RATE_FOR_ZERO = 1e-3
-ORDER, _BACKGROUND, REFINEMENT, SEEDING, NOISE = range(5)  # independent streams of random numbers
+ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE = range(5)  # independent streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -47,33 +54,52 @@ class Schedule:
         stages = sorted(self.config.recipe.coarse_to_fine)
         factor = next((factor for until, factor in stages if self.progress(step) < until), 1.0)
         factor = min(factor, self.short_side / _SMALLEST_SIDE)
-        return factor if factor >= 1.5 else 1.0  # a copy any larger would cost more than it saves
+        return factor if factor >= SMALLEST_REDUCTION else 1.0
 
     def sh_degree(self, step: int) -> int:
         interval = self.config.recipe.sh_interval
-        reached = int(min(3, self.progress(step) / interval)) if interval else 3
+        reached = int(min(_HIGHEST_SH_DEGREE, self.progress(step) / interval)) if interval else _HIGHEST_SH_DEGREE
         return min(self.config.sh_degree, max(reached, self.first_sh_degree))
 
     def opacity_noise(self, step: int) -> float:
         """The standard deviation of the noise on the opacities' logits."""
-        recipe, fade = self.config.recipe, min(1, (1 - self.progress(step)) / _NOISE_FADES)
-        return recipe.opacity_noise * min(1, recipe.opacity_noise_views / self.views) ** 1.5 * fade
+        recipe = self.config.recipe
+        fade = min(1, (1 - self.progress(step)) / _NOISE_FADES)
+        return recipe.opacity_noise * min(1, recipe.opacity_noise_views / self.views) ** _NOISE_VIEWS_POWER * fade
 
-    def rates(self, step: int) -> Rates:
-        recipe, done = self.config.recipe, self.progress(step)
-        # A batch averages out noise, so it can take larger steps, and its moments age as fast by the view.
-        gain = min(1.25, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping) * math.sqrt(self.batch)
-        late = gain * min(1, 0.02 + 0.98 * (1 - done) / recipe.cooldown) if recipe.cooldown else gain
-        decayed = done**recipe.mean_rate_delay
+    def _cooling(self, step: int) -> float:
+        cooldown = self.config.recipe.cooldown
+        if not cooldown:
+            return 1.0
+        return min(1, _COOLED_SHARE + (1 - _COOLED_SHARE) * (1 - self.progress(step)) / cooldown)
+
+    def learning_rates(self, step: int) -> LearningRates:
+        recipe = self.config.recipe
+        for_length = min(_LARGEST_SHORT_RUN_FACTOR, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping)
+        factor = for_length * math.sqrt(self.batch)  # a batch averages out noise, so it can take larger steps
+        cooled = factor * self._cooling(step)
+        decayed = self.progress(step) ** recipe.mean_rate_delay
         mean_rate_end = recipe.mean_rate_end or _END_RATE_FOR_ZERO * recipe.mean_rate
-        mean = gain * self.extent * recipe.mean_rate ** (1 - decayed) * mean_rate_end**decayed
-        first, second = (max(beta**self.batch, min(beta, 0.5)) for beta in recipe.betas)
         sh_rate = recipe.sh_rate * math.sqrt(min(1, self.views / recipe.sh_views))
-        return Rates(
-            mean, late * recipe.scale_rate, late * recipe.rotation_rate, late * recipe.opacity_rate,
-            late * recipe.colour_rate, late * sh_rate, (first, second),
-            recipe.mean_rate_by_size, _PLAIN_SIZE * self.extent,
-        )  # fmt: skip
+        return LearningRates(
+            mean=factor * self.extent * recipe.mean_rate ** (1 - decayed) * mean_rate_end**decayed,
+            scale=cooled * recipe.scale_rate,
+            rotation=cooled * recipe.rotation_rate,
+            opacity=cooled * recipe.opacity_rate,
+            colour=cooled * recipe.colour_rate,
+            sh=cooled * sh_rate,
+        )
+
+    def adam(self, step: int) -> AdamSettings:
+        recipe = self.config.recipe
+        # With a batch, the moments age as fast by the view as without.
+        first_beta, second_beta = (max(beta**self.batch, min(beta, _SMALLEST_BATCH_BETA)) for beta in recipe.betas)
+        return AdamSettings(
+            learning_rates=self.learning_rates(step),
+            betas=(first_beta, second_beta),
+            size_power=recipe.mean_rate_by_size,
+            size=_PLAIN_SIZE * self.extent,
+        )
 
     def planned_count(self, step: int, start: int, budget: int) -> int:
         """How many Gaussians the budget strategy aims at. The budget may be less than the starting count."""
@@ -81,12 +107,13 @@ class Schedule:
         return min(budget, int(start + (budget - start) * grown))
 
     @property
-    def refine_every(self) -> int:
-        return max(self.batch, 5, round(self.config.recipe.refine_spacing * math.sqrt(self.config.num_iters)))
+    def densify_every(self) -> int:
+        spacing = round(self.config.recipe.refine_spacing * math.sqrt(self.config.num_iters))
+        return max(self.batch, _FEWEST_STEPS_BETWEEN_ROUNDS, spacing)
 
     def passed(self, step: int, interval: int) -> bool:
         """Whether the pass of the loop that ended at `step` crossed a multiple of `interval`."""
         return interval > 0 and step // interval > (step - self.batch) // interval
 
-    def refines_at(self, step: int) -> bool:
-        return self.passed(step, self.refine_every) and self.progress(step) < self.config.recipe.refine_until
+    def densifies_at(self, step: int) -> bool:
+        return self.passed(step, self.densify_every) and self.progress(step) < self.config.recipe.refine_until

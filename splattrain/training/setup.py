@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from splattrain.backends.base import TABLES, Backend, table_width
+from splattrain.backends.backend import Backend
+from splattrain.backends.model import Model
 from splattrain.backends.select import open_backend, parse_device, unused_gpu_note
 from splattrain.config import Config, size_cap, to_table
 from splattrain.errors import SplatTrainError
@@ -21,13 +22,15 @@ from splattrain.scene.load import with_size_of
 from splattrain.scene.model import LoadedScene
 from splattrain.scene.store import ImageStore
 from splattrain.system import size_text, thread_count
-from splattrain.training import checkpoint, initial, photos, resources
-from splattrain.training.checkpoint import CHUNK, Header
+from splattrain.training import checkpoint, initial, photos, replicas, resources
+from splattrain.training.checkpoint import Header
 from splattrain.training.history import History
 from splattrain.training.outputs import Outputs
+from splattrain.training.process_group import ProcessGroup, SharedError
 from splattrain.training.state import Launch, RunState
 from splattrain.training.succession import is_same_file
-from splattrain.training.team import SharedError, Team
+from splattrain.training.terms.registry import Terms
+from splattrain.training.terms.term import Context
 
 Origin = Header | Gaussians | None  # a checkpoint, the splat of `--init`, or else the scene's points
 
@@ -51,28 +54,31 @@ class Setup:
 
     scene: LoadedScene
     config: Config
-    team: Team
+    group: ProcessGroup
     emit: Listener
     requests: Requests
     resume: Path | None
     output: Path | None
     outputs: Outputs | None
 
+    def say(self, text: str) -> None:
+        self.emit(Message(text))
+
     def warn(self, text: str) -> None:
         self.emit(Message(text, warning=True))
 
     def _open_backend(self) -> Backend:
         config = self.config
-        backend = self.team.together(
+        backend = self.group.together(
             lambda: open_backend(parse_device(config.device, "--device"), config.optimizer, self.warn)
         )
-        self.team.use_device(backend.device)
+        self.group.use_device(backend.device)
         if backend.device.type == "cpu" and config.device.lower() == "auto" and (note := unused_gpu_note()):
             self.warn(note.rstrip("."))
-        processes = f" in each of {self.team.size} processes" if self.team.size > 1 else ""
-        self.emit(Message(f"Using {backend.name}"))
-        self.emit(Message(f"Device: {backend.description}{processes}"))
-        self.emit(Message(f"Optimizer: {backend.optimizer_name}"))
+        processes = f" in each of {self.group.world_size} processes" if self.group.world_size > 1 else ""
+        self.say(f"Using {backend.name}")
+        self.say(f"Device: {backend.description}{processes}")
+        self.say(f"Optimizer: {backend.model.optimizer_name}")
         return backend
 
     def _check_agreement(self) -> None:
@@ -80,7 +86,7 @@ class Setup:
             self.config, init=None, images=None, model=None, masks=None, device="", data_device="", image_memory=None
         )
         names = name_digests(["/".join(view.name for view in self.scene.views)])
-        everyone = self.team.gather([repr(shared_settings), np.round(self.scene.landmarks, 3).tolist(), names])
+        everyone = self.group.gather([repr(shared_settings), np.round(self.scene.landmarks, 3).tolist(), names])
         for rank, theirs in enumerate(everyone):
             if theirs == everyone[0]:
                 continue
@@ -92,7 +98,7 @@ class Setup:
 
     def _origin(self) -> Origin:
         """Only the leader needs the files that this reads."""
-        if not self.team.leads:
+        if not self.group.is_leader:
             return None
         if self.config.eval_every and not self.scene.held_out_views:
             raise SplatTrainError(f"--eval-every has no photo of {self.scene.path} to score. Add --eval or --val.")
@@ -106,14 +112,14 @@ class Setup:
 
     def _workload(self, origin: Origin) -> resources.Workload:
         start_count = len(origin) if isinstance(origin, Gaussians) else len(self.scene.points.positions)
-        return resources.Workload.of(self.scene.training_views, self.config, start_count, self.team.size)
+        return resources.Workload.of(self.scene.training_views, self.config, start_count, self.group.world_size)
 
-    def _plan_memory(self, origin: Origin, model: resources.MemoryModel, free: int) -> resources.Plan:
+    def _plan_memory(self, origin: Origin, memory: resources.MemoryModel, free: int) -> resources.Plan:
         wanted = self.config.max_gaussians
         if wanted is None and isinstance(origin, Header):
             wanted = origin.budget
         workload = self._workload(origin)
-        plan = resources.plan_memory(workload, model, free, wanted)
+        plan = resources.plan_memory(workload, memory, free, wanted)
         if isinstance(origin, Header):
             plan = dataclasses.replace(plan, budget=max(plan.budget, origin.count))
         if plan.max_size is not None:
@@ -122,30 +128,32 @@ class Setup:
                 f"room for the gaussians; --max-size {workload.longest_side} keeps their size, with fewer gaussians"
             )
         if plan.budget < plan.wanted:
-            remedy = resources.remedy_for_short_memory(workload, model, free)
-            if plan.max_size is not None or plan.budget >= resources.automatic_budget(workload, model.on_gpu):
+            remedy = resources.remedy_for_short_memory(workload, memory, free)
+            if plan.max_size is not None or plan.budget >= resources.automatic_budget(workload, memory.on_gpu):
                 remedy = "A lower --sh-degree would allow more"
             self.warn(f"Memory allows {plan.budget} gaussians, not {plan.wanted}. {remedy}")
         return plan
 
-    def _settle_size_and_budget(self, origin: Origin, backend: Backend, model: resources.MemoryModel) -> resources.Plan:
-        team = self.team
-        free = min(team.gather(photos.free_memory(backend.device)))
-        planned = team.together(
-            lambda: dataclasses.asdict(self._plan_memory(origin, model, free)) if team.leads else {}
+    def _settle_size_and_budget(
+        self, origin: Origin, backend: Backend, memory: resources.MemoryModel
+    ) -> resources.Plan:
+        group = self.group
+        free = min(group.gather(photos.free_memory(backend.device)))
+        planned = group.together(
+            lambda: dataclasses.asdict(self._plan_memory(origin, memory, free)) if group.is_leader else {}
         )
-        plan = resources.Plan(**team.gather(planned)[0])
+        plan = resources.Plan(**group.gather(planned)[0])
         # The checkpoint keeps the cap as a number, so that the run resumes at this size on any machine.
         self.config = self.config.replace(max_size=plan.max_size or size_cap(self.config))
-        self.scene = team.together(lambda: with_size_of(self.scene, self.config))
+        self.scene = group.together(lambda: with_size_of(self.scene, self.config))
         return plan
 
     def _report_plan(self, origin: Origin, plan: resources.Plan) -> None:
         for note in self.scene.report.notes:
-            self.emit(Message(note))
+            self.say(note)
         for warning in self.scene.report.warnings:
             self.warn(warning)
-        self.emit(Message(f"Reading {len(self.scene.points.positions)} points"))
+        self.say(f"Reading {len(self.scene.points.positions)} points")
         if plan.budget < plan.wanted:
             source = ", all that memory allows"
         elif self.config.max_gaussians:
@@ -154,7 +162,7 @@ class Setup:
             source = ", as in the checkpoint; --max-gaussians sets another"
         else:
             source = ", chosen from the scene and the device; --max-gaussians sets another"
-        self.emit(Message(f"Budget: {plan.budget} gaussians{source}"))
+        self.say(f"Budget: {plan.budget} gaussians{source}")
 
     def _check_outputs(self, origin: Origin) -> None:
         """Say now what would go wrong at the end, and what becomes of an earlier run."""
@@ -189,36 +197,35 @@ class Setup:
         return sorted({*earlier, *name_digests(view.name for view in self.scene.training_views)})
 
     def _load_photos(self, device: torch.device, training_bytes: int, cleanup: contextlib.ExitStack) -> ImageStore:
-        team = self.team
-        views = photos.share_of(self.scene.training_views, team)
+        group = self.group
+        views = photos.share_of(self.scene.training_views, group)
         photo_bytes = resources.photo_bytes(resources.Workload.of(views, self.config, start_count=0))
         scratch = None
         if self.output is not None:
             scratch = next(folder for folder in self.output.absolute().parents if folder.is_dir())
-        placement = team.together(
+        placement = group.together(
             lambda: photos.place_photos(self.config, device, photo_bytes, training_bytes, scratch)
         )
         store = cleanup.enter_context(contextlib.closing(ImageStore(placement)))
-        team.together(lambda: photos.fill_store(store, views, self.scene, self.emit, self.requests))
-        if team.any([self.requests.stop])[0]:
+        group.together(lambda: photos.fill_store(store, views, self.scene, self.emit, self.requests))
+        if group.any([self.requests.stop])[0]:
             raise StoppedEarlyError
-        photos.check_skipped(store, self.scene, team, self.emit)
-        photos.report_store(store, placement, team, self.emit)
+        photos.check_skipped(store, self.scene, group, self.emit)
+        photos.report_store(store, placement, group, self.emit)
         return store
 
-    def _fill_leader(self, backend: Backend, origin: Origin, store: ImageStore, budget: int) -> _Counters:
+    def _fill_leader(self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int) -> _Counters:
         config = self.config
         if self.resume is not None and isinstance(origin, Header):
-            backend.allocate(origin.count, config.sh_degree, budget)
-            for name, start, rows in checkpoint.read_tables(self.resume, origin):
-                backend.write(name, start, rows)
-            self.emit(Message(f"Resuming from {self.resume} at step {origin.step}"))
+            checkpoint.load_model(self.resume, origin, model, budget)
+            checkpoint.load_terms(self.resume, terms.state())
+            self.say(f"Resuming from {self.resume} at step {origin.step}")
             return _Counters(origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree)
         given = origin if isinstance(origin, Gaussians) else None
         first = initial.initial_gaussians(self.scene, given, store, config, budget, thread_count())
-        backend.load(torch.from_numpy(first.table), config.sh_degree, budget)
+        model.load(torch.from_numpy(first.table), config.sh_degree, budget)
         if given:
-            self.emit(Message(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}"))
+            self.say(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}")
         elif (points := len(self.scene.points.positions)) < initial.FEW_POINTS:
             self.warn(f"{self.scene.path} has {points or 'no'} points, so more were seeded inside the cameras' views")
         first_sh_degree = given.sh_degree if given else 0
@@ -226,46 +233,34 @@ class Setup:
             step=0, count=len(first), dense_steps=0, start_count=len(first), first_sh_degree=first_sh_degree
         )
 
-    def _replicate(self, backend: Backend, count: int, budget: int) -> None:
-        if not self.team.leads:
-            backend.allocate(count, self.config.sh_degree, budget)
-        for name in TABLES:
-            if name == "statistics":  # those are summed over the processes, so the others start at zero
-                continue
-            for start in range(0, count, CHUNK):
-                if self.team.leads:
-                    rows = backend.read(name, start, start + CHUNK)
-                else:
-                    shape = (min(CHUNK, count - start), table_width(name, backend.columns))
-                    rows = torch.empty(shape, device=backend.device)
-                backend.write(name, start, self.team.broadcast(rows))
+    def _fill(self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int) -> _Counters:
+        group = self.group
 
-    def _fill(self, backend: Backend, origin: Origin, store: ImageStore, budget: int) -> _Counters:
-        team = self.team
-        filled = team.together(
-            lambda: dataclasses.asdict(self._fill_leader(backend, origin, store, budget)) if team.leads else {}
-        )
-        counters = _Counters(**team.gather(filled)[0])
-        if team.size > 1:
-            self._replicate(backend, counters.count, budget)
-        backend.dense_steps = counters.dense_steps
+        def fill_on_leader() -> dict[str, int]:
+            return dataclasses.asdict(self._fill_leader(model, terms, origin, store, budget)) if group.is_leader else {}
+
+        counters = _Counters(**group.gather(group.together(fill_on_leader))[0])
+        replicas.copy_from_leader(model, group, self.config.sh_degree, budget)
+        for tensor in terms.state().values():
+            group.broadcast(tensor)
         return counters
 
     def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
         """`cleanup` closes the store."""
-        launch = Launch(self.team.size, self.resume)
+        launch = Launch(self.group.world_size, self.resume)
         backend = self._open_backend()
         self._check_agreement()
-        origin = self.team.together(self._origin)
-        model = resources.memory_model(backend.device.type == "cuda", backend.tile_size)
-        plan = self._settle_size_and_budget(origin, backend, model)
+        origin = self.group.together(self._origin)
+        memory = resources.memory_model(backend.device.type == "cuda", backend.rasterizer.blender.tile_size)
+        plan = self._settle_size_and_budget(origin, backend, memory)
         self._report_plan(origin, plan)
-        self.team.together(lambda: self._check_outputs(origin))
+        self.group.together(lambda: self._check_outputs(origin))
         trained_on = self._trained_on(origin)
 
-        training_bytes = resources.training_bytes(self._workload(origin), model, plan.budget)
+        training_bytes = resources.training_bytes(self._workload(origin), memory, plan.budget)
         store = self._load_photos(backend.device, training_bytes, cleanup)
-        counters = self._fill(backend, origin, store, plan.budget)
+        terms = Terms.create(Context(self.config, self.scene, store, backend.device, self.group, self.say, self.warn))
+        counters = self._fill(backend.model, terms, origin, store, plan.budget)
         resumed = origin if isinstance(origin, Header) else None
         start = Header(
             config=self.config,
@@ -276,4 +271,4 @@ class Setup:
             history=resumed.history if resumed else History(),
             **dataclasses.asdict(counters),
         )
-        return RunState(self.scene, backend, launch, start, counters.step, plan.budget), store
+        return RunState(self.scene, backend, terms, launch, start, counters.step, plan.budget), store

@@ -1,20 +1,25 @@
 """Where a run stands."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 
-from splattrain.backends.base import Backend
+from splattrain.backends.backend import Backend
+from splattrain.backends.model import Model
+from splattrain.camera import NamedCamera
 from splattrain.config import Config
 from splattrain.formats.ply import is_sound
-from splattrain.gaussians import Gaussians
+from splattrain.gaussians import Gaussians, column_count
 from splattrain.scene.model import LoadedScene
+from splattrain.splat import RenderMode
 from splattrain.training.checkpoint import CHUNK, Header
+from splattrain.training.evaluate import Comparison, Drawable, compare_views
 from splattrain.training.history import History
+from splattrain.training.terms.term import Term
 
 
 @dataclass
@@ -32,6 +37,7 @@ class Launch:
 class RunState:
     scene: LoadedScene
     backend: Backend
+    terms: Term
     launch: Launch
     start: Header  # where the run stood before this launch's first step
     step: int
@@ -40,6 +46,14 @@ class RunState:
     @property
     def config(self) -> Config:
         return self.start.config
+
+    @property
+    def model(self) -> Model:
+        return self.backend.model
+
+    @property
+    def mode(self) -> RenderMode:
+        return RenderMode()
 
     @property
     def history(self) -> History:
@@ -51,20 +65,28 @@ class RunState:
 
     def header(self) -> Header:
         step = min(self.step, self.config.num_iters)
-        return replace(self.start, step=step, count=self.backend.count, dense_steps=self.backend.dense_steps)
+        return replace(self.start, step=step, count=self.model.count, dense_steps=self.model.dense_steps)
+
+    def cameras(self) -> list[NamedCamera]:
+        """Of all the views, as training has left them."""
+        return [NamedCamera(view.name, self.terms.adjust_camera(view, view.camera)) for view in self.scene.views]
+
+    def compare_held_out(self, warn: Callable[[str], None]) -> Iterator[Comparison]:
+        drawable = Drawable(self.backend.rasterizer, self.model, self.mode)
+        return compare_views(drawable, self.scene.held_out_views, self.config.background, warn, self.config.ssim_weight)
 
     def snapshot(self) -> Gaussians:
-        table = np.empty((self.backend.count, self.backend.columns), np.float32)
+        table = np.empty((self.model.count, column_count(self.model.sh_degree)), np.float32)
         filled = 0
-        for rows in drawable_chunks(self.backend):
+        for rows in drawable_chunks(self.model):
             table[filled : filled + len(rows)] = rows
             filled += len(rows)
         return Gaussians(table[:filled], self.scene.offset.copy())
 
 
-def drawable_chunks(backend: Backend) -> Iterator[np.ndarray]:
+def drawable_chunks(model: Model) -> Iterator[np.ndarray]:
     """The Gaussians, a chunk at a time, without any that a viewer could not draw."""
-    for start in range(0, backend.count, CHUNK):
-        rows = backend.read("values", start, start + CHUNK).cpu().numpy()
+    for start in range(0, model.count, CHUNK):
+        rows = model.read("values", start, start + CHUNK).cpu().numpy()
         drawable = is_sound(rows)
         yield rows if drawable.all() else rows[drawable]

@@ -13,11 +13,11 @@ from splattrain.backends.cpu.backend import CpuBackend
 from splattrain.photo import Photo
 from splattrain.training.loop import Loop
 from splattrain.training.morton import morton_order
-from splattrain.training.team import SharedError, join_team
+from splattrain.training.process_group import SharedError, join_group
 from tests.support import standins
 from tests.support.runs import train
 
-team, found, plain = join_team(120), {"digests": {}}, Loop._advance
+group, found, plain = join_group(120), {"digests": {}}, Loop._advance
 
 
 def digest(backend):
@@ -33,7 +33,7 @@ def recorded(loop):
 
 Loop._advance = recorded
 with standins.installed():
-    for name, make, team.pack_below in (
+    for name, make, group.pack_below in (
         ("cpu", CpuBackend, 0),
         ("cpu, packed", CpuBackend, 2),
         ("gsplat", standins.backend, 2),
@@ -51,11 +51,11 @@ backend.load(values, 3)
 for view in views:
     backend.render(view, 3, (0, 0, 0), train=True)
     right = right + backend.gradient_rows(backend.gradients(slope)) / 10
-backend.render(views[team.rank], 3, (0, 0, 0), train=True)
-team.bytes_summed = 0
-team.update(backend, slope, Rates(*[1e-3] * 6))
+backend.render(views[group.rank], 3, (0, 0, 0), train=True)
+group.bytes_summed = 0
+group.update(backend, slope, Rates(*[1e-3] * 6))
 found["sum error"] = float((backend.read("first", 0, 2000) - right).norm() / right.norm())
-found["packed share"] = team.bytes_summed / values.nbytes
+found["packed share"] = group.bytes_summed / values.nbytes
 
 # Steps on which no rank, rank 0, rank 1 and then both ranks have a loss that is not finite.
 values, camera = selfcheck.fixed_scene()
@@ -70,25 +70,25 @@ with standins.installed():
         backend.load(values, 3)
         states = found["non-finite"][name] = []
         for broken_ranks in ((), (0,), (1,), (0, 1)):
-            backend.render(camera, 3, (float("nan") if team.rank in broken_ranks else 0, 0, 0), train=True)
-            team.update(backend, backend.compare(photo, 0.2), Rates(*[1e-3] * 6))
+            backend.render(camera, 3, (float("nan") if group.rank in broken_ranks else 0, 0, 0), train=True)
+            group.update(backend, backend.compare(photo, 0.2), Rates(*[1e-3] * 6))
             states.append((backend.dense_steps, digest(backend)))
 
 
 def shared_error(faults):
     def work():
-        if faults[team.rank]:
-            raise SplatTrainError(faults[team.rank])
+        if faults[group.rank]:
+            raise SplatTrainError(faults[group.rank])
 
     try:
-        team.together(work)
+        group.together(work)
     except SharedError as error:
         return str(error), error.met_here
 
 
 found["errors"] = [shared_error(faults) for faults in (("", ""), ("a", "a"), ("", "b"), ("a", "b"))]
 
-everyone = team.gather(found)
-if team.leads:
+everyone = group.gather(found)
+if group.is_leader:
     print(json.dumps(everyone))
-team.leave()
+group.leave()

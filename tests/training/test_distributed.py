@@ -173,8 +173,8 @@ def mocked_dist(monkeypatch):
 
 def test_processes_that_cannot_connect_give_the_cause_and_the_network_remedy(mocked_dist):
     mocked_dist.init_process_group.side_effect = RuntimeError("Gloo connectFullMesh failed\nConnection refused")
-    with pytest.raises(distributed.TeamError, match=r"cannot connect: Gloo.*Connection refused.*GLOO_SOCKET_IFNAME"):
-        distributed.DistributedTeam(5)
+    with pytest.raises(distributed.GroupError, match=r"cannot connect: Gloo.*Connection refused.*GLOO_SOCKET_IFNAME"):
+        distributed.DistributedGroup(5)
 
 
 def test_nccl_fails_at_start_up_with_its_last_line_and_its_own_remedy(mocked_dist, monkeypatch):
@@ -185,8 +185,8 @@ def test_nccl_fails_at_start_up_with_its_last_line_and_its_own_remedy(mocked_dis
     plain_zeros = torch.zeros
     monkeypatch.setattr(torch, "zeros", lambda *shape, device=None, **options: plain_zeros(*shape, **options))
     mocked_dist.all_reduce = all_reduce
-    with pytest.raises(distributed.TeamError, match=r"Duplicate GPU.*GPU of its own.*--ipc=host") as caught:
-        distributed.DistributedTeam(5).use_device(torch.device("cuda", 0))
+    with pytest.raises(distributed.GroupError, match=r"Duplicate GPU.*GPU of its own.*--ipc=host") as caught:
+        distributed.DistributedGroup(5).use_device(torch.device("cuda", 0))
     assert "frame #0" not in str(caught.value)
 
 
@@ -194,9 +194,9 @@ def test_lost_contact_gives_the_cause_and_does_not_hide_a_fault_of_its_own(mocke
     def work():
         raise SplatTrainError("gsplat does not compile")
 
-    team = distributed.DistributedTeam(5)
+    group = distributed.DistributedGroup(5)
     mocked_dist.all_reduce.side_effect = RuntimeError("Read error\nConnection reset by peer")
-    with pytest.raises(distributed.TeamError, match=r"Lost contact.*reset by peer.*--resume"):
-        team.together(lambda: None)
+    with pytest.raises(distributed.GroupError, match=r"Lost contact.*reset by peer.*--resume"):
+        group.together(lambda: None)
     with pytest.raises(SplatTrainError, match="gsplat does not compile"):
-        team.together(work)
+        group.together(work)

@@ -16,7 +16,7 @@ from splattrain.training.clearance import Clearance
 from splattrain.training.morton import morton_order
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
-from splattrain.training.refine import plan_refinement
+from splattrain.training.densify import plan_densification
 from splattrain.training.schedule import Schedule
 from tests.support.scenes import CAMERAS
 
@@ -33,7 +33,7 @@ def test_a_short_run_is_a_whole_run(steps):
     assert (plan.sh_degree(0), plan.sh_degree(last)) == (0, 3)
     assert plan.reduction(0) > 1 == plan.reduction(last)
     assert plan.rates(last).mean < plan.rates(0).mean / 10
-    refinements = [step for step in range(1, steps + 1) if plan.refines_at(step)]
+    refinements = [step for step in range(1, steps + 1) if plan.densifies_at(step)]
     assert len(refinements) >= 4 and 0.6 * steps < refinements[-1] < 0.9 * steps
 
 
@@ -76,7 +76,7 @@ def test_opacity_noise_is_new_each_step_and_the_same_after_a_resume():
 
 def test_a_batch_refines_as_often_and_steps_further():
     alone, batched = schedule(900), schedule(900, batch=4)
-    assert sum(map(batched.refines_at, range(4, 901, 4))) == sum(map(alone.refines_at, range(1, 901)))
+    assert sum(map(batched.densifies_at, range(4, 901, 4))) == sum(map(alone.densifies_at, range(1, 901)))
     assert batched.rates(0).mean == pytest.approx(2 * alone.rates(0).mean)
 
 
@@ -85,9 +85,9 @@ def test_the_classic_preset_has_the_papers_numbers():
     first, last = plan.rates(0), plan.rates(30_000)
     assert (first.mean, last.mean) == pytest.approx((2 * 1.6e-4, 2 * 1.6e-6))
     assert (last.scale, last.rotation, last.opacity, last.colour, last.sh) == (5e-3, 1e-3, 0.05, 2.5e-3, 1.25e-4)
-    assert (plan.refine_every, plan.reduction(0), plan.sh_degree(999), plan.sh_degree(1001)) == (100, 1, 0, 1)
+    assert (plan.densify_every, plan.reduction(0), plan.sh_degree(999), plan.sh_degree(1001)) == (100, 1, 0, 1)
     assert (first.size_power, plan.config.recipe.rms_weight) == (0, 0)
-    assert plan.refines_at(14_900) and not plan.refines_at(15_000)
+    assert plan.densifies_at(14_900) and not plan.densifies_at(15_000)
 
 
 def model(count=200):
@@ -101,7 +101,7 @@ def model(count=200):
 def test_a_split_follows_the_longest_axis_of_the_gaussian_with_a_gradient():
     geometry, statistics = model()
     statistics[7], geometry[9, OPACITY], geometry[11, 0] = 1, -9, np.nan
-    plan = plan_refinement(geometry.clone(), statistics, schedule(), 500, 200, 400)
+    plan = plan_densification(geometry.clone(), statistics, schedule(), 500, 200, 400)
     assert (plan.added, plan.culled) == (1, 2)
     assert sorted(plan.edit.source.tolist()) == [*range(8), 7, 8, 10, *range(12, 200)]
     parent, (one, other) = geometry[7].numpy(), plan.edit.geometry[plan.edit.source == 7].numpy()
@@ -117,11 +117,11 @@ def test_growth_stops_at_the_budget_and_culling_at_a_minimum(preset):
     geometry, statistics = model()
     geometry[:, 3:6] -= 3
     assert (
-        len(plan_refinement(geometry.clone(), statistics + 1, schedule(preset=preset), 790, 200, 230).edit.source)
+        len(plan_densification(geometry.clone(), statistics + 1, schedule(preset=preset), 790, 200, 230).edit.source)
         == 230
     )
     geometry[:, OPACITY] = -20
-    assert len(plan_refinement(geometry, statistics, schedule(preset=preset), 450, 200, 230).edit.source) == 16
+    assert len(plan_densification(geometry, statistics, schedule(preset=preset), 450, 200, 230).edit.source) == 16
 
 
 @pytest.mark.parametrize("preset", ["default", "classic"])
@@ -129,7 +129,7 @@ def test_growth_stops_at_the_budget_and_culling_at_a_minimum(preset):
 def test_growth_keeps_to_a_budget_below_the_starting_count(preset, count, expected):
     geometry, statistics = model(count)
     geometry[:, 3:6] -= 3
-    plan = plan_refinement(geometry, statistics + 1, schedule(preset=preset), step=100, start=200, budget=100)
+    plan = plan_densification(geometry, statistics + 1, schedule(preset=preset), step=100, start=200, budget=100)
     assert len(plan.edit.source) == expected
 
 
@@ -147,7 +147,7 @@ def test_classic_clones_the_small_splits_the_large_and_resets_opacity():
     geometry, statistics = model()
     geometry[:, 3:6], geometry[1, 3:6], statistics[:2, base.SIGNED_GRADIENT] = -5, -2, 3e-4
     for step, opacity in ((2900, 1), (3000, logit(0.01))):
-        edit = plan_refinement(geometry.clone(), statistics, schedule(30_000, preset="classic"), step, 200, 999).edit
+        edit = plan_densification(geometry.clone(), statistics, schedule(30_000, preset="classic"), step, 200, 999).edit
         assert len(edit.source) == 202 and edit.geometry[:, OPACITY].max() == pytest.approx(opacity)
         assert (edit.geometry[edit.source == 0, :OPACITY] == geometry[0, :OPACITY]).all()
         np.testing.assert_allclose(edit.geometry[edit.source == 1, 3:6], -2 - np.log(1.6), rtol=1e-6)
@@ -174,5 +174,5 @@ def test_clearance_is_scipys_ball_query_and_spares_real_surfaces():
     geometry, statistics = model()
     geometry[:, :3] *= 0.2
     geometry[5, :3] = clearance.centres[2] + 0.1
-    plan = plan_refinement(geometry, statistics, schedule(), 500, 200, 200, clearance)
+    plan = plan_densification(geometry, statistics, schedule(), 500, 200, 200, clearance)
     assert plan.culled == 1 and 5 not in plan.edit.source

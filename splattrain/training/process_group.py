@@ -8,7 +8,10 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from splattrain.backends.base import Backend, Rates
+from splattrain.backends.backend import Backend
+from splattrain.backends.flag import Flag
+from splattrain.backends.model import AdamSettings
+from splattrain.backends.rasterizer import CameraGradient, Projected, ProjectedGradients
 from splattrain.errors import SplatTrainError
 
 T = TypeVar("T")
@@ -22,14 +25,15 @@ class SharedError(SplatTrainError):
         self.met_here = met_here  # this process met the fault itself, and some other did not
 
 
-class Team:
-    """A team of one, for which every exchange is free. All members must make the same calls."""
+class ProcessGroup:
+    """A group of one, for which every exchange is free. All members must make the same calls."""
 
-    rank, size = 0, 1
+    rank = 0
+    world_size = 1
     bytes_summed = 0  # of gradients and their masks, by this process
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
     def use_device(self, device: torch.device) -> None:
@@ -54,33 +58,42 @@ class Team:
         """Overwrite with the leader's."""
         return tensor
 
-    def update(self, backend: Backend, slope: Tensor, rates: Rates) -> None:
+    def backward_and_step(
+        self,
+        backend: Backend,
+        projected: Projected,
+        gradients: ProjectedGradients,
+        adam: AdamSettings,
+        loss_is_finite: Flag,
+        with_camera: bool = False,
+    ) -> CameraGradient | None:
         """One Adam step on the gradients of all members' views, unless none of them had a finite loss."""
-        backend.update(slope, rates)
+        projector = backend.rasterizer.projector
+        return projector.backward_and_step(backend.model, projected, gradients, adam, loss_is_finite, with_camera)
 
     def leave(self) -> None:
-        """End the team, before the process exits."""
+        """End the group, before the process exits."""
 
 
-def launched_size() -> int:
+def launched_world_size() -> int:
     """How many processes torchrun started. Some clusters set WORLD_SIZE alone, for other purposes."""
-    size = os.environ.get("WORLD_SIZE", "")
-    return int(size) if size.isdecimal() and "RANK" in os.environ else 1
+    world_size = os.environ.get("WORLD_SIZE", "")
+    return int(world_size) if world_size.isdecimal() and "RANK" in os.environ else 1
 
 
-_formed: list[Team] = []
+_formed: list[ProcessGroup] = []
 
 
-def has_team() -> bool:
+def has_joined_group() -> bool:
     """Whether this process has joined others."""
     return bool(_formed)
 
 
-def join_team(timeout: float) -> Team:
-    """This process's team. The first call forms it; `timeout` is the seconds to wait for a member."""
-    if launched_size() < 2:
-        return Team()
+def join_group(timeout: float) -> ProcessGroup:
+    """This process's group. The first call forms it; `timeout` is the seconds to wait for a member."""
+    if launched_world_size() < 2:
+        return ProcessGroup()
     if not _formed:
         distributed = importlib.import_module("splattrain.training.distributed")
-        _formed.append(distributed.DistributedTeam(timeout))
+        _formed.append(distributed.DistributedGroup(timeout))
     return _formed[0]

@@ -1,0 +1,68 @@
+"""The terms that there are, and those of one run acting as one."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
+from splattrain.camera import Camera
+from splattrain.scene.model import View
+from splattrain.training.terms.clearance import CameraClearance
+from splattrain.training.terms.term import Context, Sample, Term
+
+TERMS: list[type[Term]] = [
+    CameraClearance,
+]
+
+
+class Terms(Term):
+    def __init__(self, terms: Sequence[Term] = ()) -> None:
+        self._terms = terms
+        self.needs_camera_gradient = any(term.needs_camera_gradient for term in terms)
+
+    @classmethod
+    def create(cls, context: Context) -> "Terms":
+        created = [kind.create(context) for kind in TERMS]
+        return Terms([term for term in created if term is not None])
+
+    def state(self) -> dict[str, Tensor]:
+        return {f"{term.name}/{key}": tensor for term in self._terms for key, tensor in term.state().items()}
+
+    def adjust_camera(self, view: View, camera: Camera) -> Camera:
+        for term in self._terms:
+            camera = term.adjust_camera(view, camera)
+        return camera
+
+    def needs_depth(self, sample: Sample) -> bool:
+        return any(term.needs_depth(sample) for term in self._terms)
+
+    def correct(self, image: Tensor, sample: Sample) -> Tensor:
+        for term in self._terms:
+            image = term.correct(image, sample)
+        return image
+
+    def pixel_weights(self, image: Tensor, sample: Sample) -> Tensor | None:
+        product = None
+        for term in self._terms:
+            weights = term.pixel_weights(image, sample)
+            if weights is not None:
+                product = weights if product is None else product * weights
+        return product
+
+    def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
+        for term in reversed(self._terms):
+            gradients = term.backward(gradients, frame, sample)
+        return gradients
+
+    def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
+        for term in self._terms:
+            term.step(sample, camera_gradient)
+
+    def to_cull(self, geometry: Tensor, step: int) -> Tensor:
+        union = torch.zeros(len(geometry), dtype=torch.bool, device=geometry.device)
+        for term in self._terms:
+            chosen = term.to_cull(geometry, step)
+            if chosen is not None:
+                union |= chosen
+        return union

@@ -1,0 +1,85 @@
+"""What a term may add to training. It overrides only the hooks that it needs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
+from splattrain.camera import Camera
+from splattrain.config import Config
+from splattrain.photo import Colour, Photo
+from splattrain.scene.model import LoadedScene, View
+from splattrain.scene.store import ImageStore
+from splattrain.training.process_group import ProcessGroup
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a term is made from."""
+
+    config: Config
+    scene: LoadedScene
+    store: ImageStore  # this process's share of the training photos
+    device: torch.device
+    group: ProcessGroup
+    say: Callable[[str], None]
+    warn: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What one step trains on."""
+
+    step: int
+    progress: float  # through the run, from 0 to 1
+    view: View
+    camera: Camera  # the view's, at the photo's present size
+    photo: Photo
+    background: Colour
+
+
+class Term:
+    """The hooks are in the order of their calls.
+
+    A step that runs out of memory is repeated, so only `step` may change what `state` holds.
+    No hook of a step may wait for the device.
+    """
+
+    name: str
+    needs_camera_gradient = False
+
+    @classmethod
+    def create(cls, context: Context) -> "Term | None":
+        """None if the run does without this term. Every process must decide alike."""
+        raise NotImplementedError
+
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves, equal in every process. A checkpoint holds them, and resuming overwrites them."""
+        return {}
+
+    def adjust_camera(self, view: View, camera: Camera) -> Camera:
+        return camera
+
+    def needs_depth(self, sample: Sample) -> bool:
+        return False
+
+    def correct(self, image: Tensor, sample: Sample) -> Tensor:
+        """The render as the photo would show it. `image` must not be changed in place."""
+        return image
+
+    def pixel_weights(self, image: Tensor, sample: Sample) -> Tensor | None:
+        """`[H, W]`: how much each pixel of the corrected image counts."""
+        return None
+
+    def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
+        """Carry the colour's gradient back through `correct`, and add those of the term's own loss."""
+        return gradients
+
+    def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
+        """Update the term's own parameters."""
+
+    def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
+        """Which Gaussians to remove when densifying. Only the leader is asked."""
+        return None
