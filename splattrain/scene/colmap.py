@@ -75,14 +75,17 @@ def _photos(path: Path, reader: ModuleType, lenses: dict[int, Lens], report: Rep
         for fault in (fault for fault, holds in faults.items() if holds):
             raise ValueError(f"image {identifier} ({name[:200]}) at {where}: {fault}")
         identifiers.add(identifier)
-        named[name] = lenses[camera]
+        named[name] = camera
         poses.append(pose)
     if not poses:
         return []
     table = np.array(poses)
     rotations = Rotation.from_quat(table[:, [1, 2, 3, 0]]).as_matrix()
     positions = -np.einsum("nij,ni->nj", rotations, table[:, 4:])
-    return [Posed(*pair, *pose) for pair, *pose in zip(named.items(), rotations, positions, strict=True)]
+    return [
+        Posed(name, lenses[camera], camera, rotation, position)
+        for (name, camera), rotation, position in zip(named.items(), rotations, positions, strict=True)
+    ]
 
 
 def _points(path: Path, reader: ModuleType, report: Report) -> Points:

@@ -1,6 +1,7 @@
 """From a path to a `Scene`."""
 
 import os
+from collections.abc import Hashable
 from dataclasses import replace
 from pathlib import Path
 
@@ -89,17 +90,38 @@ def _warn_of_idle_mask_settings(sources: Sources, config: Config, report: Report
         report.warnings.append(f"--mask-mode has no effect: {cause}")
 
 
-def _views(sources: dict[Posed, Source], held_out: set[str], report: Report) -> list[View]:
-    views, described = [], set()
-    for photo, source in sources.items():
+def _lens_ids(photos: list[Posed]) -> dict[Hashable, int]:
+    """By `lens_key`, in the order of each lens's first photo."""
+    keys = dict.fromkeys(photo.lens_key for photo in photos)
+    return {key: index for index, key in enumerate(keys)}
+
+
+def _views(photos: list[Posed], sources: dict[Posed, Source], held_out: set[str], report: Report) -> list[View]:
+    """The views of the photos that have a source. The ids count all of `photos`, so no setting changes them."""
+    lens_ids = _lens_ids(photos)
+    views = []
+    described_models = set()
+    for photo_id, photo in enumerate(photos):
+        if photo not in sources:
+            continue
+        source = sources[photo]
         lens = photo.lens.resized(*source.size)
-        for warp in plan_views(lens):
-            camera = warp.camera(photo.rotation, photo.position)
-            views.append(View(photo.name, camera, photo.name in held_out, source, None if lens.is_pinhole else warp))
-        if not plan_views(lens):
+        warps = plan_views(lens)
+        for warp in warps:
+            view = View(
+                name=photo.name,
+                camera=warp.camera(photo.rotation, photo.position),
+                held_out=photo.name in held_out,
+                _source=source,
+                _warp=None if lens.is_pinhole else warp,
+                photo_id=photo_id,
+                lens_id=lens_ids[photo.lens_key],
+            )
+            views.append(view)
+        if not warps:
             report.skipped.append((photo.name, "its lens parameters leave no pixel in view"))
-        if not lens.is_pinhole and lens.model not in described:
-            described.add(lens.model)
+        if not lens.is_pinhole and lens.model not in described_models:
+            described_models.add(lens.model)
             report.notes.append(_lens_note(lens))
     return views
 
@@ -152,7 +174,7 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
         masks.summarise(report)
     held_out, unused = held_out_names(list(sources.by_photo), config, path)
     used = {photo: source for photo, source in sources.by_photo.items() if photo.name not in unused}
-    views = _views(used, held_out, report)
+    views = _views(photos, used, held_out, report)
     _describe(layout, sources, len(photos), report)
     _warn_of_idle_mask_settings(sources, config, report)
     if len({view.name for view in views}) < 2:
@@ -186,4 +208,6 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
         report=report,
         landmarks=_landmarks(photos),
         capped=sources.capped,
+        photo_count=len(photos),
+        lens_count=len(_lens_ids(photos)),
     )

@@ -1,5 +1,6 @@
 """A scene, and the records that the readers hand over to build one."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Posed:
 
     name: str
     lens: Lens
+    lens_key: Hashable  # equal for the photos that the model gives the same camera
     rotation: np.ndarray  # world to camera
     position: np.ndarray
     mask: str | None = None
@@ -60,6 +62,10 @@ class View:
     held_out: bool
     _source: Source = field(repr=False)
     _warp: Warp | None = field(default=None, repr=False)
+    photo_id: int = 0
+    """Its photo's index among all that the model lists, by name. Held-out and skipped photos count too."""
+    lens_id: int = 0
+    """Shared by the photos that have the same camera in the model, numbered in the order of their first photo."""
 
     @property
     def label(self) -> str:
@@ -97,3 +103,5 @@ class LoadedScene(Scene):
     report: Report
     landmarks: np.ndarray  # some cameras' positions and axes, to know the scene by
     capped: bool  # whether `max_size` made any view smaller
+    photo_count: int  # every `View.photo_id` is below this; the id of a skipped photo has no view
+    lens_count: int  # the same, for `View.lens_id`

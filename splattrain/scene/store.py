@@ -109,7 +109,7 @@ class ImageStore:
         self._shelf, self._reduced_shelf = self._new_shelf(1 - REDUCED_SHARE), self._new_shelf(0)
         self._full: list[_Entry] = []
         self._current, self._factor = self._full, 1.0
-        self.views: list[View] = []
+        self.views: list[View] = []  # the usable ones; `get` and `photo` take an index into this
         self.skipped: list[tuple[str, str]] = []
 
     @property

@@ -161,9 +161,12 @@ def _frames(path: Path, document: dict[str, Any], split: str | None, size_of: Si
                 raise ValueError("it is not an object")
             name = _text(frame, "file_path")
             fields = ChainMap({key: value for key, value in frame.items() if value is not None}, document)
-            lens = _lens(fields, size_of(name) if fields.get("w") is None or fields.get("h") is None else None)
+            states_size = fields.get("w") is not None and fields.get("h") is not None
+            lens = _lens(fields, None if states_size else size_of(name))
+            # From the JSON alone, so that it does not depend on which photo files are there.
+            lens_key = lens if states_size else _lens(fields, None)
             mask = _text(frame, "mask_path") if frame.get("mask_path") else None
-            photos.append(Posed(name, lens, *_pose(frame), mask, split or listed.get(name)))
+            photos.append(Posed(name, lens, lens_key, *_pose(frame), mask, split or listed.get(name)))
         except ValueError as error:
             raise SplatTrainError(f"{path}: frame {index}: {error}. {_REMEDY}") from error
         stated = ChainMap(frame, document)
