@@ -27,7 +27,7 @@ def free_memory(device: torch.device) -> int:
 
 
 def share_of(views: list[View], group: ProcessGroup) -> list[View]:
-    """The photos are dealt out in turn, each with all its views. With more processes than photos, some photos are shared."""
+    """Dealt out in turn, each photo with all its views. With more processes than photos, some are shared."""
     photos = [list(of_photo) for _, of_photo in groupby(views, lambda view: view.name)]
     return [view for photo in photos[group.rank % len(photos) :: group.world_size] for view in photo]
 

@@ -8,34 +8,41 @@ import torch
 
 from splattrain import SplatTrainError
 from splattrain.backends import selfcheck
-from splattrain.backends.base import Rates
-from splattrain.backends.cpu.backend import CpuBackend
-from splattrain.photo import Photo
+from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.training.loop import Loop
 from splattrain.training.morton import morton_order
 from splattrain.training.process_group import SharedError, join_group
-from tests.support import standins
+from tests.support import standins, steps
 from tests.support.runs import train
 
-group, found, plain = join_group(120), {"digests": {}}, Loop._advance
+ADAM = AdamSettings(LearningRates(*[1e-3] * 6))
+group = join_group(120)
+found = {"digests": {}}
+plain = Loop._advance
 
 
-def digest(backend):
-    state = [backend.read(table, 0, backend.count) for table in ("values", "first", "second", "steps")]
-    return hashlib.sha1(torch.cat(state, 1).numpy()).hexdigest()
+def digest(backend, terms=()):
+    tables = [steps.table(backend, name) for name in ("values", "first_moments", "second_moments", "steps")]
+    return hashlib.sha1(torch.cat([tensor.flatten() for tensor in (*tables, *terms)]).numpy()).hexdigest()
+
+
+def step_together(backend, camera, background=steps.BLACK):
+    projected, gradients, loss = steps.up_to_the_projector(backend, camera, background=background)
+    group.backward_and_step(backend, projected, gradients, ADAM, loss.is_finite)
 
 
 def recorded(loop):
     plain(loop)
-    digests.append(digest(loop.backend))
+    digests.append(digest(loop.backend, loop.state.terms.state().values()))
     found["photos"] = [view.name for view in loop.store.views]
 
 
 Loop._advance = recorded
 with standins.installed():
     for name, make, group.pack_below in (
-        ("cpu", CpuBackend, 0),
-        ("cpu, packed", CpuBackend, 2),
+        ("cpu", cpu_backend, 0),
+        ("cpu, packed", cpu_backend, 2),
         ("gsplat", standins.backend, 2),
     ):
         digests = found["digests"][name] = []
@@ -46,33 +53,28 @@ values, camera = selfcheck.fixed_scene(2000)
 values[:, 3:6] -= 2
 values = values[morton_order(values[:, :3])]
 views = [type(camera)(**vars(camera) | {"fx": 300.0, "fy": 300.0, "cx": cx}) for cx in (20.0, 60.0)]
-backend, slope, right = CpuBackend(), torch.ones(3, camera.height, camera.width), 0
-backend.load(values, 3)
-for view in views:
-    backend.render(view, 3, (0, 0, 0), train=True)
-    right = right + backend.gradient_rows(backend.gradients(slope)) / 10
-backend.render(views[group.rank], 3, (0, 0, 0), train=True)
+backend = cpu_backend()
+backend.model.load(values, 3)
+right = sum(backend.model.gradient_rows(steps.gradients_of(backend, view)) / 10 for view in views)
 group.bytes_summed = 0
-group.update(backend, slope, Rates(*[1e-3] * 6))
-found["sum error"] = float((backend.read("first", 0, 2000) - right).norm() / right.norm())
+step_together(backend, views[group.rank])
+found["sum error"] = float((steps.table(backend, "first_moments") - right).norm() / right.norm())
 found["packed share"] = group.bytes_summed / values.nbytes
 
 # Steps on which no rank, rank 0, rank 1 and then both ranks have a loss that is not finite.
 values, camera = selfcheck.fixed_scene()
-photo = Photo(torch.zeros(3, camera.height, camera.width, dtype=torch.uint8))
 found["non-finite"] = {}
 with standins.installed():
     for name, backend in (
-        ("cpu", CpuBackend("dense")),
+        ("cpu", cpu_backend("dense")),
         ("torch", standins.backend("torch")),
         ("apex", standins.backend("apex")),
     ):
-        backend.load(values, 3)
+        backend.model.load(values, 3)
         states = found["non-finite"][name] = []
         for broken_ranks in ((), (0,), (1,), (0, 1)):
-            backend.render(camera, 3, (float("nan") if group.rank in broken_ranks else 0, 0, 0), train=True)
-            group.update(backend, backend.compare(photo, 0.2), Rates(*[1e-3] * 6))
-            states.append((backend.dense_steps, digest(backend)))
+            step_together(backend, camera, (float("nan") if group.rank in broken_ranks else 0, 0, 0))
+            states.append((backend.model.dense_steps, digest(backend)))
 
 
 def shared_error(faults):

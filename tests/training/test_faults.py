@@ -1,6 +1,8 @@
 """Checkpoints, and the faults that must not lose a run."""
 
+import dataclasses
 import errno
+import itertools
 import os
 import re
 import tempfile
@@ -10,8 +12,7 @@ import numpy as np
 import pytest
 
 from splattrain import Progress, Saved, SplatTrainError, load_splat
-from splattrain.backends.base import TABLES
-from splattrain.backends.cpu.backend import CpuBackend
+from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.training import checkpoint
 from tests.support import standins
 from tests.support.runs import psnr, stopped_at, train, warnings_in
@@ -42,7 +43,7 @@ def test_numpy_opens_a_checkpoint_without_pickle(tiny, tmp_path):
     result, _ = train(tiny, tmp_path / "splat.ply")
     with np.load(tmp_path / "splat.ckpt", allow_pickle=False) as stored:
         np.testing.assert_array_equal(stored["values"], result.gaussians.table)
-        assert sorted(stored) == sorted([*TABLES, "run.json"])
+        assert sorted(stored) == ["first", "run.json", "second", "statistics", "steps", "values"]
 
 
 def test_a_checkpoint_moves_between_back_ends_and_optimizers(tiny, tmp_path, gsplat_on_cpu):
@@ -50,8 +51,7 @@ def test_a_checkpoint_moves_between_back_ends_and_optimizers(tiny, tmp_path, gsp
     alone = train(tiny, optimizer="dense", **settings)[0]
     stopped_at(10, *files[:2], optimizer="dense", **settings)
     for step, optimizer in ((20, "apex"), (30, "visible"), (40, "torch")):
-        backend = standins.backend(optimizer)
-        backend.report_every = 10
+        backend = dataclasses.replace(standins.backend(optimizer), report_every=10)
         stopped_at(step, *files, backend=backend)
         assert checkpoint.read_header(files[2]).dense_steps == step
     assert psnr(train(*files, optimizer="visible")[0]) == pytest.approx(psnr(alone), abs=0.5)
@@ -132,28 +132,26 @@ def test_a_disk_that_stays_full(tiny, tmp_path, disk):
     np.testing.assert_array_equal(train(tiny, resume=rescued)[0].gaussians.table, train(tiny)[0].gaussians.table)
 
 
-class Faulty(CpuBackend):
-    """Renders NaN at the given calls."""
+def faulty(bad_calls):
+    """A back end that renders NaN at the given calls."""
+    backend = cpu_backend()
+    plain = backend.rasterizer.blender.forward
+    calls = itertools.count(1)
 
-    def __init__(self, bad_calls):
-        super().__init__()
-        self.bad_calls = bad_calls
-        self.calls = 0
+    def forward(projected, background, with_depth=False):
+        return plain(projected, (np.nan, 0, 0) if next(calls) in bad_calls else background, with_depth)
 
-    def render(self, camera, degree, background, *rest, **named):
-        self.calls += 1
-        return super().render(
-            camera, degree, (np.nan, 0, 0) if self.calls in self.bad_calls else background, *rest, **named
-        )
+    backend.rasterizer.blender.forward = forward
+    return backend
 
 
 def test_a_loss_that_is_not_finite_once(tiny):
-    result, events = train(tiny, backend=Faulty([15]))
+    result, events = train(tiny, backend=faulty([15]))
     assert result.finished and "Skipped 1 steps" in warnings_in(events)
     assert all(np.isfinite(event.loss) for event in events if isinstance(event, Progress))
 
 
 def test_a_loss_that_stays_not_finite(tiny, tmp_path):
     with pytest.raises(SplatTrainError, match="not finite"):
-        train(tiny, tmp_path / "splat.ply", backend=Faulty(range(21, 99)))
+        train(tiny, tmp_path / "splat.ply", backend=faulty(range(21, 99)))
     assert_both_open(tmp_path, 30)

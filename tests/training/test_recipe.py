@@ -1,4 +1,4 @@
-"""Schedules and refinement."""
+"""Schedules and densifying."""
 
 import dataclasses
 
@@ -9,14 +9,15 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from splattrain import Config
-from splattrain.backends import base, selfcheck
+from splattrain.backends import selfcheck
+from splattrain.backends.model import SIGNED_GRADIENT, STATISTICS, VIEWS
 from splattrain.gaussians import OPACITY, SH, logit
 from splattrain.scene.synthetic import ring_of_cameras, surface_points
 from splattrain.training.clearance import Clearance
+from splattrain.training.densify import plan_densification
 from splattrain.training.morton import morton_order
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
-from splattrain.training.densify import plan_densification
 from splattrain.training.schedule import Schedule
 from tests.support.scenes import CAMERAS
 
@@ -32,9 +33,9 @@ def test_a_short_run_is_a_whole_run(steps):
     plan, last = schedule(steps), steps - 1
     assert (plan.sh_degree(0), plan.sh_degree(last)) == (0, 3)
     assert plan.reduction(0) > 1 == plan.reduction(last)
-    assert plan.rates(last).mean < plan.rates(0).mean / 10
-    refinements = [step for step in range(1, steps + 1) if plan.densifies_at(step)]
-    assert len(refinements) >= 4 and 0.6 * steps < refinements[-1] < 0.9 * steps
+    assert plan.learning_rates(last).mean < plan.learning_rates(0).mean / 10
+    rounds = [step for step in range(1, steps + 1) if plan.densifies_at(step)]
+    assert len(rounds) >= 4 and 0.6 * steps < rounds[-1] < 0.9 * steps
 
 
 @pytest.mark.parametrize("preset", ["default", "classic"])
@@ -74,27 +75,27 @@ def test_opacity_noise_is_new_each_step_and_the_same_after_a_resume():
     assert abs(np.corrcoef(running.at(7, 20_000), running.at(8, 20_000))[0, 1]) < 0.03
 
 
-def test_a_batch_refines_as_often_and_steps_further():
+def test_a_batch_densifies_as_often_and_steps_further():
     alone, batched = schedule(900), schedule(900, batch=4)
     assert sum(map(batched.densifies_at, range(4, 901, 4))) == sum(map(alone.densifies_at, range(1, 901)))
-    assert batched.rates(0).mean == pytest.approx(2 * alone.rates(0).mean)
+    assert batched.learning_rates(0).mean == pytest.approx(2 * alone.learning_rates(0).mean)
 
 
 def test_the_classic_preset_has_the_papers_numbers():
     plan = schedule(30_000, preset="classic")
-    first, last = plan.rates(0), plan.rates(30_000)
+    first, last = plan.learning_rates(0), plan.learning_rates(30_000)
     assert (first.mean, last.mean) == pytest.approx((2 * 1.6e-4, 2 * 1.6e-6))
     assert (last.scale, last.rotation, last.opacity, last.colour, last.sh) == (5e-3, 1e-3, 0.05, 2.5e-3, 1.25e-4)
     assert (plan.densify_every, plan.reduction(0), plan.sh_degree(999), plan.sh_degree(1001)) == (100, 1, 0, 1)
-    assert (first.size_power, plan.config.recipe.rms_weight) == (0, 0)
+    assert (plan.adam(0).size_power, plan.config.recipe.rms_weight) == (0, 0)
     assert plan.densifies_at(14_900) and not plan.densifies_at(15_000)
 
 
 def model(count=200):
     geometry = selfcheck.fixed_scene(count)[0][:, :SH].clone()
     geometry[:, OPACITY] = 1
-    statistics = torch.zeros(count, base.STATISTICS)
-    statistics[:, base.VIEWS] = 1
+    statistics = torch.zeros(count, STATISTICS)
+    statistics[:, VIEWS] = 1
     return geometry, statistics
 
 
@@ -137,7 +138,7 @@ def test_a_final_position_rate_of_zero_is_approached_gradually():
     usual = schedule()
     recipe = dataclasses.replace(usual.config.recipe, mean_rate_end=0.0)
     plan = dataclasses.replace(usual, config=usual.config.replace(recipe=recipe))
-    first, second, middle, last = (plan.rates(step).mean for step in (0, 1, 500, 1000))
+    first, second, middle, last = (plan.learning_rates(step).mean for step in (0, 1, 500, 1000))
     assert second == pytest.approx(first, rel=0.01)
     assert first > middle > first / 10
     assert last == pytest.approx(first / 1000)
@@ -145,7 +146,7 @@ def test_a_final_position_rate_of_zero_is_approached_gradually():
 
 def test_classic_clones_the_small_splits_the_large_and_resets_opacity():
     geometry, statistics = model()
-    geometry[:, 3:6], geometry[1, 3:6], statistics[:2, base.SIGNED_GRADIENT] = -5, -2, 3e-4
+    geometry[:, 3:6], geometry[1, 3:6], statistics[:2, SIGNED_GRADIENT] = -5, -2, 3e-4
     for step, opacity in ((2900, 1), (3000, logit(0.01))):
         edit = plan_densification(geometry.clone(), statistics, schedule(30_000, preset="classic"), step, 200, 999).edit
         assert len(edit.source) == 202 and edit.geometry[:, OPACITY].max() == pytest.approx(opacity)
@@ -174,5 +175,5 @@ def test_clearance_is_scipys_ball_query_and_spares_real_surfaces():
     geometry, statistics = model()
     geometry[:, :3] *= 0.2
     geometry[5, :3] = clearance.centres[2] + 0.1
-    plan = plan_densification(geometry, statistics, schedule(), 500, 200, 200, clearance)
+    plan = plan_densification(geometry, statistics, schedule(), 500, 200, 200, clearance.contains(geometry[:, :3]))
     assert plan.culled == 1 and 5 not in plan.edit.source

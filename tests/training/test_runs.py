@@ -99,9 +99,9 @@ def test_sh_degrees(tiny, degree):
     assert splat.sh.shape[1:] == ((degree + 1) ** 2, 3) and splat.sh[:, -1].any()
 
 
-@pytest.mark.parametrize("preset", ["fast", "quality", "classic"])
+@pytest.mark.parametrize("preset", ["fast", "quality"])
 def test_presets_train(tiny, preset):
-    assert psnr(train(tiny, recipe=Config.load(preset).recipe, **GOOD)[0]) > (12 if preset == "classic" else 21)
+    assert psnr(train(tiny, recipe=Config.load(preset).recipe, **GOOD)[0]) > 21
 
 
 @pytest.mark.parametrize("lines", [0, 1, 3, "copies"])

@@ -1,5 +1,6 @@
 """The size and budget that a run chooses, and what it does when memory runs out."""
 
+import itertools
 import json
 import shutil
 import zipfile
@@ -11,8 +12,8 @@ import torch
 import splattrain
 from splattrain import Config, Progress, Refined, SplatTrainError, load_splat
 from splattrain.backends import reference
-from splattrain.backends.base import TABLES
-from splattrain.backends.cpu.backend import CpuBackend
+from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.backends.model import TABLES
 from splattrain.backends.selfcheck import fixed_scene
 from splattrain.scene.store import ImageStore
 from splattrain.training import checkpoint, recovery, resources
@@ -193,20 +194,21 @@ def test_a_budget_that_memory_lowered_comes_back_on_a_larger_machine(tiny, tmp_p
     assert len(train(tiny, resume=tmp_path / "a.ckpt")[0].gaussians) > 1900
 
 
-class Cramped(CpuBackend):
-    """From some call of a method on, it runs out of memory for as long as `is_full` says so."""
+def cramped(method, first_call, is_full, error=MemoryError):
+    """From some call of a method on, this back end runs out of memory while `is_full(count, calls)` says so."""
+    backend = cpu_backend()
+    owner = backend.rasterizer.blender if method == "forward" else backend.model
+    plain = getattr(owner, method)
+    counter = itertools.count(1)
 
-    def __init__(self, method, first_call, is_full, error=MemoryError):
-        super().__init__()
-        plain, self.calls = getattr(self, method), 0
+    def guarded(*args, **named):
+        calls = next(counter)
+        if calls >= first_call and is_full(backend.model.count, calls):
+            raise error
+        return plain(*args, **named)
 
-        def cramped(*args, **named):
-            self.calls += 1
-            if self.calls >= first_call and is_full(self):
-                raise error
-            return plain(*args, **named)
-
-        setattr(self, method, cramped)
+    setattr(owner, method, guarded)
+    return backend
 
 
 FAILED_ALLOCATIONS = [
@@ -217,12 +219,12 @@ FAILED_ALLOCATIONS = [
 
 
 @pytest.mark.parametrize("error", FAILED_ALLOCATIONS)
-@pytest.mark.parametrize("method", ["render", "geometry"])
+@pytest.mark.parametrize("method", ["forward", "geometry"])
 def test_running_out_of_memory_culls_until_the_work_fits(tiny, error, method):
-    def is_full(backend):
-        return backend.count > 1500 and (method == "render" or backend.calls % 2)
+    def is_full(count, calls):
+        return count > 1500 and (method == "forward" or calls % 2)
 
-    result, events = train(tiny, backend=Cramped(method, 1, is_full, error), max_gaussians=5000)
+    result, events = train(tiny, backend=cramped(method, 1, is_full, error), max_gaussians=5000)
     assert result.finished and "growth stops" in warnings_in(events)
     assert 1000 < len(result.gaussians) <= 1500 < max(event.count for event in events if isinstance(event, Refined))
 
@@ -230,14 +232,14 @@ def test_running_out_of_memory_culls_until_the_work_fits(tiny, error, method):
 def test_photos_leave_the_gpu_before_any_gaussian_is_culled(tiny, monkeypatch):
     on_gpu = [True]
     monkeypatch.setattr(ImageStore, "move_to_host", lambda _: bool(on_gpu) and on_gpu.pop())
-    result, events = train(tiny, backend=Cramped("render", 12, lambda _: on_gpu))
+    result, events = train(tiny, backend=cramped("forward", 12, lambda *_: on_gpu))
     assert "photos move from the GPU" in warnings_in(events) and "culled" not in warnings_in(events)
     np.testing.assert_array_equal(result.gaussians.table, train(tiny)[0].gaussians.table)
 
 
 def test_culling_that_does_not_help_is_not_saved(tiny, tmp_path):
     with pytest.raises(SplatTrainError, match=r"Out of memory.*--max-gaussians"):
-        train(tiny, tmp_path / "a.ply", backend=Cramped("render", 25, lambda _: True))
+        train(tiny, tmp_path / "a.ply", backend=cramped("forward", 25, lambda *_: True))
     assert checkpoint.read_header(tmp_path / "a.ckpt").step == 24 and len(load_splat(tmp_path / "a.ply")) > 850
     np.testing.assert_array_equal(
         train(tiny, resume=tmp_path / "a.ckpt")[0].gaussians.table, train(tiny)[0].gaussians.table
@@ -246,12 +248,12 @@ def test_culling_that_does_not_help_is_not_saved(tiny, tmp_path):
 
 def test_a_gpu_culls_through_the_host_to_the_same_state_as_the_cpu(gsplat_on_cpu):
     values, states = fixed_scene(2000)[0], []
-    for backend in (CpuBackend(), standins.backend()):
-        backend.load(values, 3)
-        backend.write("first", 0, 2 * values)
-        backend.dense_steps = 7
-        recovery.cull_for_memory(backend, 3)
-        assert backend.dense_steps == 7 and 1690 < backend.count < 1700
-        states.append(torch.cat([backend.read(name, 0, backend.count) for name in TABLES], 1))
+    for model in (cpu_backend().model, standins.backend().model):
+        model.load(values, 3)
+        model.write("first_moments", 0, 2 * values)
+        model.dense_steps = 7
+        model.keep_rows(recovery._rows_to_keep(model.geometry()))
+        assert model.dense_steps == 7 and 1690 < model.count < 1700
+        states.append(torch.cat([model.read(name, 0, model.count) for name in TABLES], 1))
     assert torch.equal(*states)
     assert states[0][:, 10].min() >= values[:, 10].quantile(0.149)
