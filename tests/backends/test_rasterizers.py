@@ -55,7 +55,7 @@ def test_gradients_at_the_rasterizers_limits(new_backend, case, mode):
 def test_opacity_noise(new_backend, mode):
     values, camera = selfcheck.fixed_scene(90)
     backend = new_backend()
-    noise = torch.randn(90, generator=torch.Generator().manual_seed(0)).to(backend.device)
+    noise = 2 * torch.randn(90, generator=torch.Generator().manual_seed(0)).to(backend.device)
     noisy = Projection(camera, 3, mode, opacity_noise=noise)
     assert max(selfcheck.measure(backend, values, noisy).values()) < selfcheck.TOLERANCE
     plain = backend.rasterizer.draw(backend.model, Projection(camera, 3, mode), BLACK).colour.clone()

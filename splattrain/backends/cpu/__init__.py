@@ -1,1 +1,12 @@
-"""The CPU back end: threaded Numba kernels with explicit vector lanes."""
+"""The CPU back end: threaded Numba kernels with explicit vector lanes.
+
+The modules are in three layers:
+
+- The interfaces of `splattrain.backends`, which check shapes and own memory: `model`, `projector`, `blender` and
+  `loss`, put together by `backend`. Their helpers are `packed`, `plain`, `planes`, `workspace` and `pool`.
+- The kernels, which check nothing: `projection`, `binning`, `blend`, `blend_backward`, `projection_backward`, `adam`,
+  `loss_kernels` and `reorder`. They share `layout`, `viewpoint`, `geometry`, `harmonics` and `hits`.
+- What the kernels are written in: `lanes`, `vectors`, `totals`, `memory`, `scheduling`, `jit` and `sources`.
+
+docs/backward-pass.md derives the gradients. In the kernels, `d_name` is the gradient of the loss by `name`.
+"""

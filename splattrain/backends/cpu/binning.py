@@ -1,149 +1,133 @@
-"""Project the Gaussians and list, for each tile, those that touch it, nearest first.
+"""List, for each tile, the splats that touch it, nearest first.
 
-Blocks are shared out in chunks. Each chunk counts its pairs by tile, and later writes them to the
-places that a prefix sum gave it, so a tile's list is the same for any number of chunks or threads.
-A pair is a 64-bit key: the depth's bits above the Gaussian's index.
+Blocks are shared out in *chunks*. Each chunk counts its pairs by tile, and later writes them to the places that a
+prefix sum gave it, so a tile's list is the same for any number of chunks or threads.
 """
 
 import numpy as np
 
-from splattrain.backends.cpu import layout as at
-from splattrain.backends.cpu.geometry import BLUR, column, dot, footprint, opacity_of, ray_to, whitening
-from splattrain.backends.cpu.harmonics import colour
 from splattrain.backends.cpu.jit import inlined, kernel
-from splattrain.backends.cpu.lanes import absolute, bits, ceil, floor, log2, lowest_bit, maximum, minimum, pack, sqrt
-from splattrain.backends.cpu.layout import FAINTEST, LOG2E, TILE, Shot
-from splattrain.backends.cpu.memory import Buffer, claims, item, load, prefetch, scratch_floats, store_transposed
-from splattrain.gaussians import OPACITY, SCALE
+from splattrain.backends.cpu.lanes import LANES, lowest_bit
+from splattrain.backends.cpu.layout import BOTTOM, DEPTH, FIRST_SLOT, INDEX_BITS, LEFT, RIGHT, SPLAT_SIZE, TOP, Splats
+from splattrain.backends.cpu.memory import Buffer, item
+from splattrain.backends.cpu.scheduling import claims
 
-_HUGE = 1e30
+CHUNKS_PER_THREAD = 8
 
-
-@inlined
-def _project_block(
-    table: np.ndarray, noise: np.ndarray, block: int, count: int, shot: Shot, splats: np.ndarray, basis: Buffer
-) -> int:
-    """Write the block's splats, and return a bit for each that may touch a pixel."""
-    start = block * table.shape[1] * 16
-    ray = ray_to(table, start, shot)
-    shown = pack((0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)) < min(count - block * 16, 16)
-    shown &= dot(ray, shot.forward) >= shot.near
-    if bits(shown) == 0:
-        return 0
-    shape = footprint(table, start, shot, ray)
-    x, y = shape.slope_x * shot.fx + shot.cx, shape.slope_y * shot.fy + shot.cy
-    level = log2(opacity_of(table, start, load(noise, block * 16)))
-    reach = (level - FAINTEST) * (2 / LOG2E)  # squared, in standard deviations
-    half_x = sqrt(reach * (dot(shape.in_x, shape.in_x) + BLUR))
-    half_y = sqrt(reach * (dot(shape.in_y, shape.in_y) + BLUR))
-    left, right = maximum(ceil(x - half_x - 0.5), 0), minimum(floor(x + half_x - 0.5), shot.width - 1)
-    top, bottom = maximum(ceil(y - half_y - 0.5), 0), minimum(floor(y + half_y - 0.5), shot.height - 1)
-    shown &= (reach > 0) & (left <= right) & (top <= bottom)
-    if bits(shown) == 0:
-        return 0
-    ux, uy, vy = whitening(shape)
-    red, green, blue = colour(table, start, ray, shot.bands, basis)
-    everything = x + y + half_x + half_y + ux + uy + shape.depth + red + green + blue + column(table, start, OPACITY)
-    for axis in range(3):
-        everything += column(table, start, SCALE + axis)
-    shown &= (absolute(everything) < _HUGE) & (ux > 0)  # false for NaN
-    store_transposed(splats, block * 256, (
-        x, y, ux, uy, vy, level, maximum(red, 0), maximum(green, 0), maximum(blue, 0), shape.depth,
-        floor(left * (1 / TILE)), floor(right * (1 / TILE)), floor(top * (1 / TILE)), floor(bottom * (1 / TILE)),
-    ))  # fmt: skip
-    return bits(shown)
+_DIGIT_BITS = 8
+_DIGITS = 32 // _DIGIT_BITS  # of a float32; an even number, so the sorted keys end where they began
+_BUCKETS = 2**_DIGIT_BITS
+SORT_COUNTERS = _DIGITS * _BUCKETS
 
 
 @inlined
-def tiles_of(splats: np.ndarray, gaussian: int) -> tuple[int, int, int, int]:
-    """The splat's tile columns and rows, as two half-open ranges."""
-    row = gaussian * 16
-    left, right = int(item(splats, row + at.LEFT)), int(item(splats, row + at.RIGHT))
-    return left, right + 1, int(item(splats, row + at.TOP)), int(item(splats, row + at.BOTTOM)) + 1
+def tiles_of(rows: np.ndarray, splat: int) -> tuple[int, int, int, int]:
+    """The tile columns and rows of the splat that begins at element `splat`, as two half-open ranges."""
+    left = int(item(rows, splat + LEFT))
+    right = int(item(rows, splat + RIGHT))
+    top = int(item(rows, splat + TOP))
+    bottom = int(item(rows, splat + BOTTOM))
+    return left, right + 1, top, bottom + 1
 
 
 @inlined
-def _blocks_of(chunk: int, chunks: int, blocks: int) -> range:
+def blocks_of(chunk: int, splats: Splats) -> range:
+    chunks = len(splats.pair_counts)
+    blocks = len(splats.visible)
     return range(chunk * blocks // chunks, (chunk + 1) * blocks // chunks)
 
 
-@kernel
-def project(
-    ticket: np.ndarray, table: np.ndarray, noise: np.ndarray, count: int, shot: Shot, splats: np.ndarray,
-    shown: np.ndarray, tally: np.ndarray,
-) -> None:  # fmt: skip
-    """Fill `splats`, `shown[block]` and `tally[chunk, tile]`."""
-    basis = scratch_floats(256)
-    for chunk in claims(ticket, len(tally), 1):
-        for tile in range(tally.shape[1]):
-            tally[chunk, tile] = 0
-        for block in _blocks_of(chunk, len(tally), len(shown)):
-            for ahead in range(OPACITY + 4):
-                prefetch(table, ((block + 2) * table.shape[1] + ahead) * 16)
-            shown[block] = todo = _project_block(table, noise, block, count, shot, splats, basis)
-            while todo:
-                left, right, top, bottom = tiles_of(splats, block * 16 + lowest_bit(todo))
-                todo &= todo - 1
-                for j in range(top, bottom):
-                    for i in range(left, right):
-                        tally[chunk, j * shot.across + i] += 1
+@inlined
+def count_block(splats: Splats, chunk: int, block: int, tiles_across: int) -> None:
+    """Add a block's pairs to its chunk's counts."""
+    remaining = splats.visible[block]
+    while remaining:
+        gaussian = block * LANES + lowest_bit(remaining)
+        remaining &= remaining - 1
+        left, right, top, bottom = tiles_of(splats.rows, gaussian * SPLAT_SIZE)
+        for row in range(top, bottom):
+            for tile in range(row * tiles_across + left, row * tiles_across + right):
+                splats.pair_counts[chunk, tile] += 1
 
 
 @kernel
-def place(tally: np.ndarray, starts: np.ndarray, first_slots: np.ndarray) -> int:
-    """Turn the tally into offsets within each tile, fill the two prefix sums, and count the pairs."""
-    for tile in range(len(starts)):
+def count_pairs(ticket: np.ndarray, splats: Splats, tiles_across: int) -> None:
+    """For splats from another projector. Ours counts each block while it is in the cache."""
+    for chunk in claims(ticket, len(splats.pair_counts), 1):
+        for block in blocks_of(chunk, splats):
+            count_block(splats, chunk, block, tiles_across)
+
+
+@kernel
+def prefix_sums(pair_counts: np.ndarray, offsets: np.ndarray, starts: np.ndarray, first_slots: np.ndarray) -> int:
+    """Fill `offsets[chunk, tile]` within a tile's list, `starts[tile]` and `first_slots[chunk]`. Counts the pairs."""
+    chunks, tiles = pair_counts.shape
+    for tile in range(tiles + 1):
         starts[tile] = 0
     pairs = 0
-    for chunk in range(len(tally)):
+    for chunk in range(chunks):
         first_slots[chunk] = pairs
-        for tile in range(tally.shape[1]):
-            here = tally[chunk, tile]
-            tally[chunk, tile] = starts[tile + 1]
-            starts[tile + 1] += here
-            pairs += here
-    for tile in range(tally.shape[1]):
+        for tile in range(tiles):
+            offsets[chunk, tile] = starts[tile + 1]
+            starts[tile + 1] += pair_counts[chunk, tile]
+            pairs += pair_counts[chunk, tile]
+    for tile in range(tiles):
         starts[tile + 1] += starts[tile]
     return pairs
 
 
 @kernel
 def scatter(
-    ticket: np.ndarray, shot: Shot, splats: np.ndarray, splat_bits: np.ndarray, shown: np.ndarray,
-    tally: np.ndarray, starts: np.ndarray, first_slots: np.ndarray, keys: np.ndarray,
-) -> None:  # fmt: skip
-    """Write each pair's key into its tile's list. `splat_bits` is `splats` seen as int32."""
-    for chunk in claims(ticket, len(tally), 1):
+    ticket: np.ndarray,
+    splats: Splats,
+    tiles_across: int,
+    offsets: np.ndarray,
+    starts: np.ndarray,
+    first_slots: np.ndarray,
+    keys: np.ndarray,
+    slot_ranges: np.ndarray,
+) -> None:
+    """Write each pair's key into its tile's list, and give each splat its slots. This uses up `offsets`."""
+    for chunk in claims(ticket, len(offsets), 1):
         slot = first_slots[chunk]
-        for block in _blocks_of(chunk, len(tally), len(shown)):
-            todo = shown[block]
-            while todo:
-                gaussian = block * 16 + lowest_bit(todo)
-                todo &= todo - 1
-                left, right, top, bottom = tiles_of(splats, gaussian)
-                splat_bits[gaussian, at.FIRST_SLOT] = slot
+        for block in blocks_of(chunk, splats):
+            remaining = splats.visible[block]
+            while remaining:
+                gaussian = block * LANES + lowest_bit(remaining)
+                remaining &= remaining - 1
+                left, right, top, bottom = tiles_of(splats.rows, gaussian * SPLAT_SIZE)
+                splats.int_rows[gaussian, FIRST_SLOT] = slot
+                slot_ranges[gaussian, 0] = slot
                 slot += (right - left) * (bottom - top)
-                key = np.int64(splat_bits[gaussian, at.DEPTH]) << 32 | gaussian
-                for j in range(top, bottom):
-                    for tile in range(j * shot.across + left, j * shot.across + right):
-                        keys[starts[tile] + tally[chunk, tile]] = key
-                        tally[chunk, tile] += 1
+                slot_ranges[gaussian, 1] = slot
+                key = np.int64(splats.int_rows[gaussian, DEPTH]) << INDEX_BITS | gaussian
+                for row in range(top, bottom):
+                    for tile in range(row * tiles_across + left, row * tiles_across + right):
+                        keys[starts[tile] + offsets[chunk, tile]] = key
+                        offsets[chunk, tile] += 1
 
 
 @inlined
-def sort_by_depth(keys: np.ndarray, spare: np.ndarray, start: int, end: int, counters: Buffer) -> None:
-    """A stable radix sort of keys[start:end]. `counters` holds 1024 integers."""
-    for n in range(1024):
-        counters[n] = 0
-    for n in range(start, end):
-        for digit in range(4):
-            counters[digit * 256 + (keys[n] >> (32 + 8 * digit) & 255)] += 1
-    for digit in range(4):
+def _bucket_of(key: int, digit: int) -> int:
+    return digit * _BUCKETS + ((key >> (INDEX_BITS + digit * _DIGIT_BITS)) & (_BUCKETS - 1))
+
+
+@inlined
+def sort_by_depth(keys: np.ndarray, spare: np.ndarray, start: int, stop: int, counters: Buffer) -> None:
+    """A stable radix sort of `keys[start:stop]`. `counters` is scratch for SORT_COUNTERS integers."""
+    for bucket in range(SORT_COUNTERS):
+        counters[bucket] = 0
+    for pair in range(start, stop):
+        for digit in range(_DIGITS):
+            counters[_bucket_of(keys[pair], digit)] += 1
+    for digit in range(_DIGITS):
         position = start
-        for n in range(digit * 256, digit * 256 + 256):
-            counters[n], position = position, position + counters[n]
-        for n in range(start, end):
-            bucket = digit * 256 + (keys[n] >> (32 + 8 * digit) & 255)
-            spare[counters[bucket]] = keys[n]
+        for bucket in range(digit * _BUCKETS, (digit + 1) * _BUCKETS):
+            size = counters[bucket]
+            counters[bucket] = position
+            position += size
+        for pair in range(start, stop):
+            bucket = _bucket_of(keys[pair], digit)
+            spare[counters[bucket]] = keys[pair]
             counters[bucket] += 1
         keys, spare = spare, keys

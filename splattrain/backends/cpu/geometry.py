@@ -1,143 +1,180 @@
-"""The projection of sixteen Gaussians at once, and its derivative."""
+"""The shape of sixteen Gaussians on the screen, and its gradient. docs/backward-pass.md has the derivation."""
 
 from typing import NamedTuple
 
 from splattrain.backends.cpu.jit import inlined
-from splattrain.backends.cpu.lanes import Lanes, absolute, exp2, maximum, minimum, sqrt, where
-from splattrain.backends.cpu.layout import LOG2E, Shot
+from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, exp2, maximum, minimum, sqrt, where
+from splattrain.backends.cpu.layout import LOG2_E, TWO_LN2
 from splattrain.backends.cpu.memory import Buffer, load
+from splattrain.backends.cpu.vectors import Vector, add, add_scaled, combine, cross, dot, scaled
+from splattrain.backends.cpu.viewpoint import Viewpoint
+from splattrain.backends.rasterizer import BLUR, JACOBIAN_MARGIN
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE
 
-Vector = tuple[Lanes, Lanes, Lanes]
-BLUR = 0.3  # square pixels added to the projected covariance
-_HALF_LOG2E = 0.7213475204444817
+Quaternion = tuple[Lanes, Lanes, Lanes, Lanes]
 
-
-@inlined
-def dot(a: Vector, b: Vector) -> Lanes:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inlined
-def cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@inlined
-def scaled(k: Lanes, a: Vector) -> Vector:
-    return k * a[0], k * a[1], k * a[2]
-
-
-@inlined
-def plus(a: Vector, k: Lanes, b: Vector) -> Vector:
-    """a + k * b."""
-    return a[0] + k * b[0], a[1] + k * b[1], a[2] + k * b[2]
-
-
-@inlined
-def combine(k: Vector, a: Vector, b: Vector, c: Vector) -> Vector:
-    return plus(plus(scaled(k[0], a), k[1], b), k[2], c)
+LARGEST_EXPONENT = 60  # of two; the square of such a power is still a float32
+_SMALLEST_DETERMINANT_RATIO = 1e-30  # keeps the argument of a logarithm positive
 
 
 @inlined
 def exp(x: Lanes) -> Lanes:
-    return exp2(minimum(maximum(x * LOG2E, -60), 60))
+    return exp2(minimum(maximum(x * LOG2_E, -LARGEST_EXPONENT), LARGEST_EXPONENT))
 
 
 @inlined
-def column(table: Buffer, at: int, index: int) -> Lanes:
-    """One column of the block that starts at `at`."""
-    return load(table, at + index * 16)
+def column(table: Buffer, start: int, index: int) -> Lanes:
+    """One column of the block that begins at element `start`."""
+    return load(table, start + index * LANES)
 
 
 @inlined
-def opacity_of(table: Buffer, at: int, noise: Lanes | float) -> Lanes:
-    return 1 / (1 + exp(-(column(table, at, OPACITY) + noise)))
+def three_columns(table: Buffer, start: int, first: int) -> Vector:
+    at = start + first * LANES
+    return load(table, at), load(table, at + LANES), load(table, at + 2 * LANES)
 
 
 @inlined
-def ray_to(table: Buffer, at: int, shot: Shot) -> Vector:
+def opacity_of(values: Buffer, start: int, noise: Lanes) -> Lanes:
+    return 1 / (1 + exp(-(column(values, start, OPACITY) + noise)))
+
+
+@inlined
+def ray_to(values: Buffer, start: int, view: Viewpoint) -> Vector:
     """From the camera to the means, in world axes."""
-    x, y, z = column(table, at, MEAN), column(table, at, MEAN + 1), column(table, at, MEAN + 2)
-    return x - shot.centre[0], y - shot.centre[1], z - shot.centre[2]
+    x, y, z = three_columns(values, start, MEAN)
+    return x - view.position[0], y - view.position[1], z - view.position[2]
 
 
 class Footprint(NamedTuple):
     depth: Lanes
-    slope_x: Lanes  # x / z in camera axes
-    slope_y: Lanes
-    held_x: Lanes  # the same, held near the image for the Jacobian
-    held_y: Lanes
-    to_x: Vector  # the Jacobian's rows: pixels per world unit
-    to_y: Vector
-    quaternion: tuple[Lanes, Lanes, Lanes, Lanes]
+    tangent_x: Lanes  # x / z in the camera's axes
+    tangent_y: Lanes
+    clamped_x: Lanes  # the same, held near the image for the Jacobian
+    clamped_y: Lanes
+    jacobian_x: Vector  # pixels per world unit
+    jacobian_y: Vector
+    quaternion: Quaternion
     axes: tuple[Vector, Vector, Vector]  # in the world, as long as their standard deviations
-    in_x: Vector  # how far each axis reaches on the screen
-    in_y: Vector
+    screen_x: Vector  # how far each of the axes reaches on the screen
+    screen_y: Vector
 
 
 @inlined
-def footprint(table: Buffer, at: int, shot: Shot, ray: Vector) -> Footprint:
-    depth = dot(ray, shot.forward)
-    near = 1 / depth
-    slope_x, slope_y = dot(ray, shot.right) * near, dot(ray, shot.down) * near
-    low_x, low_y = -(shot.cx + 0.15 * shot.width) / shot.fx, -(shot.cy + 0.15 * shot.height) / shot.fy
-    held_x = minimum(maximum(slope_x, low_x), (1.15 * shot.width - shot.cx) / shot.fx)
-    held_y = minimum(maximum(slope_y, low_y), (1.15 * shot.height - shot.cy) / shot.fy)
-    to_x = scaled(near * shot.fx, plus(shot.right, -held_x, shot.forward))
-    to_y = scaled(near * shot.fy, plus(shot.down, -held_y, shot.forward))
+def footprint_of(values: Buffer, start: int, view: Viewpoint, ray: Vector) -> Footprint:
+    depth = dot(ray, view.forward)
+    inverse_depth = 1 / depth
+    tangent_x = dot(ray, view.right) * inverse_depth
+    tangent_y = dot(ray, view.down) * inverse_depth
+    clamped_x = maximum(tangent_x, -(view.cx + JACOBIAN_MARGIN * view.width) / view.fx)
+    clamped_y = maximum(tangent_y, -(view.cy + JACOBIAN_MARGIN * view.height) / view.fy)
+    clamped_x = minimum(clamped_x, ((1 + JACOBIAN_MARGIN) * view.width - view.cx) / view.fx)
+    clamped_y = minimum(clamped_y, ((1 + JACOBIAN_MARGIN) * view.height - view.cy) / view.fy)
+    jacobian_x = scaled(inverse_depth * view.fx, add_scaled(view.right, -clamped_x, view.forward))
+    jacobian_y = scaled(inverse_depth * view.fy, add_scaled(view.down, -clamped_y, view.forward))
 
-    w, x = column(table, at, ROTATION), column(table, at, ROTATION + 1)
-    y, z = column(table, at, ROTATION + 2), column(table, at, ROTATION + 3)
+    w = column(values, start, ROTATION)
+    x, y, z = three_columns(values, start, ROTATION + 1)
     n = 2 / (w * w + x * x + y * y + z * z)
-    first = 1 - n * (y * y + z * z), n * (x * y + w * z), n * (x * z - w * y)
-    second = n * (x * y - w * z), 1 - n * (x * x + z * z), n * (y * z + w * x)
-    third = n * (x * z + w * y), n * (y * z - w * x), 1 - n * (x * x + y * y)
-    a = scaled(exp(column(table, at, SCALE)), first)
-    b = scaled(exp(column(table, at, SCALE + 1)), second)
-    c = scaled(exp(column(table, at, SCALE + 2)), third)
-    in_x, in_y = (dot(to_x, a), dot(to_x, b), dot(to_x, c)), (dot(to_y, a), dot(to_y, b), dot(to_y, c))
-    return Footprint(depth, slope_x, slope_y, held_x, held_y, to_x, to_y, (w, x, y, z), (a, b, c), in_x, in_y)
+    direction_a = 1 - n * (y * y + z * z), n * (x * y + w * z), n * (x * z - w * y)
+    direction_b = n * (x * y - w * z), 1 - n * (x * x + z * z), n * (y * z + w * x)
+    direction_c = n * (x * z + w * y), n * (y * z - w * x), 1 - n * (x * x + y * y)
+    log_scales = three_columns(values, start, SCALE)
+    a = scaled(exp(log_scales[0]), direction_a)
+    b = scaled(exp(log_scales[1]), direction_b)
+    c = scaled(exp(log_scales[2]), direction_c)
+    screen_x = dot(jacobian_x, a), dot(jacobian_x, b), dot(jacobian_x, c)
+    screen_y = dot(jacobian_y, a), dot(jacobian_y, b), dot(jacobian_y, c)
+    quaternion = w, x, y, z
+    axes = a, b, c
+    return Footprint(
+        depth, tangent_x, tangent_y, clamped_x, clamped_y, jacobian_x, jacobian_y, quaternion, axes, screen_x, screen_y
+    )
+
+
+class Covariance(NamedTuple):
+    """On the screen. The determinants are sums of squares, so needles keep their width in float32."""
+
+    xx: Lanes  # with the blur
+    xy: Lanes
+    yy: Lanes
+    determinant: Lanes
+    normal: Vector  # screen_x cross screen_y
+    sharp_determinant: Lanes  # without the blur: the squared length of `normal`
+    added_determinant: Lanes  # by the blur
 
 
 @inlined
-def whitening(shape: Footprint) -> Vector:
-    """A splat's UX, UY and VY. The determinant is a sum of squares, so needles keep their width."""
-    xx, yy = dot(shape.in_x, shape.in_x), dot(shape.in_y, shape.in_y)
-    normal = cross(shape.in_x, shape.in_y)
-    determinant = dot(normal, normal) + BLUR * (xx + yy + BLUR)
-    tall = yy + BLUR
-    ux = sqrt(_HALF_LOG2E * tall / determinant)
-    return ux, -ux * dot(shape.in_x, shape.in_y) / tall, sqrt(_HALF_LOG2E / tall)
+def covariance_of(screen_x: Vector, screen_y: Vector) -> Covariance:
+    xx = dot(screen_x, screen_x)
+    xy = dot(screen_x, screen_y)
+    yy = dot(screen_y, screen_y)
+    normal = cross(screen_x, screen_y)
+    sharp_determinant = dot(normal, normal)
+    added_determinant = BLUR * (xx + yy + BLUR)
+    determinant = sharp_determinant + added_determinant
+    return Covariance(xx + BLUR, xy, yy + BLUR, determinant, normal, sharp_determinant, added_determinant)
+
+
+@inlined
+def whitening(covariance: Covariance) -> Vector:
+    """A splat's UX, UY and VY: the Cholesky factor of its conic over TWO_LN2."""
+    ux = sqrt((1 / TWO_LN2) * covariance.yy / covariance.determinant)
+    uy = -ux * covariance.xy / covariance.yy
+    vy = sqrt((1 / TWO_LN2) / covariance.yy)
+    return ux, uy, vy
+
+
+@inlined
+def compensation(covariance: Covariance) -> Lanes:
+    """Antialiasing multiplies an opacity by this, so that the blur spreads a Gaussian without adding to it."""
+    return sqrt(maximum(covariance.sharp_determinant / covariance.determinant, _SMALLEST_DETERMINANT_RATIO))
+
+
+@inlined
+def compensation_backward(
+    screen_x: Vector, screen_y: Vector, covariance: Covariance, s: Lanes
+) -> tuple[Vector, Vector]:
+    """The gradients of `screen_x` and `screen_y`, given `s`, that of the compensation's logarithm."""
+    by_area = s / covariance.determinant * (covariance.added_determinant / covariance.sharp_determinant)
+    by_length = -BLUR * (s / covariance.determinant)
+    d_screen_x = add_scaled(scaled(by_length, screen_x), by_area, cross(screen_y, covariance.normal))
+    d_screen_y = add_scaled(scaled(by_length, screen_y), by_area, cross(covariance.normal, screen_x))
+    return d_screen_x, d_screen_y
 
 
 @inlined
 def footprint_backward(
-    shape: Footprint, shot: Shot, d_centre: tuple[Lanes, Lanes], d_covariance: Vector
-) -> tuple[Vector, Vector, tuple[Lanes, Lanes, Lanes, Lanes]]:
-    """Gradients of mean, log scale and quaternion. `d_covariance` is twice the xx, xy, yy slopes."""
-    xx, xy, yy = d_covariance
-    d_in_x = plus(scaled(xx, shape.in_x), xy, shape.in_y)
-    d_in_y = plus(scaled(xy, shape.in_x), yy, shape.in_y)
-    a, b, c = shape.axes
-    d_a = plus(scaled(d_in_x[0], shape.to_x), d_in_y[0], shape.to_y)
-    d_b = plus(scaled(d_in_x[1], shape.to_x), d_in_y[1], shape.to_y)
-    d_c = plus(scaled(d_in_x[2], shape.to_x), d_in_y[2], shape.to_y)
-    d_scale = dot(d_a, a), dot(d_b, b), dot(d_c, c)
+    footprint: Footprint, view: Viewpoint, d_splat: Vector, d_screen_x: Vector, d_screen_y: Vector
+) -> tuple[Vector, Vector, Vector]:
+    """The gradients of the mean and the log scales, and the torque: the gradient by a small turn of the axes.
 
-    # The torque on the three axes gives the quaternion's gradient without its 9-term Jacobian.
-    w, x, y, z = shape.quaternion
-    torque = plus(plus(cross(a, d_a), 1, cross(b, d_b)), 1, cross(c, d_c))
-    torque = scaled(2 / (w * w + x * x + y * y + z * z), torque)
-    turn = plus(cross(torque, (x, y, z)), w, torque)
-    d_quaternion = -dot(torque, (x, y, z)), turn[0], turn[1], turn[2]
+    `d_splat` is the gradient of the splat's X, Y and DEPTH.
+    """
+    a, b, c = footprint.axes
+    d_a = add_scaled(scaled(d_screen_x[0], footprint.jacobian_x), d_screen_y[0], footprint.jacobian_y)
+    d_b = add_scaled(scaled(d_screen_x[1], footprint.jacobian_x), d_screen_y[1], footprint.jacobian_y)
+    d_c = add_scaled(scaled(d_screen_x[2], footprint.jacobian_x), d_screen_y[2], footprint.jacobian_y)
+    d_log_scales = dot(d_a, a), dot(d_b, b), dot(d_c, c)
+    torque = add(add(cross(a, d_a), cross(b, d_b)), cross(c, d_c))
 
-    near = 1 / shape.depth
-    d_held_x = -near * dot(combine(d_in_x, a, b, c), shot.forward)
-    d_held_y = -near * dot(combine(d_in_y, a, b, c), shot.forward)
-    free_x, free_y = absolute(shape.held_x - shape.slope_x) <= 0, absolute(shape.held_y - shape.slope_y) <= 0
-    d_x = near * shot.fx * (d_centre[0] + where(free_x, d_held_x, 0))
-    d_y = near * shot.fy * (d_centre[1] + where(free_y, d_held_y, 0))
+    inverse_depth = 1 / footprint.depth
+    d_clamped_x = -inverse_depth * dot(combine(d_screen_x, a, b, c), view.forward)  # over fx
+    d_clamped_y = -inverse_depth * dot(combine(d_screen_y, a, b, c), view.forward)
+    is_free_x = absolute(footprint.clamped_x - footprint.tangent_x) <= 0
+    is_free_y = absolute(footprint.clamped_y - footprint.tangent_y) <= 0
+    d_right = inverse_depth * view.fx * (d_splat[0] + where(is_free_x, d_clamped_x, 0))
+    d_down = inverse_depth * view.fy * (d_splat[1] + where(is_free_y, d_clamped_y, 0))
+    d_forward = d_splat[2] - d_right * footprint.tangent_x - d_down * footprint.tangent_y
     # Moving away shrinks the footprint as shrinking all three axes would.
-    d_z = -d_x * shape.slope_x - d_y * shape.slope_y - near * (d_scale[0] + d_scale[1] + d_scale[2])
-    return combine((d_x, d_y, d_z), shot.right, shot.down, shot.forward), d_scale, d_quaternion
+    d_forward -= inverse_depth * (d_log_scales[0] + d_log_scales[1] + d_log_scales[2])
+    d_mean = combine((d_right, d_down, d_forward), view.right, view.down, view.forward)
+    return d_mean, d_log_scales, torque
+
+
+@inlined
+def quaternion_gradient(quaternion: Quaternion, torque: Vector) -> Quaternion:
+    w, x, y, z = quaternion
+    torque = scaled(2 / (w * w + x * x + y * y + z * z), torque)
+    d_x, d_y, d_z = add_scaled(cross(torque, (x, y, z)), w, torque)
+    return -dot(torque, (x, y, z)), d_x, d_y, d_z

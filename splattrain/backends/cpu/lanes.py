@@ -17,12 +17,18 @@ from numba.extending import intrinsic, models, overload, register_model
 Lanes = Any  # inside a kernel: sixteen floats
 Mask = Any  # inside a kernel: sixteen booleans
 
-WIDTH = 16
-I32, I64 = ir.IntType(32), ir.IntType(64)
-FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
-_INTS = ir.VectorType(I32, WIDTH)
-_BOOLS = ir.VectorType(ir.IntType(1), WIDTH)
+LANE_BITS = 4
+LANES = 2**LANE_BITS
+LANE_NUMBERS = tuple(range(LANES))
+
+I32 = ir.IntType(32)
+I64 = ir.IntType(64)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(I32, LANES)
+_BOOLS = ir.VectorType(ir.IntType(1), LANES)
 _FUSE = ["contract"]
+_MANTISSA_BITS = 23
+_SQRT_HALF_BITS = 0x3F3504F3  # of the float32
 
 
 class _LanesType(types.Type):
@@ -33,7 +39,8 @@ class _MaskType(types.Type):
     pass
 
 
-lanes_type, mask_type = _LanesType("Lanes"), _MaskType("LaneMask")
+lanes_type = _LanesType("Lanes")
+mask_type = _MaskType("LaneMask")
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, FLOATS))
 register_model(_MaskType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _BOOLS))
 
@@ -47,7 +54,7 @@ def widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
         return value
     value = context.cast(builder, value, kind, types.float32)
     first = builder.insert_element(FLOATS(None), value, I32(0))
-    return shuffle(builder, first, first, [0] * WIDTH)
+    return shuffle(builder, first, first, [0] * LANES)
 
 
 def call(builder: Any, name: str, *args: Any, returns: Any = FLOATS) -> Any:
@@ -56,11 +63,11 @@ def call(builder: Any, name: str, *args: Any, returns: Any = FLOATS) -> Any:
 
 
 def _floats(value: float) -> Any:
-    return FLOATS([value] * WIDTH)
+    return FLOATS([value] * LANES)
 
 
 def _ints(value: int) -> Any:
-    return _INTS([value] * WIDTH)
+    return _INTS([value] * LANES)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,19 +97,19 @@ def _polynomial(builder: Any, x: Any, coefficients: tuple[float, ...]) -> Any:
 
 def _exp2(builder: Any, x: Any) -> Any:
     """2**x for x in [-125, 127], to a relative error of 4e-6."""
-    magic = _floats(1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+    magic = _floats(1.5 * 2**_MANTISSA_BITS)  # adding it leaves the nearest integer in the low bits
     shifted = builder.fadd(x, magic)
     part = builder.fsub(x, builder.fsub(shifted, magic))
     power = _polynomial(builder, part, (0.00957010, 0.05591786, 0.24024745, 0.69312181, 0.99999926))
-    exponent = builder.shl(builder.bitcast(shifted, _INTS), _ints(23))
+    exponent = builder.shl(builder.bitcast(shifted, _INTS), _ints(_MANTISSA_BITS))
     return builder.bitcast(builder.add(builder.bitcast(power, _INTS), exponent), FLOATS)
 
 
 def _log2(builder: Any, x: Any) -> Any:
     """For positive, normal x: the exponent, plus the artanh series of a mantissa near 1."""
     pattern = builder.bitcast(x, _INTS)
-    exponent = builder.ashr(builder.sub(pattern, _ints(0x3F3504F3)), _ints(23))
-    mantissa = builder.bitcast(builder.sub(pattern, builder.shl(exponent, _ints(23))), FLOATS)
+    exponent = builder.ashr(builder.sub(pattern, _ints(_SQRT_HALF_BITS)), _ints(_MANTISSA_BITS))
+    mantissa = builder.bitcast(builder.sub(pattern, builder.shl(exponent, _ints(_MANTISSA_BITS))), FLOATS)
     t = builder.fdiv(builder.fsub(mantissa, _floats(1)), builder.fadd(mantissa, _floats(1)))
     series = _polynomial(builder, builder.fmul(t, t), (0.41219858, 0.57707802, 0.96179669, 2.88539008))
     return builder.fadd(builder.sitofp(exponent, FLOATS), builder.fmul(t, series))
@@ -119,7 +126,7 @@ absolute = _unary(lambda b, x: call(b, "llvm.fabs.v16f32", x))
 minimum = _binary(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 maximum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 # A mask as an integer, lane 0 in the lowest bit.
-bits = _unary(lambda b, mask: b.zext(b.bitcast(mask, ir.IntType(WIDTH)), I64), types.int64)
+bits = _unary(lambda b, mask: b.zext(b.bitcast(mask, ir.IntType(LANES)), I64), types.int64)
 
 
 def _define(operators: tuple[Any, ...], operation: Any, operand: Any = lanes_type) -> None:
@@ -175,7 +182,7 @@ def span_bits(_: Any, ends: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         from_end_up = builder.shl(_ints(255), builder.fptosi(args[0], _INTS))
-        narrow = builder.trunc(from_end_up, ir.VectorType(ir.IntType(8), WIDTH))
+        narrow = builder.trunc(from_end_up, ir.VectorType(ir.IntType(8), LANES))
         halves = builder.bitcast(narrow, ir.VectorType(I64, 2))
         first, beyond = (builder.extract_element(halves, I32(i)) for i in range(2))
         return builder.and_(first, builder.not_(beyond))

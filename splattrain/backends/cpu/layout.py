@@ -1,8 +1,8 @@
 """Where the kernels find things.
 
-Gaussians lie in blocks of 16, one to a lane: a table is `[block, column, lane]`, with the columns
-of `splattrain.gaussians`. An image is cut into tiles of 32x32 pixels, and a tile into 8x8 squares
-of 4x4 pixels, one pixel to a lane. A *pair* is one Gaussian in one tile.
+Gaussians lie in *blocks* of 16, one to a lane: a table is `[block, column, lane]`, with the columns of
+`splattrain.gaussians`. An image is cut into *tiles* of 32x32 pixels, and a tile into 8x8 *squares* of 4x4 pixels,
+one pixel to a lane. A *splat* is a projected Gaussian, and a *pair* is one splat in one tile.
 """
 
 import math
@@ -10,57 +10,81 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splattrain.camera import Camera
+from splattrain.backends.cpu.lanes import LANES
+from splattrain.backends.cpu.memory import SQUARE
+from splattrain.backends.rasterizer import SMALLEST_ALPHA
 
-TILE = 32
-PAD = 16  # the zero margin around image planes
+SQUARES_ACROSS = 8  # of a tile, so that a set of its squares is a 64-bit integer, with a byte for each row
+SQUARES = SQUARES_ACROSS**2
+TILE = SQUARES_ACROSS * SQUARE
+PAD = LANES  # the margin of zeros around image planes; it keeps their rows aligned
 
-# A splat is a projected Gaussian, in a row of 16 floats. At an offset (dx, dy) from its centre,
-# alpha = 2 ** (LEVEL - u*u - v*v), where u = UX*dx + UY*dy and v = VY*dy.
-X, Y, UX, UY, VY, LEVEL, RED, GREEN, BLUE, DEPTH = range(10)
-LEFT, RIGHT, TOP, BOTTOM = range(10, 14)  # its tiles, inclusive
-FIRST_SLOT = 14  # an int32: where its pairs' gradients start
+# The fields of a splat. At an offset (dx, dy) from its centre, alpha = 2 ** (LOG_OPACITY - u*u - v*v), where
+# u = UX*dx + UY*dy and v = VY*dy are the *whitened* offsets.
+X, Y, UX, UY, VY, LOG_OPACITY, RED, GREEN, BLUE, DEPTH = range(10)
+LEFT, RIGHT, TOP, BOTTOM = range(DEPTH + 1, DEPTH + 5)  # its tiles, inclusive
+FIRST_SLOT = BOTTOM + 1  # an int32: where its pairs' gradients start
+SPLAT_SIZE = LANES
 
-# A pair's gradient, in a row of 16 floats: sums over its pixels. With s = alpha * dLoss/dAlpha,
-# they are s, s*u, s*v, s*u*u, s*u*v, s*v*v; dLoss/dColour; the absolute position
-# gradient over UX in x and over VY in y; and the blend weight times the pixel's error.
-S, SU, SV, SUU, SUV, SVV, D_RED, D_GREEN, D_BLUE, ABS_X, ABS_Y, ERROR = range(12)
+# The fields of a pair's gradient, which are sums over its pixels. With s = alpha * d_alpha, they are: s, s*u, s*v,
+# s*u*u, s*u*v and s*v*v; the gradient of the colour; |s*u| and |s*(u*UY/VY + v)|, for the absolute gradient of the
+# centre; the blend weight times the pixel's error; and the gradient of the depth.
+S, SU, SV, SUU, SUV, SVV, D_RED, D_GREEN, D_BLUE, ABS_X, ABS_Y, ERROR, D_DEPTH = range(13)
+PAIR_GRADIENT_SIZE = LANES
 
-FAINTEST = np.float32(math.log2(1 / 255))  # as a power of two
-DENSEST = np.float32(0.999)
-DARK = np.float32(1e-4)  # the transmittance at which a pixel ends
-LOG2E = np.float32(math.log2(math.e))
+LOG_SMALLEST_ALPHA = np.float32(math.log2(SMALLEST_ALPHA))
+LOG2_E = np.float32(math.log2(math.e))
+TWO_LN2 = 2 * math.log(2)  # the squared Mahalanobis distance is this times (u*u + v*v)
+
+# A pair's sort key is the bits of its depth, above the index of its Gaussian.
+INDEX_BITS = 32
+INDEX_MASK = 2**INDEX_BITS - 1
 
 Triple = tuple[np.float32, np.float32, np.float32]
 
 
-class Shot(NamedTuple):
-    """A camera, as the kernels take it."""
+class Tables(NamedTuple):
+    """A model. All are `[block, column, lane]`."""
 
-    right: Triple  # the rows of the world-to-camera rotation
-    down: Triple
-    forward: Triple
-    centre: Triple
-    fx: np.float32
-    fy: np.float32
-    cx: np.float32
-    cy: np.float32
-    near: np.float32
-    width: int
-    height: int
-    across: int  # tiles in a row
-    bands: int  # spherical-harmonic coefficients in use
+    values: np.ndarray
+    first_moments: np.ndarray
+    second_moments: np.ndarray
+    steps: np.ndarray
+    statistics: np.ndarray
+
+
+class Splats(NamedTuple):
+    rows: np.ndarray  # [Gaussian, SPLAT_SIZE]; only those that are visible hold anything
+    int_rows: np.ndarray  # the same memory, as int32
+    visible: np.ndarray  # int64 [block]: a bit for each splat that may touch a pixel
+    pair_counts: np.ndarray  # int32 [chunk, tile]; see `binning`
+
+
+class Tiles(NamedTuple):
+    """The pairs, listed by tile."""
+
+    order: np.ndarray  # of the tiles, fullest first, so that threads finish together
+    starts: np.ndarray  # [tiles + 1]: where each tile's pairs begin
+    keys: np.ndarray  # int64 [pair]
+    squares: np.ndarray  # int64 [pair]: the set of squares in which it was blended
+
+
+class PairGradients(NamedTuple):
+    """Each pair has a *slot* of its own, so no two threads add to one number. Slots are in the order of the splats."""
+
+    rows: np.ndarray  # [slot, PAIR_GRADIENT_SIZE]
+    slot_ranges: np.ndarray  # int32 [Gaussian, 2]: start and stop, for the visible ones
+    visible: np.ndarray  # as in `Splats`
 
 
 def triple(values: "np.ndarray | tuple[float, ...]") -> Triple:
     return np.float32(values[0]), np.float32(values[1]), np.float32(values[2])
 
 
-def make_shot(camera: Camera, sh_degree: int) -> Shot:
-    right, down, forward = (triple(row) for row in camera.rotation)
-    fx, fy, cx, cy = np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32)
-    width, height = int(camera.width), int(camera.height)
-    return Shot(
-        right, down, forward, triple(camera.position), fx, fy, cx, cy, np.float32(camera.near),
-        width, height, -(-width // TILE), (sh_degree + 1) ** 2,
-    )  # fmt: skip
+def block_count(gaussians: int) -> int:
+    return math.ceil(gaussians / LANES)
+
+
+def tile_count(pixels: int) -> int:
+    """Along one side of an image."""
+    return math.ceil(pixels / TILE)

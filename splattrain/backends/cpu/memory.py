@@ -1,34 +1,30 @@
-"""Loads, stores, scratch space and work tickets for the kernels.
+"""Loads, stores and scratch space for the kernels.
 
 A `buffer` is a C-contiguous array or stack scratch, and an index counts its elements from the
 start, whatever its shape. Nothing here checks bounds.
 """
 
+import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.imputils import RefType, iternext_impl
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import intrinsic
 
-from splattrain.backends.cpu.lanes import FLOATS, I32, I64, WIDTH, call, lanes_type, shuffle, widen
+from splattrain.backends.cpu.lanes import FLOATS, I32, I64, LANE_BITS, LANES, call, lanes_type, shuffle, widen
 
 Buffer = Any  # inside a kernel: an array, or a pointer to scratch
-_QUAD = ir.VectorType(ir.FloatType(), 4)
 
-
-def aligned(*shape: int) -> np.ndarray:
-    """float32 zeros that start on a cache line. Pages cost no memory until they are written."""
-    size = int(np.prod(shape, dtype=np.int64))
-    memory = np.zeros(size + WIDTH, np.float32)
-    skip = -memory.ctypes.data % 64 // 4
-    return memory[skip : skip + size].reshape(shape)
+FLOAT_BYTES = 4
+CACHE_LINE_BYTES = 64
+SQUARE = math.isqrt(LANES)  # the side of a square of pixels that fills the lanes
+_SQUARE_ROW = ir.VectorType(ir.FloatType(), SQUARE)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    kind, data = signature.args[0], args[0]
+    kind = signature.args[0]
+    data = args[0]
     if isinstance(kind, types.Array):
         data = context.make_array(kind)(context, builder, data).data
     return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)])
@@ -41,7 +37,7 @@ def _vector(builder: Any, address: Any, kind: Any = FLOATS) -> Any:
 @intrinsic
 def load(_: Any, buffer: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_vector(builder, _address(context, builder, signature, args)), align=4)
+        return builder.load(_vector(builder, _address(context, builder, signature, args)), align=FLOAT_BYTES)
 
     return lanes_type(buffer, index), generate
 
@@ -50,7 +46,7 @@ def load(_: Any, buffer: Any, index: Any) -> Any:
 def store(_: Any, buffer: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _vector(builder, _address(context, builder, signature, args))
-        builder.store(widen(context, builder, value, args[2]), address, align=4)
+        builder.store(widen(context, builder, value, args[2]), address, align=FLOAT_BYTES)
         return context.get_dummy_value()
 
     return types.none(buffer, index, value), generate
@@ -64,7 +60,8 @@ def item(_: Any, buffer: Any, index: Any) -> Any:
 
 def _square_rows(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
     corner = _address(context, builder, signature, args)
-    return [_vector(builder, builder.gep(corner, [builder.mul(args[2], I64(row))]), _QUAD) for row in range(4)]
+    starts = [builder.gep(corner, [builder.mul(args[2], I64(row))]) for row in range(SQUARE)]
+    return [_vector(builder, start, _SQUARE_ROW) for start in starts]
 
 
 @intrinsic
@@ -72,9 +69,10 @@ def load_square(_: Any, buffer: Any, index: Any, stride: Any) -> Any:
     """4x4 pixels of a plane whose rows are `stride` apart."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b, c, d = (builder.load(row, align=4) for row in _square_rows(context, builder, signature, args))
-        top, bottom = shuffle(builder, a, b, list(range(8))), shuffle(builder, c, d, list(range(8)))
-        return shuffle(builder, top, bottom, list(range(WIDTH)))
+        a, b, c, d = (builder.load(row, align=FLOAT_BYTES) for row in _square_rows(context, builder, signature, args))
+        top = shuffle(builder, a, b, list(range(2 * SQUARE)))
+        bottom = shuffle(builder, c, d, list(range(2 * SQUARE)))
+        return shuffle(builder, top, bottom, list(range(LANES)))
 
     return lanes_type(buffer, index, types.int64), generate
 
@@ -82,33 +80,51 @@ def load_square(_: Any, buffer: Any, index: Any, stride: Any) -> Any:
 @intrinsic
 def store_square(_: Any, buffer: Any, index: Any, stride: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        for j, row in enumerate(_square_rows(context, builder, signature, args)):
-            builder.store(shuffle(builder, args[3], args[3], list(range(4 * j, 4 * j + 4))), row, align=4)
+        for row, address in enumerate(_square_rows(context, builder, signature, args)):
+            pixels = shuffle(builder, args[3], args[3], list(range(row * SQUARE, (row + 1) * SQUARE)))
+            builder.store(pixels, address, align=FLOAT_BYTES)
         return context.get_dummy_value()
 
     return types.none(buffer, index, types.int64, lanes_type), generate
 
 
+def _store_columns(builder: Any, start: Any, vectors: list[Any]) -> None:
+    half = LANES // 2
+    interleaved = [lane + operand for lane in range(half) for operand in (0, LANES)]
+    for _round in range(LANE_BITS):  # so many perfect shuffles make a transposition
+        vectors = [
+            shuffle(builder, vectors[row], vectors[row + half], [lane + offset for lane in interleaved])
+            for row in range(half)
+            for offset in (0, half)
+        ]
+    for row, vector in enumerate(vectors):
+        builder.store(vector, _vector(builder, builder.gep(start, [I64(row * LANES)])), align=FLOAT_BYTES)
+
+
 @intrinsic
-def store_transposed(_: Any, buffer: Any, index: Any, rows: Any) -> Any:
-    """Write a tuple of up to 16 lanes as the columns of a 16x16 matrix."""
+def store_transposed(_: Any, buffer: Any, index: Any, columns: Any) -> Any:
+    """Write a tuple of up to 16 lanes as the columns of a 16x16 matrix. The other columns are zeros."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        level = cgutils.unpack_tuple(builder, args[2])
-        level += [FLOATS(None)] * (WIDTH - len(level))
-        low = [i // 2 + i % 2 * WIDTH for i in range(WIDTH)]
-        for _round in range(4):  # four perfect shuffles make a transposition
-            level = [
-                shuffle(builder, level[row], level[row + 8], [i + half for i in low])
-                for row in range(8)
-                for half in (0, 8)
-            ]
-        start = _address(context, builder, signature, args)
-        for j, value in enumerate(level):
-            builder.store(value, _vector(builder, builder.gep(start, [I64(j * WIDTH)])), align=4)
+        vectors = cgutils.unpack_tuple(builder, args[2])
+        vectors += [FLOATS(None)] * (LANES - len(vectors))
+        _store_columns(builder, _address(context, builder, signature, args), vectors)
         return context.get_dummy_value()
 
-    return types.none(buffer, index, rows), generate
+    return types.none(buffer, index, columns), generate
+
+
+@intrinsic
+def transpose(_: Any, buffer: Any, index: Any) -> Any:
+    """Transpose a 16x16 matrix in place."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start = _address(context, builder, signature, args)
+        addresses = [_vector(builder, builder.gep(start, [I64(row * LANES)])) for row in range(LANES)]
+        _store_columns(builder, start, [builder.load(address, align=FLOAT_BYTES) for address in addresses])
+        return context.get_dummy_value()
+
+    return types.none(buffer, index), generate
 
 
 @intrinsic
@@ -117,7 +133,10 @@ def prefetch(_: Any, buffer: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", address, I32(0), I32(3), I32(1), returns=ir.VoidType())
+        for_reading = I32(0)
+        into_every_cache = I32(3)
+        as_data = I32(1)
+        call(builder, "llvm.prefetch.p0", address, for_reading, into_every_cache, as_data, returns=ir.VoidType())
         return context.get_dummy_value()
 
     return types.none(buffer, index), generate
@@ -131,7 +150,7 @@ def _scratch(element: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             with builder.goto_entry_block():
                 space = builder.alloca(context.get_value_type(element), size.literal_value)
-            space.align = 64
+            space.align = CACHE_LINE_BYTES
             return space
 
         return types.CPointer(element)(size), generate
@@ -142,34 +161,3 @@ def _scratch(element: Any) -> Any:
 # Uninitialised space on the calling thread's stack; the size must be a constant.
 scratch_floats = _scratch(types.float32)
 scratch_ints = _scratch(types.int32)
-
-
-class _ClaimsType(types.SimpleIteratorType):
-    pass
-
-
-_claims_type = _ClaimsType("Claims", types.int64)
-_FIELDS = [("counter", types.CPointer(types.int64)), ("stop", types.int64), ("step", types.int64)]
-register_model(_ClaimsType)(lambda manager, kind: models.StructModel(manager, kind, _FIELDS))
-
-
-@intrinsic
-def claims(_: Any, ticket: Any, stop: Any, step: Any) -> Any:
-    """`range(0, stop, step)`, shared among the threads that hold `ticket`: each item goes to one."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        state = context.make_helper(builder, _claims_type)
-        state.counter = context.make_array(ticket)(context, builder, args[0]).data
-        state.stop, state.step = args[1:]
-        return state._getvalue()
-
-    return _claims_type(ticket, types.int64, types.int64), generate
-
-
-@lower_builtin("iternext", _ClaimsType)
-@iternext_impl(RefType.UNTRACKED)
-def _next_claim(context: Any, builder: Any, signature: Any, args: Any, result: Any) -> None:
-    state = context.make_helper(builder, _claims_type, args[0])
-    claimed = builder.atomic_rmw("add", state.counter, state.step, "monotonic")
-    result.set_valid(builder.icmp_signed("<", claimed, state.stop))
-    result.yield_(claimed)

@@ -40,7 +40,8 @@ class Pool:
 
     def run(self, kernel: Callable[..., None], *args: Any) -> None:
         """Call `kernel(ticket, *args)` on every thread; they share out the work with `claims`."""
-        started, ticket = time.perf_counter(), np.zeros(1, np.int64)
+        started = time.perf_counter()
+        ticket = np.zeros(1, np.int64)
         for _ in range(self.threads - 1):
             self._jobs.put(lambda: kernel(ticket, *args))
         try:

@@ -1,0 +1,128 @@
+"""What the blend and its backward pass share. A *hit* is one splat in one square.
+
+Both passes take a batch of hits through several short loops. One long loop would be a single chain of dependent
+instructions, too long for the processor to overlap with the next.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from splattrain.backends.cpu.jit import inlined
+from splattrain.backends.cpu.lanes import LANES, Lanes, exp2, fill, lowest_bit, minimum, pack, where
+from splattrain.backends.cpu.layout import (
+    BLUE,
+    GREEN,
+    INDEX_MASK,
+    LOG_OPACITY,
+    LOG_SMALLEST_ALPHA,
+    PAD,
+    RED,
+    SPLAT_SIZE,
+    SQUARES,
+    SQUARES_ACROSS,
+    UX,
+    UY,
+    VY,
+    Tiles,
+    X,
+    Y,
+)
+from splattrain.backends.cpu.memory import SQUARE, Buffer, item, load, store
+from splattrain.backends.rasterizer import LARGEST_ALPHA
+
+# Each lane's pixel within a square, and each square's first pixel within a tile.
+PIXEL_X = tuple(lane % SQUARE for lane in range(LANES))
+PIXEL_Y = tuple(lane // SQUARE for lane in range(LANES))
+SQUARE_X = (np.arange(SQUARES) % SQUARES_ACROSS * SQUARE).astype(np.float32)
+SQUARE_Y = (np.arange(SQUARES) // SQUARES_ACROSS * SQUARE).astype(np.float32)
+
+_BATCH = 48  # a batch takes no further splat once it has so many hits
+ALPHAS_SIZE = (_BATCH + SQUARES) * LANES
+
+
+class FramePlanes(NamedTuple):
+    """A render, or its gradients, as `[channel, PAD + y, PAD + x]`. Those that are absent have no channels."""
+
+    colour: np.ndarray
+    alpha: np.ndarray
+    depth: np.ndarray
+
+
+class Ellipse(NamedTuple):
+    u: Lanes  # at the pixels of the tile's first square
+    v: Lanes
+    ux: float
+    uy: float
+    vy: float
+
+
+@inlined
+def splat_of(tiles: Tiles, pair: int) -> int:
+    """The element of `Splats.rows` at which a pair's splat begins."""
+    return (item(tiles.keys, pair) & INDEX_MASK) * SPLAT_SIZE
+
+
+@inlined
+def splat_colour(rows: np.ndarray, splat: int) -> tuple[float, float, float]:
+    return item(rows, splat + RED), item(rows, splat + GREEN), item(rows, splat + BLUE)
+
+
+@inlined
+def ellipse_of(rows: np.ndarray, splat: int, left: int, top: int) -> Ellipse:
+    """`left` and `top` are the tile's first pixel."""
+    dx = pack(PIXEL_X) + (left + 0.5) - item(rows, splat + X)
+    dy = pack(PIXEL_Y) + (top + 0.5) - item(rows, splat + Y)
+    ux = item(rows, splat + UX)
+    uy = item(rows, splat + UY)
+    vy = item(rows, splat + VY)
+    return Ellipse(ux * dx + uy * dy, vy * dy, ux, uy, vy)
+
+
+@inlined
+def whitened(ellipse: Ellipse, square: int) -> tuple[Lanes, Lanes]:
+    """u and v at the pixels of a square."""
+    x = fill(item(SQUARE_X, square))
+    y = fill(item(SQUARE_Y, square))
+    return ellipse.u + ellipse.uy * y + ellipse.ux * x, ellipse.v + ellipse.vy * y
+
+
+@inlined
+def square_position(left: int, top: int, square: int) -> tuple[int, int]:
+    """A square's first pixel in the image."""
+    return left + int(item(SQUARE_X, square)), top + int(item(SQUARE_Y, square))
+
+
+@inlined
+def pixel_index(x: int, y: int, stride: int) -> int:
+    return (PAD + y) * stride + PAD + x
+
+
+@inlined
+def _alpha(log_alpha: Lanes) -> Lanes:
+    return where(log_alpha >= LOG_SMALLEST_ALPHA, minimum(exp2(log_alpha), LARGEST_ALPHA), 0)
+
+
+@inlined
+def next_batch(rows: np.ndarray, tiles: Tiles, first: int, stop: int, left: int, top: int, alphas: Buffer) -> int:
+    """Write the alpha of each hit of the pairs from `first` on. Gives the pair after the batch."""
+    hits = 0
+    pair = first
+    while pair < stop and hits < _BATCH:
+        remaining = item(tiles.squares, pair)
+        splat = splat_of(tiles, pair)
+        pair += 1
+        if remaining:
+            ellipse = ellipse_of(rows, splat, left, top)
+            log_opacity = item(rows, splat + LOG_OPACITY)
+            while remaining:
+                u, v = whitened(ellipse, lowest_bit(remaining))
+                remaining &= remaining - 1
+                store(alphas, hits * LANES, log_opacity - v * v - u * u)
+                hits += 1
+    for hit in range(0, hits, 2):  # two at a time overlap better; the scratch has room for an odd one more
+        one = load(alphas, hit * LANES)
+        other = load(alphas, (hit + 1) * LANES)
+        store(alphas, hit * LANES, _alpha(one))
+        store(alphas, (hit + 1) * LANES, _alpha(other))
+    return pair

@@ -1,0 +1,47 @@
+"""A `Projection`, in the types that the kernels take."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from splattrain.backends.cpu.layout import Triple, tile_count, triple
+from splattrain.backends.rasterizer import Projection
+
+
+class Viewpoint(NamedTuple):
+    right: Triple  # the rows of the world-to-camera rotation
+    down: Triple
+    forward: Triple
+    position: Triple
+    fx: np.float32
+    fy: np.float32
+    cx: np.float32
+    cy: np.float32
+    near: np.float32
+    width: int
+    height: int
+    tiles_across: int
+    harmonics: int  # how many spherical harmonics are in use
+    antialiased: bool
+
+
+def viewpoint_of(projection: Projection) -> Viewpoint:
+    camera = projection.camera
+    if min(camera.width, camera.height) < 1:
+        raise ValueError(f"cannot render {camera.width}x{camera.height} pixels")
+    return Viewpoint(
+        right=triple(camera.rotation[0]),
+        down=triple(camera.rotation[1]),
+        forward=triple(camera.rotation[2]),
+        position=triple(camera.position),
+        fx=np.float32(camera.fx),
+        fy=np.float32(camera.fy),
+        cx=np.float32(camera.cx),
+        cy=np.float32(camera.cy),
+        near=np.float32(camera.near),
+        width=int(camera.width),
+        height=int(camera.height),
+        tiles_across=tile_count(camera.width),
+        harmonics=(int(projection.sh_degree) + 1) ** 2,
+        antialiased=bool(projection.mode.antialiased),
+    )

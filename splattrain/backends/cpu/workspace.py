@@ -1,0 +1,57 @@
+"""Working memory that is used again from step to step, and how its borrowers learn that it was."""
+
+import math
+
+import numpy as np
+
+from splattrain.backends.cpu.memory import CACHE_LINE_BYTES
+
+
+def aligned(*shape: int, dtype: type = np.float32) -> np.ndarray:
+    """Zeros that start on a cache line. Pages cost no memory until they are written."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
+    skip = -memory.ctypes.data % CACHE_LINE_BYTES
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+class Lease:
+    """Held by all that one forward pass gave out. It ends when their memory is used again."""
+
+    def __init__(self) -> None:
+        self._has_ended = False
+
+    def check(self, what: str) -> None:
+        if self._has_ended:
+            raise RuntimeError(f"stale {what}: a later forward pass, or a release, has taken back the memory")
+
+    def renewed(self) -> "Lease":
+        """End this lease, and give the next."""
+        self._has_ended = True
+        return Lease()
+
+
+class ReusedArray:
+    """Memory that only grows. Its contents are left over from earlier use."""
+
+    def __init__(self, dtype: type = np.float32, headroom: float = 0.0) -> None:
+        """On growing, it takes `headroom` times the size as well."""
+        self._dtype = dtype
+        self._headroom = headroom
+        self.release()
+
+    def take(self, lease: Lease, *shape: int) -> np.ndarray:
+        """What was taken earlier under the same lease stays as it is."""
+        size = math.prod(shape)
+        if size > len(self._memory) or lease is self._lease:
+            self.release()
+            self._memory = aligned(size + int(size * self._headroom), dtype=self._dtype)
+        self._lease: Lease | None = lease
+        return self._memory[:size].reshape(shape)
+
+    def release(self) -> None:
+        self._memory = aligned(0, dtype=self._dtype)
+        self._lease = None
+
+    def __len__(self) -> int:
+        return len(self._memory)
