@@ -108,6 +108,7 @@ def _blend_batch(
     for pair in range(first, stop):
         splat = splat_of(tiles, pair)
         red, green, blue = splat_colour(rows, splat)
+        depth = item(rows, splat + DEPTH)
         remaining = item(tiles.squares, pair)
         idle = 0
         while remaining:
@@ -125,7 +126,7 @@ def _blend_batch(
             store(state, here + _GREEN, load(state, here + _GREEN) + weight * green)
             store(state, here + _BLUE, load(state, here + _BLUE) + weight * blue)
             if with_depth:
-                store(depths, square * LANES, load(depths, square * LANES) + weight * item(rows, splat + DEPTH))
+                store(depths, square * LANES, load(depths, square * LANES) + weight * depth)
             idle |= np.int64(bits(weight > 0) == 0) << square
         tiles.squares[pair] &= ~idle
         idle_in_batch |= idle
@@ -198,7 +199,10 @@ def blend(
             idle = 0
             while live and first < group_stop:
                 batch_stop = next_batch(rows, tiles, first, group_stop, left, top, alphas)
-                idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, with_depth)
+                if with_depth:  # a constant in each inlined copy takes the test out of its inner loop
+                    idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, True)
+                else:
+                    idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, False)
                 first = batch_stop
             while idle:
                 square = lowest_bit(idle)

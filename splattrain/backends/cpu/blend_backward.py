@@ -76,6 +76,7 @@ def _pair_gradient(
 ) -> tuple[Lanes, int]:
     """A pair's row of sums, and the hit after its last. The first loop leaves each hit's s in place of its alpha."""
     red, green, blue = splat_colour(rows, splat)
+    depth = item(rows, splat + DEPTH)
     d_red = d_green = d_blue = d_depth = error = zero_total()
     remaining = squares
     hit = first_hit
@@ -97,7 +98,7 @@ def _pair_gradient(
         weight = where(goes_on, weight, 0)
         if with_depth:
             d_pixel_depth = load(d_depths, square * LANES)
-            own += d_pixel_depth * item(rows, splat + DEPTH)
+            own += d_pixel_depth * depth
             d_depth = accumulate(d_depth, weight, d_pixel_depth)
         store(state, here + _TRANSMITTANCE, after)
         store(alphas, hit * LANES, where(goes_on, transmittance * own - behind, 0) * odds)

@@ -8,7 +8,7 @@ from splattrain.backends.cpu.hits import pixel_index
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, fill, lane, where
 from splattrain.backends.cpu.layout import PAD, TILE, Triple
-from splattrain.backends.cpu.memory import Buffer, load, scratch_floats, store
+from splattrain.backends.cpu.memory import Buffer, load, prefetch, scratch_floats, store
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.totals import accumulate, sums, zero_total
 from splattrain.backends.photometric import SSIM_C1, SSIM_C2, SSIM_RADIUS, SSIM_TAPS
@@ -19,6 +19,7 @@ TERMS = 3  # L1, 1 - SSIM and the squared error
 _TAPS = tuple(np.float32(tap) for tap in SSIM_TAPS)
 _WINDOW = len(SSIM_TAPS)
 _BLURRED_ROWS = BAND + 2 * SSIM_RADIUS  # those that a band's windows cover
+_PREFETCH_AHEAD = 2 * LANES  # a band is walked in columns, which the processor does not foresee
 _OPAQUE = 255
 _BYTE_TO_UNIT = np.float32(1 / 255)
 
@@ -131,6 +132,8 @@ def loss_sums(ticket: np.ndarray, height: int, width: int, planes: LossPlanes, t
         for x in range(0, width, LANES):
             for row in range(_BLURRED_ROWS):
                 middle = channel * plane_size + pixel_index(x, top + row - SSIM_RADIUS, stride)
+                prefetch(image, middle + _PREFETCH_AHEAD)
+                prefetch(target, middle + _PREFETCH_AHEAD)
                 _blur_moments_sideways(image, target, middle, moments, row)
             for row in range(min(BAND, height - top)):
                 middle = (row + SSIM_RADIUS) * _MOMENTS_STRIDE
@@ -150,6 +153,9 @@ def loss_sums(ticket: np.ndarray, height: int, width: int, planes: LossPlanes, t
 
                 pixel = pixel_index(x, top + row, stride)
                 here = channel * plane_size + pixel
+                prefetch(weights, pixel + _PREFETCH_AHEAD)
+                for partial in range(PARTIALS):
+                    prefetch(partials, here + partial * partial_size + _PREFETCH_AHEAD)
                 weight = load(weights, pixel)
                 factor = 2 * weight * inverse
                 by_mean = factor * (mean_q * (n2 - n1) - mean_p * ssim * (d2 - d1))
@@ -189,12 +195,16 @@ def loss_gradient(
                 for row in range(_BLURRED_ROWS):
                     middle = channel * plane_size + pixel_index(x, top + row - SSIM_RADIUS, stride)
                     for partial in range(PARTIALS):
+                        prefetch(partials, middle + partial * partial_size + _PREFETCH_AHEAD)
                         sideways = _blur(partials, middle + partial * partial_size, 1)
                         store(blurred, row * _PARTIALS_STRIDE + partial * LANES, sideways)
                 for row in range(min(BAND, height - top)):
                     middle = (row + SSIM_RADIUS) * _PARTIALS_STRIDE
                     pixel = pixel_index(x, top + row, stride)
                     here = channel * plane_size + pixel
+                    prefetch(image, here + _PREFETCH_AHEAD)
+                    prefetch(target, here + _PREFETCH_AHEAD)
+                    prefetch(gradient, here + _PREFETCH_AHEAD)
                     p = load(image, here)
                     q = load(target, here)
                     weight = load(weights, pixel)

@@ -38,7 +38,8 @@ class ReusedArray:
         """On growing, it takes `headroom` times the size as well."""
         self._dtype = dtype
         self._headroom = headroom
-        self.release()
+        self._memory = aligned(0, dtype=dtype)
+        self._lease: Lease | None = None
 
     def take(self, lease: Lease, *shape: int) -> np.ndarray:
         """What was taken earlier under the same lease stays as it is."""
@@ -46,7 +47,7 @@ class ReusedArray:
         if size > len(self._memory) or lease is self._lease:
             self.release()
             self._memory = aligned(size + int(size * self._headroom), dtype=self._dtype)
-        self._lease: Lease | None = lease
+        self._lease = lease
         return self._memory[:size].reshape(shape)
 
     def release(self) -> None:
