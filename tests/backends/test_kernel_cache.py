@@ -3,6 +3,7 @@
 A toy package stands in for the real kernels, which take a minute to compile.
 """
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -54,3 +55,35 @@ def test_a_kernel_is_compiled_again_only_when_one_of_its_sources_changes(tmp_pat
     assert call() == "20 cached"
     (package / "constants.py").write_text("FACTOR = 3\n")
     assert call() == "30 compiled"
+
+
+@pytest.mark.parametrize(
+    ("edited", "kernels"),
+    [
+        ("backends/rasterizer.py", ["projection", "blend", "blend_backward", "projection_backward"]),
+        ("backends/photometric.py", ["loss_kernels"]),
+        ("backends/model.py", ["adam", "projection_backward"]),
+        ("gaussians.py", ["projection", "adam", "projection_backward"]),
+        ("backends/cpu/layout.py", ["projection", "binning", "blend", "blend_backward", "loss_kernels"]),
+        ("backends/cpu/lanes.py", ["reorder", "binning", "adam"]),
+    ],
+)
+def test_the_real_kernels_follow_the_files_that_hold_their_constants(tmp_path, edited, kernels):
+    package = shutil.copytree(
+        ROOT / "splattrain", tmp_path / "splattrain", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    program = (
+        "import sys; from splattrain.backends.cpu.sources import source_digest; "
+        "print(*(source_digest('splattrain.backends.cpu.' + name) for name in sys.argv[1:]))"
+    )
+
+    def digests():
+        return succeed("-B", "-c", program, *kernels, program=[sys.executable], cwd=tmp_path).split()
+
+    before = digests()
+    with (package / "backends" / "cpu" / "blender.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert digests() == before
+    with (package / edited).open("a") as file:
+        file.write("EDITED = True\n")
+    assert len(before) == len(kernels) and not set(digests()) & set(before)
