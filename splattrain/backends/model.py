@@ -26,7 +26,7 @@ Table = Literal["values", "first_moments", "second_moments", "steps", "statistic
 TABLES: tuple[Table, ...] = ("values", "first_moments", "second_moments", "steps", "statistics")
 
 # "dense": every row steps, with zero gradient if unseen. "visible": only the rows that the view
-# saw, that is, whose colour has a gradient.
+# saw, that is, that have a gradient.
 AdamRule = Literal["dense", "visible"]
 
 
