@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+_LEAST_AGREEMENT = 0.05  # the length of the cameras' mean up vector, below which they have no up in common
+
 
 @dataclass(frozen=True, eq=False)
 class Camera:
@@ -22,16 +24,35 @@ class Camera:
 
     def resized(self, width: int, height: int) -> "Camera":
         """The same view on another grid of pixels."""
-        x, y = width / self.width, height / self.height
-        return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
+        scale_x = width / self.width
+        scale_y = height / self.height
+        return replace(
+            self,
+            width=width,
+            height=height,
+            fx=self.fx * scale_x,
+            fy=self.fy * scale_y,
+            cx=self.cx * scale_x,
+            cy=self.cy * scale_y,
+        )
 
 
-def project(camera: Camera, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Pixel x and y, depth, and whether each point is in view."""
+class Projection(NamedTuple):
+    """Points as a camera sees them. Each field is `[N]`."""
+
+    u: np.ndarray  # pixel x
+    v: np.ndarray  # pixel y
+    depth: np.ndarray
+    in_view: np.ndarray
+
+
+def project(camera: Camera, positions: np.ndarray) -> Projection:
     x, y, z = ((positions - camera.position) @ camera.rotation.T).T
     with np.errstate(all="ignore"):
-        u, v = x / z * camera.fx + camera.cx, y / z * camera.fy + camera.cy
-    return u, v, z, (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+        u = x / z * camera.fx + camera.cx
+        v = y / z * camera.fy + camera.cy
+    in_view = (z > 0) & (u >= 0) & (u < camera.width) & (v >= 0) & (v < camera.height)
+    return Projection(u, v, z, in_view)
 
 
 def near_plane(viewing_distance: float) -> float:
@@ -54,11 +75,14 @@ def look_at(position: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndar
     forward = (target - position) / np.linalg.norm(target - position)
     right = np.cross(forward, up)
     right /= np.linalg.norm(right)
-    return np.stack([right, np.cross(forward, right), forward])
+    down = np.cross(forward, right)
+    return np.stack([right, down, forward])
 
 
 def upward(cameras: list[Camera]) -> np.ndarray:
     """The world's up direction, as the cameras were held."""
     mean = -np.mean([camera.rotation[1] for camera in cameras], axis=0)
     length = np.linalg.norm(mean)
-    return np.asarray(mean / length if length > 0.05 else -cameras[0].rotation[1])
+    if length > _LEAST_AGREEMENT:
+        return np.asarray(mean / length)
+    return np.asarray(-cameras[0].rotation[1])

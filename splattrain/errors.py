@@ -18,8 +18,10 @@ def reason(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError):
+        return True
     torch = sys.modules.get("torch")  # if it is not imported, the error is not its
-    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.cuda.OutOfMemoryError)):
+    if torch and isinstance(error, torch.cuda.OutOfMemoryError):
         return True
     # A failed allocation on the host, or outside torch's allocator, is a plain RuntimeError.
     return isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY_WORDS)

@@ -12,6 +12,8 @@ from typing import BinaryIO
 from splattrain.errors import SplatTrainError, reason
 
 _ABANDONED_AFTER = 3600  # seconds without a write
+_NAME_IN_DRAFT = 48  # characters of the file's name, so that the draft's name fits any file system
+_TOKEN_DIGITS = 8
 _drafts: set[Path] = set()
 
 
@@ -20,12 +22,13 @@ def _cannot_write(path: Path, cause: str) -> SplatTrainError:
 
 
 def _draft_prefix(path: Path) -> str:
-    return f".{path.name[:48]}."
+    return f".{path.name[:_NAME_IN_DRAFT]}."
 
 
 def _sweep(path: Path) -> None:
     """Remove the drafts that killed processes left of this file."""
-    for draft in path.parent.glob(f"{glob.escape(_draft_prefix(path))}{'[0-9a-f]' * 8}.part"):
+    any_token = "[0-9a-f]" * _TOKEN_DIGITS
+    for draft in path.parent.glob(f"{glob.escape(_draft_prefix(path))}{any_token}.part"):
         with contextlib.suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:
                 draft.unlink()
@@ -33,7 +36,7 @@ def _sweep(path: Path) -> None:
 
 @contextlib.contextmanager
 def _draft(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f"{_draft_prefix(path)}{secrets.token_hex(4)}.part")
+    draft = path.with_name(f"{_draft_prefix(path)}{secrets.token_hex(_TOKEN_DIGITS // 2)}.part")
     _drafts.add(draft)
     try:
         if path.exists() and not path.is_file():

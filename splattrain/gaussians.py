@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 
 # A row is: mean xyz; log scale xyz; quaternion wxyz; logit opacity; then RGB for each spherical
 # harmonic. The columns before SH are the row's *geometry*.
-MEAN, SCALE, ROTATION, OPACITY, SH = 0, 3, 6, 10, 11
+MEAN = 0
+SCALE = 3
+ROTATION = 6
+OPACITY = 10
+SH = 11
 
 # The constants of the real spherical harmonics to degree 3, with the Condon-Shortley phase.
 SH_FACTORS = (
@@ -23,6 +27,7 @@ SH_FACTORS = (
     -0.5900435899266435, 2.890611442640554, -0.4570457994644658, 0.3731763325901154, -0.4570457994644658,
     1.445305721320277, -0.5900435899266435,
 )  # fmt: skip
+_SH_NEGATED_BY_HALF_TURN = (1, 2, 4, 7, 9, 11, 12, 14)  # those that change sign when y and z both do
 
 
 def column_count(sh_degree: int) -> int:
@@ -120,11 +125,17 @@ def moved_to(splat: Gaussians, offset: np.ndarray) -> Gaussians:
     """The splat about another origin. Origins differ only for georeferenced data."""
     if np.array_equal(offset, splat.offset):
         return splat
-    moved, shift = Gaussians(splat.table.copy(), offset), splat.offset - offset
+    moved = Gaussians(splat.table.copy(), offset)
+    shift = splat.offset - offset
     # Compressed formats record no offset, so a splat without one may be recentred already.
-    if splat.offset.any() or np.linalg.norm(np.median(splat.means, 0) + shift) < np.linalg.norm(shift) / 2:
+    if splat.offset.any() or _brings_near_origin(shift, splat.means):
         moved.means[:] = splat.means + shift
     return moved
+
+
+def _brings_near_origin(shift: np.ndarray, means: np.ndarray) -> bool:
+    shifted_centre = np.median(means, 0) + shift
+    return bool(np.linalg.norm(shifted_centre) < np.linalg.norm(shift) / 2)
 
 
 def turned_about_x(splat: Gaussians) -> Gaussians:
@@ -132,5 +143,6 @@ def turned_about_x(splat: Gaussians) -> Gaussians:
     turned = Gaussians(splat.table.copy(), splat.offset * (1, -1, -1))
     turned.means[:, 1:] *= -1
     turned.quaternions[:, 2:] *= -1  # each Gaussian is its own image under half a turn about its x axis
-    turned.sh[:, [band for band in (1, 2, 4, 7, 9, 11, 12, 14) if band < turned.sh.shape[1]]] *= -1
+    negated = [index for index in _SH_NEGATED_BY_HALF_TURN if index < turned.sh.shape[1]]
+    turned.sh[:, negated] *= -1
     return turned

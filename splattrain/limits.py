@@ -11,6 +11,7 @@ IMAGE_PIXELS = 2**28  # 268 megapixels
 IMAGES = 1_000_000
 POINTS = 200_000_000
 GAUSSIANS = 200_000_000
+COORDINATE = 1e15  # a position or a pose beyond this counts as not finite
 NAME_BYTES = 4096
 LINE_BYTES = 2**26
 MODEL_BYTES = 2**35  # one COLMAP file

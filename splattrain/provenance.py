@@ -16,6 +16,7 @@ from splattrain.formats import cameras_json
 from splattrain.formats.record import Record, Run, fingerprint, own_record, read_record, record_path, records_in
 from splattrain.formats.splat import holds_offset, load_splat
 from splattrain.gaussians import Gaussians
+from splattrain.sampling import spaced
 from splattrain.scene import extent
 from splattrain.splat import Splat, shifted
 from splattrain.training import checkpoint
@@ -94,8 +95,8 @@ def _has_landmarks(cameras: list[NamedCamera], landmarks: np.ndarray) -> bool:
 
 
 def _mostly_face(cameras: list[NamedCamera], means: np.ndarray) -> bool:
-    sample = means[extent.spaced(len(means), 5000)]
-    sees = [project(cameras[index].camera, sample)[3].any() for index in extent.spaced(len(cameras), 200)]
+    sample = means[spaced(len(means), 5000)]
+    sees = [project(cameras[index].camera, sample)[3].any() for index in spaced(len(cameras), 200)]
     return bool(np.mean(sees) >= 0.25)
 
 

@@ -26,20 +26,40 @@ def _numbers(*paths: Path) -> list[int]:
 
 def _groups(controller: str) -> Iterator[Path]:
     """This process's cgroup folders and their parents, for both cgroup versions."""
-    yield from (CGROUPS, CGROUPS / controller)
+    yield CGROUPS
+    yield CGROUPS / controller
     for line in _words(MEMBERSHIP):
         fields = line.split(":", 2)
-        if len(fields) == 3 and (not fields[1] or controller in fields[1].split(",")):
-            root, own = CGROUPS / controller if fields[1] else CGROUPS, Path(fields[2].lstrip("/"))
-            yield from (root / folder for folder in (own, *own.parents))
+        if len(fields) != 3:
+            continue
+        _, controllers, group_path = fields
+        if not controllers:  # version 2 has one tree for all controllers
+            root = CGROUPS
+        elif controller in controllers.split(","):
+            root = CGROUPS / controller
+        else:
+            continue
+        own = Path(group_path.lstrip("/"))
+        for folder in (own, *own.parents):
+            yield root / folder
+
+
+def _core_limit(group: Path) -> int | None:
+    numbers = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
+    match numbers:
+        case [quota, period] if period > 0:
+            return math.floor(quota / period)
+    return None
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     for group in _groups("cpu"):
-        quota = _numbers(group / "cpu.max") or _numbers(group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us")
-        if len(quota) == 2 and quota[1]:
-            cores = min(cores, math.floor(quota[0] / quota[1]))
+        limit = _core_limit(group)
+        if limit is not None:
+            cores = min(cores, limit)
     return max(1, cores)
 
 
@@ -56,7 +76,8 @@ def local_processes() -> int:
 def thread_count() -> int:
     """This process's share of the cores, or `OMP_NUM_THREADS` if that is set and they exist."""
     cores = usable_cores()
-    return min(cores, _positive_variable("OMP_NUM_THREADS") or max(1, cores // local_processes()))
+    share = max(1, cores // local_processes())
+    return min(cores, _positive_variable("OMP_NUM_THREADS") or share)
 
 
 def limit_library_threads() -> None:
@@ -66,25 +87,33 @@ def limit_library_threads() -> None:
         os.environ.setdefault(name, "1")
 
 
+def _memory_limits() -> dict[Path, int]:
+    """Bytes, for each of this process's cgroups that has a limit."""
+    limits = {}
+    for group in _groups("memory"):
+        numbers = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+        if numbers:
+            limits[group] = numbers[0]
+    return limits
+
+
+def _anonymous_memory(group: Path) -> int:
+    """The bytes in use that the kernel cannot reclaim, as it can the page cache."""
+    words = _words(group / "memory.stat")
+    used = dict(zip(words[::2], words[1::2], strict=False))
+    return int(used.get("anon") or used.get("total_rss") or psutil.Process().memory_info().rss)
+
+
 def total_memory() -> int:
     """Bytes of host memory within the cgroup's limit."""
-    limits = [limit for group in _groups("memory") for limit in _memory_limit(group)]
-    return min([int(psutil.virtual_memory().total), *limits])
-
-
-def _memory_limit(group: Path) -> list[int]:
-    return _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+    return min([int(psutil.virtual_memory().total), *_memory_limits().values()])
 
 
 def available_memory() -> int:
     """Bytes that can still be allocated before the kernel kills the process."""
     available = int(psutil.virtual_memory().available)
-    for group in _groups("memory"):
-        for limit in _memory_limit(group):
-            words = _words(group / "memory.stat")
-            used = dict(zip(words[::2], words[1::2], strict=False))
-            anonymous = used.get("anon") or used.get("total_rss") or psutil.Process().memory_info().rss
-            available = min(available, limit - int(anonymous))
+    for group, limit in _memory_limits().items():
+        available = min(available, limit - _anonymous_memory(group))
     return max(0, available)
 
 

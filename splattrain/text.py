@@ -1,25 +1,18 @@
 """Text files in whatever encoding an editor or shell left them, and users' text made safe to print."""
 
-import codecs
+import io
+import json
 from pathlib import Path
 from typing import TextIO
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_EXCERPT_LENGTH = 60
+_NAMES_LISTED = 3
 
 
 def open_text(path: Path) -> TextIO:
-    """UTF-8, keeping undecodable bytes, unless a byte-order mark says otherwise. Any line ending."""
-    with path.open("rb") as file:
-        start = file.read(4)
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return path.open(encoding=encoding, errors="replace")
-    return path.open(encoding="utf-8-sig", errors="surrogateescape")
+    """UTF-8, UTF-16 or UTF-32, with any line ending. Bytes that are not UTF-8 are kept, as in file names."""
+    file = path.open("rb")
+    return io.TextIOWrapper(file, json.detect_encoding(file.peek()), errors="surrogateescape")
 
 
 def printable(text: str) -> str:
@@ -29,11 +22,16 @@ def printable(text: str) -> str:
 
 def excerpt(value: object) -> str:
     text = repr(value)
-    return text if len(text) <= 60 else text[:57] + "..."
+    if len(text) <= _EXCERPT_LENGTH:
+        return text
+    return text[: _EXCERPT_LENGTH - len("...")] + "..."
 
 
 def first_few(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    text = ", ".join(names[:_NAMES_LISTED])
+    if len(names) > _NAMES_LISTED:
+        text += f" and {len(names) - _NAMES_LISTED} more"
+    return text
 
 
 def counted(count: int, noun: str) -> str:

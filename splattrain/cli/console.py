@@ -1,5 +1,6 @@
 """Printing. A terminal gets progress bars, and a pipe plain lines as they happen."""
 
+import io
 import os
 import sys
 import time
@@ -15,13 +16,16 @@ _TIME_LEFT_EVERY = 30.0  # the same, for the time left
 # tqdm's own layout, but with a time left that is ours.
 _BAR_WITH_TIME_LEFT = "{{l_bar}}{{bar}}| {{n_fmt}}/{{total_fmt}} [{{elapsed}}<{}, {{rate_fmt}}{{postfix}}]"
 
+# Escape what the output's encoding lacks, as Python does on standard error.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")
+
 
 def _write(text: str, stream: TextIO | None) -> None:
     if stream is None:
         return
     try:
-        encoding = stream.encoding or "ascii"
-        tqdm.write(printable(text).encode(encoding, "backslashreplace").decode(encoding), stream)
+        tqdm.write(printable(text), stream)
         stream.flush()
     except OSError:  # the reader left, or the log's disk is full: no reason to lose a run
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
@@ -48,37 +52,51 @@ class Meter:
 
     def __init__(self) -> None:
         self._bar: Any = None
-        self._job, self._printed, self._done = "", 0.0, -1
+        self._job = ""
+        self._printed_at = 0.0
+        self._printed_done: int | None = None
 
     def show(
         self, job: str, done: int, total: int, unit: str = "photo", detail: str = "", layout: str | None = None
     ) -> None:
         if job != self._job:
-            self.close()
-            self._job, self._printed, self._done = job, 0.0, -1
-            if is_terminal():
-                self._bar = tqdm(
-                    desc=job,
-                    total=total,
-                    initial=done,
-                    unit=unit,
-                    file=sys.stdout,
-                    dynamic_ncols=True,
-                    smoothing=0.1,
-                    bar_format=layout,
-                )
-        if self._bar is not None:
-            self._bar.bar_format = layout
-            self._bar.set_postfix_str(detail, refresh=False)
-            self._bar.update(done - self._bar.n)
-        elif done != self._done and (done >= total or time.monotonic() - self._printed >= _LINE_EVERY):
-            self._printed, self._done = time.monotonic(), done
-            say(f"{job}: {done}/{total}")
+            self._start(job, done, total, unit, layout)
+        if self._bar is None:
+            self._print_line(done, total)
+            return
+        self._bar.bar_format = layout
+        self._bar.set_postfix_str(detail, refresh=False)
+        self._bar.update(done - self._bar.n)
+
+    def _start(self, job: str, done: int, total: int, unit: str, layout: str | None) -> None:
+        self.close()
+        self._job = job
+        self._printed_at = 0.0
+        self._printed_done = None
+        if is_terminal():
+            self._bar = tqdm(
+                desc=job,
+                total=total,
+                initial=done,
+                unit=unit,
+                file=sys.stdout,
+                dynamic_ncols=True,
+                smoothing=0.1,
+                bar_format=layout,
+            )
+
+    def _print_line(self, done: int, total: int) -> None:
+        is_due = done >= total or time.monotonic() - self._printed_at >= _LINE_EVERY
+        if is_due and done != self._printed_done:
+            self._printed_at = time.monotonic()
+            self._printed_done = done
+            say(f"{self._job}: {done}/{total}")
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-        self._bar, self._job = None, ""
+        self._bar = None
+        self._job = ""
 
 
 def _scores_text(scores: list[Score]) -> str:

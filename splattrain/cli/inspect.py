@@ -72,7 +72,8 @@ def _decode_all(scene: "LoadedScene") -> list[tuple[str, str]]:
 
     torch.set_num_threads(1)
     host = torch.device("cpu")
-    with closing(ImageStore(Placement(host, host, 0, thread_count()))) as store, closing(console.Meter()) as meter:
+    nowhere = Placement(data_device=host, device=host, budget=0, threads=thread_count())
+    with closing(ImageStore(nowhere)) as store, closing(console.Meter()) as meter:
         for done in store.fill(scene.views):
             meter.show("Decoding photos", done, len(scene.views))
         return store.skipped

@@ -47,9 +47,11 @@ def _holds_too_much(path: Path, count: int) -> SplatTrainError:
 def _spz_bytes_each(version: int, sh_degree: int) -> int:
     position = 6 if version == 1 else 9
     rotation = 3 if version <= 2 else 4
-    scale, colour, opacity = 3, 3, 1
-    harmonics = 3 * ((sh_degree + 1) ** 2 - 1)
-    return position + rotation + scale + colour + opacity + harmonics
+    scale = 3
+    colour = 3
+    opacity = 1
+    sh_rest = 3 * ((sh_degree + 1) ** 2 - 1)
+    return position + rotation + scale + colour + opacity + sh_rest
 
 
 def _bytes_left(file: gzip.GzipFile, most: int) -> int:

@@ -24,7 +24,7 @@ def _properties(sh_degree: int) -> dict[str, int | None]:
     return columns | {f"scale_{i}": SCALE + i for i in range(3)} | {f"rot_{i}": ROTATION + i for i in range(4)}
 
 
-def is_sound(rows: np.ndarray) -> np.ndarray:
+def is_drawable(rows: np.ndarray) -> np.ndarray:
     """Which rows a viewer can draw."""
     return np.asarray(np.isfinite(rows).all(1) & rows[:, ROTATION:OPACITY].any(1))
 
@@ -100,5 +100,5 @@ def gaussians_of(vertices: Vertices, path: Path) -> Gaussians:
                 rows[:, column] = records[name] - shift[column] if column < SCALE and shift.any() else records[name]
     # Exporters write a fully opaque Gaussian's logit as infinity.
     table[:, OPACITY] = np.nan_to_num(table[:, OPACITY], nan=np.nan, posinf=20, neginf=-20)
-    sound = is_sound(table)
-    return Gaussians(table if sound.all() else table[sound], offset + shift)
+    drawable = is_drawable(table)
+    return Gaussians(table if drawable.all() else table[drawable], offset + shift)

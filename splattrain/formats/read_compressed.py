@@ -26,7 +26,8 @@ def _expand(path: Path, kind: str, target: IO[bytes]) -> None:
     )
     if done.returncode == 0:
         return
-    cause = (done.stderr.strip().splitlines() or ["its reader crashed"])[-1]
+    messages = done.stderr.strip().splitlines()
+    cause = messages[-1] if messages else "its reader crashed"
     if done.returncode == expander.CANNOT_WRITE:
         raise SplatTrainError(
             f"Cannot expand {path} in the temporary folder {tempfile.gettempdir()}: {cause}. "

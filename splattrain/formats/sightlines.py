@@ -1,5 +1,6 @@
 """From which directions the cameras see each Gaussian."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,21 +13,31 @@ _OUT_OF_VIEW = 1e-3  # the weight of a camera that faces elsewhere
 _BATCH = 16_384
 
 
-def as_base_colour(means: np.ndarray, harmonics: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+def _mean_sh_basis(means: np.ndarray, cameras: Sequence[Camera], count: int) -> np.ndarray:
+    """`[N, count]`: the spherical harmonics after the constant one, averaged over the directions from the cameras."""
+    import torch
+
+    weighted_sum = np.zeros((len(means), count))
+    total_weight = np.zeros((len(means), 1))
+    for camera in cameras:
+        rays = means - camera.position
+        squared_distances = np.square(rays).sum(1) + 1e-30
+        weight = np.where(project(camera, means).in_view, 1 + _OUT_OF_VIEW, _OUT_OF_VIEW) / squared_distances
+        basis = sh_basis(torch.from_numpy(rays)).numpy()[:, 1 : 1 + count]
+        weighted_sum += weight[:, None] * basis
+        total_weight += weight[:, None]
+    return weighted_sum / total_weight
+
+
+def as_base_colour(means: np.ndarray, sh_rest: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
     """The base coefficients `[N, 3]` nearest to view-dependent ones `[N, K, 3]`, as the cameras see them.
 
     A camera counts by how large a Gaussian looks to it. What lies between the two is ignored.
     """
-    import torch
-
-    found = np.empty((len(means), 3), np.float32)
+    cameras = cameras[:: math.ceil(len(cameras) / _MOST_CAMERAS)]
+    sh_base = np.empty((len(means), 3), np.float32)
     for start in range(0, len(means), _BATCH):
         rows = slice(start, start + _BATCH)
-        basis, total = np.zeros(harmonics[rows].shape[:2]), np.zeros((len(means[rows]), 1))
-        for camera in cameras[:: -(-len(cameras) // _MOST_CAMERAS)]:
-            rays = means[rows] - camera.position
-            weight = (project(camera, means[rows])[3] + _OUT_OF_VIEW) / (np.square(rays).sum(1) + 1e-30)
-            basis += weight[:, None] * sh_basis(torch.from_numpy(rays)).numpy()[:, 1 : 1 + harmonics.shape[1]]
-            total += weight[:, None]
-        found[rows] = np.einsum("nk,nkc->nc", basis / total, harmonics[rows]) / SH_FACTORS[0]
-    return found
+        basis = _mean_sh_basis(means[rows], cameras, sh_rest.shape[1])
+        sh_base[rows] = np.einsum("nk,nkc->nc", basis, sh_rest[rows]) / SH_FACTORS[0]
+    return sh_base

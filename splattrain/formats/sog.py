@@ -21,23 +21,32 @@ from splattrain.gaussians import Gaussians
 
 PALETTE_SIZE = 65_536  # a label has 16 bits
 _ENTRIES_IN_A_ROW = 64
+_WIDTH_STEP = 4  # a picture's width is a multiple of this
+_OPAQUE_BLACK = (0, 0, 0, 255)
+_FIRST_QUATERNION_MODE = 252  # the alpha byte is this plus the index of the component that is left out
+_NEAREST_SHARE = 0.25  # of the Gaussians; all these count as equally near
+_LARGEST_SHARE = 0.01  # of the Gaussians; all these count as equally large
 
 
 def _picture(pixels: np.ndarray, width: int) -> bytes:
     """`[N, 2 to 4]` bytes, row by row."""
-    canvas = np.full((-(-len(pixels) // width) * width, 4), (0, 0, 0, 255), np.uint8)
+    height = math.ceil(len(pixels) / width)
+    canvas = np.full((height * width, 4), _OPAQUE_BLACK, np.uint8)
     canvas[: len(pixels), : pixels.shape[1]] = pixels
     data = io.BytesIO()
-    Image.fromarray(canvas.reshape(-1, width, 4)).save(data, "WEBP", lossless=True, exact=True, quality=25, method=2)
+    image = Image.fromarray(canvas.reshape(height, width, 4))
+    image.save(data, "WEBP", lossless=True, exact=True, quality=25, method=2)  # the last two set only the effort
     return data.getvalue()
 
 
 def _smallest_three(quaternions: np.ndarray) -> np.ndarray:
-    """The other components of a unit quaternion whose largest is positive, then 252 + which that is."""
+    """The other components of a unit quaternion whose largest is positive, then which that is."""
     largest = np.abs(quaternions).argmax(1)[:, None]
     scaled = quaternions / np.take_along_axis(quaternions, largest, 1)
-    others = (scaled / np.linalg.norm(scaled, axis=1, keepdims=True))[np.arange(4) != largest].reshape(-1, 3)
-    return np.hstack([np.rint(127.5 + 127.5 * math.sqrt(2) * others).clip(0, 255), 252 + largest])
+    unit = scaled / np.linalg.norm(scaled, axis=1, keepdims=True)
+    others = unit[np.arange(4) != largest].reshape(-1, 3)
+    codes = np.rint(127.5 + 127.5 * math.sqrt(2) * others).clip(0, 255)  # the others lie within ±1/√2
+    return np.hstack([codes, _FIRST_QUATERNION_MODE + largest])
 
 
 def _prominence(splat: Gaussians) -> np.ndarray:
@@ -46,42 +55,73 @@ def _prominence(splat: Gaussians) -> np.ndarray:
     A far one looks smaller by the square of its distance, and is in fewer pictures too.
     """
     distances = np.linalg.norm(splat.means.astype(np.float64) - np.median(splat.means, 0), axis=1)
-    distances = np.maximum(distances, np.quantile(distances, 0.25) or 1)
+    distances = np.maximum(distances, np.quantile(distances, _NEAREST_SHARE) or 1)
     log_scales = np.sort(splat.log_scales.astype(np.float64), 1).clip(-30, 30)
-    area = np.exp(log_scales[:, 1:].sum(1)) / distances**3
-    return np.asarray(expit(splat.logit_opacities.clip(-20, 20)) * np.minimum(area, np.quantile(area, 0.99)))
+    area = np.exp(log_scales[:, 1:].sum(1)) / distances**3  # from the two longest axes
+    area = np.minimum(area, np.quantile(area, 1 - _LARGEST_SHARE))
+    opacities = expit(splat.logit_opacities.clip(-20, 20))
+    return np.asarray(opacities * area)
+
+
+class _Writer:
+    """Adds each part's pictures to the archive, and its description to `meta`."""
+
+    def __init__(self, archive: zipfile.ZipFile, count: int) -> None:
+        self._archive = archive
+        self._width = _WIDTH_STEP * math.ceil(math.sqrt(count) / _WIDTH_STEP)
+        self.meta: dict[str, Any] = {"version": 2, "asset": {"generator": "splattrain"}, "count": count}
+
+    def _add_picture(self, stem: str, pixels: np.ndarray, width: int | None = None) -> str:
+        name = f"{stem}.webp"
+        self._archive.writestr(zipfile.ZipInfo(name), _picture(pixels, width or self._width))
+        return name
+
+    def add_means(self, means: np.ndarray) -> None:
+        """16 bits for each coordinate on a signed logarithmic scale, as a lower and an upper byte."""
+        logarithms = np.sign(means) * np.log1p(np.abs(means.astype(np.float64)))
+        low = logarithms.min(0)
+        high = logarithms.max(0)
+        span = np.where(high > low, high - low, 1)
+        codes = np.rint((logarithms - low) / span * 65535).astype(np.uint16)
+        files = [self._add_picture("means_l", codes & 255), self._add_picture("means_u", codes >> 8)]
+        self.meta["means"] = {"files": files, "mins": low.tolist(), "maxs": high.tolist()}
+
+    def add_quaternions(self, quaternions: np.ndarray) -> None:
+        self.meta["quats"] = {"files": [self._add_picture("quats", _smallest_three(quaternions))]}
+
+    def add_scales(self, log_scales: np.ndarray) -> None:
+        levels, codes = build_codebook(log_scales)
+        self.meta["scales"] = {"files": [self._add_picture("scales", codes)], "codebook": levels.tolist()}
+
+    def add_sh_palette(self, entries: np.ndarray, labels: np.ndarray, sh_degree: int) -> None:
+        """An entry takes a pixel for each of its RGB coefficients."""
+        levels, codes = build_codebook(entries.reshape(-1, 3))
+        pixels_per_entry = entries.shape[1] // 3
+        files = [
+            self._add_picture("shN_centroids", codes, width=_ENTRIES_IN_A_ROW * pixels_per_entry),
+            self._add_picture("shN_labels", np.column_stack([labels & 255, labels >> 8])),
+        ]
+        self.meta["shN"] = {"files": files, "codebook": levels.tolist(), "count": len(entries), "bands": sh_degree}
+
+    def add_base_colours(self, sh_base: np.ndarray, logit_opacities: np.ndarray) -> None:
+        levels, codes = build_codebook(sh_base)
+        pixels = np.column_stack([codes, np.rint(255 * expit(logit_opacities))])
+        self.meta["sh0"] = {"files": [self._add_picture("sh0", pixels)], "codebook": levels.tolist()}
 
 
 def write_sog(file: BinaryIO, splat: Gaussians, cameras: Sequence[Camera]) -> None:
-    width = 4 * math.ceil(math.sqrt(len(splat)) / 4)
-    meta: dict[str, Any] = {"version": 2, "asset": {"generator": "splattrain"}, "count": len(splat)}
     with zipfile.ZipFile(file, "w") as archive:
-
-        def add(part: str, name: str, pixels: np.ndarray, across: int = width, **fields: Any) -> None:
-            archive.writestr(zipfile.ZipInfo(f"{name}.webp"), _picture(pixels, across))
-            meta.setdefault(part, {"files": [], **fields})["files"].append(f"{name}.webp")
-
-        squeezed = np.sign(splat.means) * np.log1p(np.abs(splat.means.astype(np.float64)))
-        low, high = squeezed.min(0), squeezed.max(0)
-        places = np.rint((squeezed - low) / np.where(high > low, high - low, 1) * 65535).astype(np.uint16)
-        add("means", "means_l", places & 255, mins=low.tolist(), maxs=high.tolist())
-        add("means", "means_u", places >> 8)
-        add("quats", "quats", _smallest_three(splat.quaternions))
-        levels, codes = build_codebook(splat.log_scales)
-        add("scales", "scales", codes, codebook=levels.tolist())
-        base, rest = splat.sh[:, 0], splat.sh[:, 1:]
-        if splat.sh_degree:
-            entries, labels = build_palette(rest.reshape(len(splat), -1), _prominence(splat), PALETTE_SIZE)
+        writer = _Writer(archive, len(splat))
+        writer.add_means(splat.means)
+        writer.add_quaternions(splat.quaternions)
+        writer.add_scales(splat.log_scales)
+        sh_base = splat.sh[:, 0]
+        if splat.sh_degree > 0:
+            sh_rest = splat.sh[:, 1:]
+            entries, labels = build_palette(sh_rest.reshape(len(splat), -1), _prominence(splat), PALETTE_SIZE)
+            writer.add_sh_palette(entries, labels, splat.sh_degree)
             if cameras and len(entries) < len(splat):  # the base colour makes up for what the palette gets wrong
-                base = base + as_base_colour(splat.means, rest - entries[labels].reshape(rest.shape), cameras)
-            levels, codes = build_codebook(entries.reshape(-1, 3))
-            across, fields = (
-                _ENTRIES_IN_A_ROW * entries.shape[1] // 3,
-                {"count": len(entries), "bands": splat.sh_degree},
-            )
-            add("shN", "shN_centroids", codes, across, codebook=levels.tolist(), **fields)
-            add("shN", "shN_labels", np.column_stack([labels & 255, labels >> 8]))
-        levels, codes = build_codebook(base)
-        opacities = np.rint(255 * expit(splat.logit_opacities))
-        add("sh0", "sh0", np.column_stack([codes, opacities]), codebook=levels.tolist())
-        archive.writestr(zipfile.ZipInfo("meta.json"), json.dumps(meta))
+                palette_error = sh_rest - entries[labels].reshape(sh_rest.shape)
+                sh_base = sh_base + as_base_colour(splat.means, palette_error, cameras)
+        writer.add_base_colours(sh_base, splat.logit_opacities)
+        archive.writestr(zipfile.ZipInfo("meta.json"), json.dumps(writer.meta))

@@ -13,7 +13,7 @@ from splattrain import limits
 from splattrain.camera import Camera
 from splattrain.errors import SplatTrainError, import_extra
 from splattrain.formats import compressed
-from splattrain.formats.ply import chunks_of, is_sound, read_ply, write_ply
+from splattrain.formats.ply import chunks_of, is_drawable, read_ply, write_ply
 from splattrain.formats.read_compressed import read_compressed
 from splattrain.formats.sog import write_sog
 from splattrain.formats.vertices import element_counts
@@ -84,7 +84,7 @@ def write_rows(file: BinaryIO, path: Path, rows: Rows, cameras: Sequence[Camera]
 
 
 def write_gaussians(file: BinaryIO, path: Path, gaussians: Gaussians, cameras: Sequence[Camera]) -> None:
-    drawable = is_sound(gaussians.table)
+    drawable = is_drawable(gaussians.table)
     table = gaussians.table if drawable.all() else gaussians.table[drawable]
     write_rows(file, path, Rows(chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset), cameras)
 

@@ -14,6 +14,7 @@ from splattrain import limits
 from splattrain.errors import SplatTrainError, reason
 
 _HEADER_BYTES = 2**20
+_LONGEST_COUNT = 20  # digits; a count this long is refused without being parsed
 _TO_ASCII = bytes(range(128)).ljust(256, b"?")
 REMEDY = "Export the file again, or copy it afresh."
 
@@ -24,7 +25,9 @@ class Vertices:
     comments: list[str]
 
     def has(self, *names: str) -> bool:
-        return all(name in (self.data.dtype.names or ()) and self.data.dtype[name].kind in "fiu" for name in names)
+        """Whether all these properties exist, and are numbers rather than lists."""
+        properties = self.data.dtype.names or ()
+        return all(name in properties and self.data.dtype[name].kind in "fiu" for name in names)
 
 
 class _AsciiHeaderReader(io.BufferedReader):
@@ -51,6 +54,16 @@ def _open(path: Path) -> IO[bytes]:
         raise SplatTrainError(f"Cannot read {path}: {reason(error)}. Check its permissions.") from error
 
 
+def _checked_count(digits: bytes, file_size: int, path: Path) -> int:
+    is_number = digits.isdigit() and len(digits) < _LONGEST_COUNT
+    if not is_number or int(digits) > min(limits.POINTS, file_size):
+        raise SplatTrainError(
+            f"{path} announces {digits[:_LONGEST_COUNT].decode('latin-1')} records, "
+            f"more than it holds or than the limit of {limits.POINTS}. {REMEDY}"
+        )
+    return int(digits)
+
+
 def _read_header(file: IO[bytes], path: Path) -> tuple[dict[str, int], int]:
     """The elements' counts, and the header's size. plyfile allocates for a count before it reads, so check them."""
     size = os.fstat(file.fileno()).st_size
@@ -58,19 +71,17 @@ def _read_header(file: IO[bytes], path: Path) -> tuple[dict[str, int], int]:
     header, end, _ = file.read(_HEADER_BYTES).partition(b"end_header")
     if not header.startswith(b"ply") or not end:
         raise SplatTrainError(f"{path} is not a PLY file: it has no whole PLY header. {REMEDY}")
-    counts, count, least = {}, 0, len(header)
-    for words in (line.split() for line in header.splitlines()):
-        if len(words) == 3 and words[0] == b"element":
-            count = int(words[2]) if words[2].isdigit() and len(words[2]) < 20 else -1
-            if not 0 <= count <= min(limits.POINTS, size):
-                raise SplatTrainError(
-                    f"{path} announces {words[2][:20].decode('latin-1')} records, "
-                    f"more than it holds or than the limit of {limits.POINTS}. {REMEDY}"
-                )
-            counts[words[1].decode("latin-1")] = count
-        elif words[:1] == [b"property"]:
-            least += count  # a byte for each value, at the very least
-    if least > size:
+    counts = {}
+    count = 0  # of the element whose properties are being listed
+    least_size = len(header)
+    for line in header.splitlines():
+        match line.split():
+            case [b"element", name, digits]:
+                count = _checked_count(digits, size, path)
+                counts[name.decode("latin-1")] = count
+            case [b"property", *_]:
+                least_size += count  # a byte for each value, at the very least
+    if least_size > size:
         raise SplatTrainError(f"{path} is cut short: its header announces more than its {size} bytes. {REMEDY}")
     return counts, len(header)
 

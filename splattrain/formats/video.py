@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -9,13 +10,19 @@ from PIL import Image
 from splattrain.errors import SplatTrainError, import_extra, reason
 from splattrain.files import atomic_write
 
-_CONTAINERS = {
-    ".mp4": ("mp4", "libx264"),
-    ".mov": ("mov", "libx264"),
-    ".mkv": ("matroska", "libx264"),
-    ".webm": ("webm", "libvpx-vp9"),
+
+class _Encoding(NamedTuple):
+    container: str
+    codec: str
+
+
+_ENCODINGS = {
+    ".mp4": _Encoding("mp4", "libx264"),
+    ".mov": _Encoding("mov", "libx264"),
+    ".mkv": _Encoding("matroska", "libx264"),
+    ".webm": _Encoding("webm", "libvpx-vp9"),
 }
-VIDEOS = (*_CONTAINERS, ".gif")
+VIDEOS = (*_ENCODINGS, ".gif")
 
 
 def check_video(path: Path) -> None:
@@ -23,23 +30,39 @@ def check_video(path: Path) -> None:
         import_extra("av", "video", f"Writing {path}")
 
 
+def _write_gif(file: BinaryIO, frames: Iterator[np.ndarray], fps: int) -> None:
+    pictures = (Image.fromarray(frame) for frame in frames)
+    first = next(pictures)
+    first.save(file, "GIF", save_all=True, append_images=pictures, duration=1000 / fps, loop=0)
+
+
+def _with_even_sides(frame: np.ndarray) -> np.ndarray:
+    """4:2:0 video has one colour sample for 2x2 pixels."""
+    height, width, _ = frame.shape
+    return np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+
+
+def _encode(file: BinaryIO, path: Path, frames: Iterator[np.ndarray], fps: int) -> None:
+    av = import_extra("av", "video", f"Writing {path}")
+    encoding = _ENCODINGS[path.suffix.lower()]
+    try:
+        with av.open(file, "w", format=encoding.container) as container:
+            stream = container.add_stream(encoding.codec, fps, options={"crf": "20"})
+            for index, frame in enumerate(map(_with_even_sides, frames)):
+                if index == 0:
+                    stream.height, stream.width = frame.shape[:2]
+                    stream.pix_fmt = "yuv420p"
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            container.mux(stream.encode())  # flushes the encoder
+    except (av.FFmpegError, ValueError) as error:
+        raise SplatTrainError(
+            f"Cannot encode {path}: {reason(error)}. Try a smaller --width, or another ending."
+        ) from error
+
+
 def write_video(path: Path, frames: Iterator[np.ndarray], fps: int) -> None:
     with atomic_write(path) as file:
         if path.suffix.lower() == ".gif":
-            pictures = (Image.fromarray(frame) for frame in frames)
-            return next(pictures).save(file, "GIF", save_all=True, append_images=pictures, duration=1000 / fps, loop=0)
-        av = import_extra("av", "video", f"Writing {path}")
-        kind, codec = _CONTAINERS[path.suffix.lower()]
-        try:
-            with av.open(file, "w", format=kind) as container:
-                stream = container.add_stream(codec, fps, options={"crf": "20"})
-                for index, frame in enumerate(frames):
-                    even = np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), "edge")
-                    if index == 0:
-                        stream.height, stream.width, stream.pix_fmt = *even.shape[:2], "yuv420p"
-                    container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
-                container.mux(stream.encode())
-        except (av.FFmpegError, ValueError) as error:
-            raise SplatTrainError(
-                f"Cannot encode {path}: {reason(error)}. Try a smaller --width, or another ending."
-            ) from error
+            _write_gif(file, frames, fps)
+        else:
+            _encode(file, path, frames, fps)

@@ -15,11 +15,14 @@ from splattrain import limits
 from splattrain.errors import SplatTrainError, reason
 from splattrain.formats.point_cloud import read_point_cloud
 from splattrain.scene import colmap_binary, colmap_text
+from splattrain.scene.colmap_records import ImageRecord
 from splattrain.scene.lenses import Lens
-from splattrain.scene.model import Points, Posed, Report
+from splattrain.scene.model import Points, PosedPhoto, Report
 from splattrain.scene.names import entries
 
 _REMEDY = "Export the model again, or copy it afresh."
+_SHORTEST_QUATERNION = 1e-9
+_NAME_SHOWN = 200  # characters, in an error
 T = TypeVar("T")
 
 
@@ -51,52 +54,65 @@ def _read(path: Path, read: Callable[[ModuleType], T]) -> T:
 
 def _lenses(path: Path, reader: ModuleType, report: Report) -> dict[int, Lens]:
     lenses: dict[int, Lens] = {}
-    for where, identifier, model, width, height, parameters in reader.cameras(path, report.warnings):
+    for camera in reader.cameras(path, report.warnings):
         try:
-            if identifier in lenses:
+            if camera.camera_id in lenses:
                 raise ValueError("its id is used twice")
-            lenses[identifier] = Lens.of(model, width, height, parameters)
+            lenses[camera.camera_id] = Lens.of(camera.model, camera.width, camera.height, camera.parameters)
         except ValueError as error:
-            raise ValueError(f"camera {identifier} at {where}: {error}") from error
+            raise ValueError(f"camera {camera.camera_id} at {camera.where}: {error}") from error
     return lenses
 
 
-def _photos(path: Path, reader: ModuleType, lenses: dict[int, Lens], report: Report) -> list[Posed]:
-    identifiers, named, poses = set(), {}, []
-    for where, identifier, pose, camera, name in reader.images(path, report.warnings):
-        faults = {
-            "its id is used twice": identifier in identifiers,
-            "it has no name": not name,
-            "its name is used twice": name in named,
-            f"there is no camera {camera}": camera not in lenses,
-            "its pose is not finite": not all(abs(value) < 1e15 for value in pose),
-            "its quaternion is zero": max(map(abs, pose[:4])) < 1e-9,
-        }
-        for fault in (fault for fault, holds in faults.items() if holds):
-            raise ValueError(f"image {identifier} ({name[:200]}) at {where}: {fault}")
-        identifiers.add(identifier)
-        named[name] = camera
-        poses.append(pose)
-    if not poses:
+def _check_image(image: ImageRecord, used_ids: set[int], used_names: set[str], lenses: dict[int, Lens]) -> None:
+    if image.image_id in used_ids:
+        raise ValueError("its id is used twice")
+    if not image.name:
+        raise ValueError("it has no name")
+    if image.name in used_names:
+        raise ValueError("its name is used twice")
+    if image.camera_id not in lenses:
+        raise ValueError(f"there is no camera {image.camera_id}")
+    if not all(abs(value) < limits.COORDINATE for value in (*image.quaternion, *image.translation)):
+        raise ValueError("its pose is not finite")
+    if max(map(abs, image.quaternion)) < _SHORTEST_QUATERNION:
+        raise ValueError("its quaternion is zero")
+
+
+def _photos(path: Path, reader: ModuleType, lenses: dict[int, Lens], report: Report) -> list[PosedPhoto]:
+    images: list[ImageRecord] = []
+    used_ids: set[int] = set()
+    used_names: set[str] = set()
+    for image in reader.images(path, report.warnings):
+        try:
+            _check_image(image, used_ids, used_names, lenses)
+        except ValueError as error:
+            raise ValueError(f"image {image.image_id} ({image.name[:_NAME_SHOWN]}) at {image.where}: {error}") from None
+        used_ids.add(image.image_id)
+        used_names.add(image.name)
+        images.append(image)
+    if not images:
         return []
-    table = np.array(poses)
-    rotations = Rotation.from_quat(table[:, [1, 2, 3, 0]]).as_matrix()
-    positions = -np.einsum("nij,ni->nj", rotations, table[:, 4:])
+    wxyz = np.array([image.quaternion for image in images])
+    translations = np.array([image.translation for image in images])
+    rotations = Rotation.from_quat(wxyz[:, [1, 2, 3, 0]]).as_matrix()
+    positions = -np.einsum("nij,ni->nj", rotations, translations)  # -Rᵀt
     return [
-        Posed(name, lenses[camera], camera, rotation, position)
-        for (name, camera), rotation, position in zip(named.items(), rotations, positions, strict=True)
+        PosedPhoto(image.name, lenses[image.camera_id], image.camera_id, rotation, position)
+        for image, rotation, position in zip(images, rotations, positions, strict=True)
     ]
 
 
 def _points(path: Path, reader: ModuleType, report: Report) -> Points:
-    identifiers, positions, colours = reader.points(path, report.warnings)
-    identifiers = np.sort(identifiers)
-    for twice in identifiers[1:][identifiers[1:] == identifiers[:-1]]:
-        raise ValueError(f"point {int(twice)}: its id is used twice")
-    return Points(positions, colours)
+    points = reader.points(path, report.warnings)
+    ids = np.sort(points.ids)
+    repeated = ids[1:][ids[1:] == ids[:-1]]
+    if len(repeated):
+        raise ValueError(f"point {int(repeated[0])}: its id is used twice")
+    return Points(points.positions, points.colours)
 
 
-def read_photos(files: dict[str, Path], report: Report) -> list[Posed]:
+def read_photos(files: dict[str, Path], report: Report) -> list[PosedPhoto]:
     lenses = _read(files["cameras"], lambda reader: _lenses(files["cameras"], reader, report))
     return _read(files["images"], lambda reader: _photos(files["images"], reader, lenses, report))
 

@@ -10,9 +10,20 @@ from typing import Any
 import numpy as np
 
 from splattrain import limits
+from splattrain.scene.colmap_records import CameraRecord, ImageRecord, PointRecords
 from splattrain.scene.lenses import MODELS
 
-_POINT_BYTES = 51  # before its track
+_COUNT = "<Q"
+_CAMERA = "<IiQQ"  # id, model, width, height; its parameters follow
+_IMAGE = "<I7dI"  # id, quaternion and translation, camera id; its name and its observations follow
+_POINT = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("colour", "u1", 3)])  # its error and its track follow
+_TRACK_LENGTH = struct.Struct(f"<{_POINT.itemsize}x8xQ")  # from a point's start, past those fields and its error
+_OBSERVATION_BYTES = struct.calcsize("<ddQ")  # x, y, point id
+_TRACK_ENTRY_BYTES = struct.calcsize("<II")  # image id, observation index
+
+_SMALLEST_CAMERA = struct.calcsize(_CAMERA + "2d")
+_SMALLEST_IMAGE = struct.calcsize(_IMAGE + "xQ")  # an empty name, and a count of no observations
+_SMALLEST_POINT = _TRACK_LENGTH.size
 
 
 class _Cursor:
@@ -22,19 +33,21 @@ class _Cursor:
         self.at = 0
 
     def skip(self, size: int) -> int:
+        """Move past `size` bytes, and give where they start."""
         if size > len(self.data) - self.at:
             raise ValueError(
                 f"the file is cut short or damaged: {size} bytes are needed at byte {self.at}, "
                 f"but it ends at {len(self.data)}"
             )
+        start = self.at
         self.at += size
-        return self.at - size
+        return start
 
     def read(self, layout: str) -> tuple[Any, ...]:
         return struct.unpack_from(layout, self.data, self.skip(struct.calcsize(layout)))
 
     def count(self, what: str, smallest_record: int, limit: int) -> int:
-        (count,) = self.read("<Q")
+        (count,) = self.read(_COUNT)
         if count * smallest_record > len(self.data) - self.at:
             raise ValueError(
                 f"the file is cut short or damaged: the count at byte 0 is {count} {what}, "
@@ -48,53 +61,69 @@ class _Cursor:
         end = self.data.find(b"\0", self.at, self.at + limits.NAME_BYTES + 1)
         if end < 0:
             raise ValueError(f"the image name at byte {self.at} has no end")
-        return self.data[self.skip(end + 1 - self.at) : end].decode("utf-8", "surrogateescape")
+        start = self.skip(end + 1 - self.at)
+        return self.data[start:end].decode("utf-8", "surrogateescape")
 
     def finish(self) -> None:
         if self.at < len(self.data):
             raise ValueError(f"the last record ends at byte {self.at}, but the file goes on to {len(self.data)}")
 
 
-def cameras(path: Path, _warnings: list[str]) -> Iterator[tuple[str, int, str, int, int, tuple[float, ...]]]:
-    cursor, names = _Cursor(path), list(MODELS)
-    for _ in range(cursor.count("cameras", 40, limits.IMAGES)):
+def cameras(path: Path, _warnings: list[str]) -> Iterator[CameraRecord]:
+    cursor = _Cursor(path)
+    model_names = list(MODELS)
+    for _ in range(cursor.count("cameras", _SMALLEST_CAMERA, limits.IMAGES)):
         where = f"byte {cursor.at}"
-        identifier, model, width, height = cursor.read("<IiQQ")
-        if not 0 <= model < len(names):
-            raise ValueError(f"camera {identifier} at {where} has the unknown model id {model}")
-        yield where, identifier, names[model], width, height, cursor.read(f"<{len(MODELS[names[model]])}d")
+        camera_id, model_id, width, height = cursor.read(_CAMERA)
+        if not 0 <= model_id < len(model_names):
+            raise ValueError(f"camera {camera_id} at {where} has the unknown model id {model_id}")
+        model = model_names[model_id]
+        parameters = cursor.read(f"<{len(MODELS[model])}d")
+        yield CameraRecord(where, camera_id, model, width, height, parameters)
     cursor.finish()
 
 
-def images(path: Path, _warnings: list[str]) -> Iterator[tuple[str, int, list[float], int, str]]:
+def images(path: Path, _warnings: list[str]) -> Iterator[ImageRecord]:
     cursor = _Cursor(path)
-    for _ in range(cursor.count("images", 73, limits.IMAGES)):
+    for _ in range(cursor.count("images", _SMALLEST_IMAGE, limits.IMAGES)):
         where = f"byte {cursor.at}"
-        identifier, *pose, camera = cursor.read("<I7dI")
+        image_id, qw, qx, qy, qz, tx, ty, tz, camera_id = cursor.read(_IMAGE)
         name = cursor.name()
-        cursor.skip(24 * cursor.read("<Q")[0])
-        yield where, identifier, pose, camera, name
+        (observations,) = cursor.read(_COUNT)
+        cursor.skip(observations * _OBSERVATION_BYTES)
+        yield ImageRecord(where, image_id, (qw, qx, qy, qz), (tx, ty, tz), camera_id, name)
     cursor.finish()
 
 
-def points(path: Path, _warnings: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Ids, positions and colours."""
-    cursor = _Cursor(path)
-    count = cursor.count("points", _POINT_BYTES, limits.POINTS) if len(cursor.data) else 0
+def _point_starts(cursor: _Cursor, count: int) -> np.ndarray:
+    """Move past `count` points, and give where each starts."""
     # This loop is the whole cost of a large model, so it leaves the bounds check to `struct`.
-    data, at, starts, track_length = cursor.data, cursor.at, array("q"), struct.Struct("<43xQ").unpack_from
+    data = cursor.data
+    at = cursor.at
+    starts = array("q")
+    read_track_length = _TRACK_LENGTH.unpack_from
     try:
         for _ in range(count):
             starts.append(at)
-            at += _POINT_BYTES + 8 * track_length(data, at)[0]
+            (track_length,) = read_track_length(data, at)
+            at += _SMALLEST_POINT + track_length * _TRACK_ENTRY_BYTES
+        is_whole = at <= len(data)
     except (struct.error, OverflowError):
-        at = len(data) + 1
-    if at > len(data):
+        is_whole = False
+    if not is_whole:
         last = next(start for start in reversed(starts) if start <= len(data))
         raise ValueError(f"the file is cut short or damaged: the point at byte {last} runs past its end")
     cursor.at = at
+    return np.asarray(starts, np.int64)
+
+
+def points(path: Path, _warnings: list[str]) -> PointRecords:
+    cursor = _Cursor(path)
+    count = cursor.count("points", _SMALLEST_POINT, limits.POINTS) if len(cursor.data) else 0
+    starts = _point_starts(cursor, count)
     cursor.finish()
-    record = np.dtype([("id", "<u8"), ("position", "<f8", 3), ("colour", "u1", 3)])
-    at_every_byte = np.ndarray(max(0, len(data) - record.itemsize + 1), f"V{record.itemsize}", data, strides=1)
-    found = at_every_byte[np.asarray(starts, np.int64)].view(record)
-    return found["id"], found["position"].copy(), found["colour"].copy()
+    # An overlapping view whose item i is the record at byte i, so that one indexing gathers all the points.
+    window_count = max(0, len(cursor.data) - _POINT.itemsize + 1)
+    windows = np.ndarray(window_count, f"V{_POINT.itemsize}", cursor.data, strides=1)
+    found = windows[starts].view(_POINT)
+    return PointRecords(found["id"], found["position"].copy(), found["colour"].copy())

@@ -8,30 +8,39 @@ from pathlib import Path
 import numpy as np
 
 from splattrain import limits
+from splattrain.scene.colmap_records import CameraRecord, ImageRecord, PointRecords
 from splattrain.scene.lenses import MODELS
 from splattrain.text import excerpt, open_text
 
 _STATED = re.compile(r"#\s*Number of (?:cameras|images|points): (\d{1,18})\b")
 _POINT = np.dtype([("id", "i8"), ("position", "f8", 3), ("colour", "f8", 3)])
+_POINT_FIELDS = 7
+_IMAGE_FIELDS = 10  # the last is the name, which may hold spaces
+_MOST_CAMERA_FIELDS = 64  # far more than any model has
+_POINTS_AT_ONCE = 20_000
+_DOS_END_OF_FILE = "\x1a"
 
 
 class _Lines:
     """Numbered lines, stripped, without comments and blank lines."""
 
     def __init__(self, path: Path, what: str, limit: int) -> None:
-        self.path, self.what, self.limit = path, what, limit
+        self.path = path
+        self.what = what
+        self.limit = limit
         self.stated: int | None = None
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         with open_text(self.path) as file:
-            for number, whole in enumerate(iter(lambda: file.readline(limits.LINE_BYTES), ""), 1):
+            bounded_lines = iter(lambda: file.readline(limits.LINE_BYTES), "")
+            for number, whole in enumerate(bounded_lines, 1):
                 if len(whole) == limits.LINE_BYTES:
                     raise ValueError(f"line {number} is longer than the limit of {limits.LINE_BYTES} characters")
                 line = whole.strip()
                 if line.startswith("#"):
                     if stated := _STATED.match(line):
                         self.stated = int(stated[1])
-                elif line and line != "\x1a":
+                elif line and line != _DOS_END_OF_FILE:
                     yield number, line
 
     def check_limit(self, count: int) -> None:
@@ -55,18 +64,32 @@ def _whole(text: str) -> int:
     return int(value)
 
 
-def cameras(path: Path, warnings: list[str]) -> Iterator[tuple[str, int, str, int, int, list[float]]]:
-    lines, count = _Lines(path, "cameras", limits.IMAGES), 0
-    for count, (number, line) in enumerate(lines, 1):
+def _parse_camera(number: int, line: str) -> CameraRecord:
+    without_comment = line.partition("#")[0]
+    try:
+        camera_id, model, width, height, *parameters = without_comment.split(None, _MOST_CAMERA_FIELDS)
+        camera = CameraRecord(
+            where=f"line {number}",
+            camera_id=int(camera_id),
+            model=model.upper(),
+            width=_whole(width),
+            height=_whole(height),
+            parameters=[float(parameter) for parameter in parameters],
+        )
+    except ValueError:
+        raise _unreadable(number, line, "ID MODEL WIDTH HEIGHT PARAMS...") from None
+    if camera.model not in MODELS:
+        raise ValueError(f"camera {camera_id} at line {number} has the unknown model {excerpt(model)}")
+    return camera
+
+
+def cameras(path: Path, warnings: list[str]) -> Iterator[CameraRecord]:
+    lines = _Lines(path, "cameras", limits.IMAGES)
+    count = 0
+    for number, line in lines:
+        count += 1
         lines.check_limit(count)
-        try:
-            identifier, model, width, height, *parameters = line.partition("#")[0].split(None, 64)
-            record = int(identifier), model.upper(), _whole(width), _whole(height), [float(p) for p in parameters]
-        except ValueError:
-            raise _unreadable(number, line, "ID MODEL WIDTH HEIGHT PARAMS...") from None
-        if record[1] not in MODELS:
-            raise ValueError(f"camera {identifier} at line {number} has the unknown model {excerpt(model)}")
-        yield f"line {number}", *record
+        yield _parse_camera(number, line)
     lines.finish(count, warnings)
 
 
@@ -74,50 +97,69 @@ def _is_observations(line: str) -> bool:
     """Whether this is a line of `X Y POINT_ID` triples, which no image record can be taken for."""
     if len(line) > 2 * limits.NAME_BYTES:
         return True
-    fields = line.split()
     try:
-        return len([float(field) for field in fields]) % 3 == 0
+        numbers = [float(field) for field in line.split()]
     except ValueError:
         return False
+    return len(numbers) % 3 == 0
 
 
-def images(path: Path, warnings: list[str]) -> Iterator[tuple[str, int, list[float], int, str]]:
-    lines, count, observations_may_follow = _Lines(path, "images", limits.IMAGES), 0, None
+def _parse_image(number: int, line: str) -> ImageRecord:
+    image_id, qw, qx, qy, qz, tx, ty, tz, camera_id, name = line.split(None, _IMAGE_FIELDS - 1)
+    if len(name) > limits.NAME_BYTES:
+        raise ValueError("the name is too long")
+    return ImageRecord(
+        where=f"line {number}",
+        image_id=int(image_id),
+        quaternion=(float(qw), float(qx), float(qy), float(qz)),
+        translation=(float(tx), float(ty), float(tz)),
+        camera_id=int(camera_id),
+        name=name,
+    )
+
+
+def images(path: Path, warnings: list[str]) -> Iterator[ImageRecord]:
+    lines = _Lines(path, "images", limits.IMAGES)
+    count = 0
+    observations_may_follow = False
     for number, line in lines:
         if observations_may_follow and _is_observations(line):
             observations_may_follow = False
             continue
         try:
-            identifier, *pose, camera, name = line.split(None, 9)
-            if len(pose) != 7 or len(name) > limits.NAME_BYTES:
-                raise ValueError(line)
-            record = int(identifier), [float(value) for value in pose], int(camera), name
+            image = _parse_image(number, line)
         except ValueError:
-            form = "ID QW QX QY QZ TX TY TZ CAMERA_ID NAME" + "' or 'X Y POINT_ID..." * bool(observations_may_follow)
+            form = "ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"
+            if observations_may_follow:
+                form += "' or 'X Y POINT_ID..."
             raise _unreadable(number, line, form) from None
-        count, observations_may_follow = count + 1, True
+        count += 1
         lines.check_limit(count)
-        yield f"line {number}", *record
+        observations_may_follow = True
+        yield image
     lines.finish(count, warnings)
 
 
 def _parse_points(batch: list[tuple[int, str]]) -> np.ndarray:
     try:
-        return np.loadtxt([line for _, line in batch], _POINT, usecols=range(7), ndmin=1, comments=None)
+        return np.loadtxt([line for _, line in batch], _POINT, usecols=range(_POINT_FIELDS), ndmin=1, comments=None)
     except (ValueError, OverflowError):
         if len(batch) == 1:
             raise _unreadable(*batch[0], "ID X Y Z R G B ERROR TRACK...") from None
-    return np.concatenate([_parse_points(batch[: len(batch) // 2]), _parse_points(batch[len(batch) // 2 :])])
+    middle = len(batch) // 2  # bisect, to find the line at fault
+    return np.concatenate([_parse_points(batch[:middle]), _parse_points(batch[middle:])])
 
 
-def points(path: Path, warnings: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Ids, positions and colours."""
-    lines, parts, count = _Lines(path, "points", limits.POINTS), [np.zeros(0, _POINT)], 0
+def points(path: Path, warnings: list[str]) -> PointRecords:
+    lines = _Lines(path, "points", limits.POINTS)
+    parts = [np.zeros(0, _POINT)]
+    count = 0
     remaining = iter(lines)
-    while batch := list(islice(remaining, 20_000)):
+    while batch := list(islice(remaining, _POINTS_AT_ONCE)):
         count += len(batch)
         lines.check_limit(count)
         parts.append(_parse_points(batch))
     lines.finish(count, warnings)
     found = np.concatenate(parts)
-    return found["id"], found["position"].copy(), np.nan_to_num(found["colour"]).clip(0, 255).astype(np.uint8)
+    colours = np.nan_to_num(found["colour"]).clip(0, 255).astype(np.uint8)
+    return PointRecords(found["id"], found["position"].copy(), colours)

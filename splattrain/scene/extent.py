@@ -3,40 +3,56 @@
 import numpy as np
 
 from splattrain.camera import Camera, project
+from splattrain.sampling import spaced
 
+_MOST_POINTS = 5000
+_MOST_CAMERAS = 200
+_RADIUS_MARGIN = 1.1  # as in the original 3DGS trainer
+_STRAY_DISTANCE = 3  # times the median; a camera farther out does not widen the radius
+_NO_RADIUS = 1e-9  # below this, the cameras stand in one place
+_LEAST_AXIS_SPREAD = 1e-3  # a mean squared sine; below it the axes are parallel, and meet nowhere
+_NEAREST_FOCUS = 0.2  # in camera radii; a focus nearer than this is that of cameras which face outward
+_GUESSED_FOCUS = 3  # in camera radii
 
-def spaced(count: int, most: int) -> np.ndarray:
-    """Up to `most` evenly spaced indices."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+# A scene is recentred if it is far from the origin for its extent, or far in its units and fairly far for its extent.
+_FAR_IN_EXTENTS = 2000
+_FAR_IN_UNITS = 1e4
+_FAIRLY_FAR_IN_EXTENTS = 10
 
 
 def viewing_distance(cameras: list[Camera], positions: np.ndarray) -> float | None:
     """The typical depth of the points that a camera faces. None if no camera faces any."""
-    sample, depths = positions[spaced(len(positions), 5000)], []
-    for index in spaced(len(cameras), 200):
-        _, _, depth, inside = project(cameras[index], sample)
-        if inside.any():
-            depths.append(np.median(depth[inside]))
+    sample = positions[spaced(len(positions), _MOST_POINTS)]
+    depths = []
+    for index in spaced(len(cameras), _MOST_CAMERAS):
+        seen = project(cameras[index], sample)
+        if seen.in_view.any():
+            depths.append(np.median(seen.depth[seen.in_view]))
     return float(np.median(depths)) if depths else None
 
 
 def camera_radius(cameras: list[Camera]) -> float:
     positions = np.array([camera.position for camera in cameras])
     distances = np.linalg.norm(positions - np.median(positions, axis=0), axis=1)
-    return 1.1 * float(min(distances.max(), 3 * np.median(distances)))
+    return _RADIUS_MARGIN * float(min(distances.max(), _STRAY_DISTANCE * np.median(distances)))
 
 
 def focus_distance(cameras: list[Camera]) -> float:
     """Without points: the distance to where the cameras' axes meet, or a guess from their spread."""
-    positions, axes = np.array([c.position for c in cameras]), np.array([c.rotation[2] for c in cameras])
+    radius = camera_radius(cameras)
+    if radius <= _NO_RADIUS:
+        return 1.0
+    positions = np.array([camera.position for camera in cameras])
     positions -= positions.mean(0)
-    across, radius = np.eye(3) - axes[:, :, None] * axes[:, None, :], camera_radius(cameras)
-    if radius > 1e-9 and np.linalg.eigvalsh(across.mean(0))[0] > 1e-3:
+    axes = np.array([camera.rotation[2] for camera in cameras])
+    across = np.eye(3) - axes[:, :, None] * axes[:, None, :]  # projects onto the plane across each axis
+    if np.linalg.eigvalsh(across.mean(0))[0] > _LEAST_AXIS_SPREAD:
+        # The point with the least sum of squared distances to the axes.
         focus = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, positions))
         distance = float(np.median(np.einsum("ni,ni->n", focus - positions, axes)))
-        if distance > 0.2 * radius:
+        if distance > _NEAREST_FOCUS * radius:
             return distance
-    return 3 * radius if radius > 1e-9 else 1.0
+    return _GUESSED_FOCUS * radius
 
 
 def scene_extent(cameras: list[Camera], distance: float) -> float:
@@ -47,7 +63,10 @@ def scene_extent(cameras: list[Camera], distance: float) -> float:
 def georeference_offset(cameras: list[Camera], extent: float) -> np.ndarray:
     """A round vector to subtract where float32 could not hold the scene's detail; otherwise zero."""
     centre = np.median([camera.position for camera in cameras], axis=0)
-    far = np.abs(centre).max()
-    if far > 2000 * extent or (far > 1e4 and far > 10 * extent):
-        return np.asarray(centre.round(-min(0, int(np.floor(np.log10(extent))))))
-    return np.zeros(3)
+    distance = np.abs(centre).max()
+    is_far_for_extent = distance > _FAR_IN_EXTENTS * extent
+    is_far_in_units = distance > _FAR_IN_UNITS and distance > _FAIRLY_FAR_IN_EXTENTS * extent
+    if not (is_far_for_extent or is_far_in_units):
+        return np.zeros(3)
+    decimals = max(0, -int(np.floor(np.log10(extent))))  # whole units, unless the scene is smaller than one
+    return np.asarray(centre.round(decimals))

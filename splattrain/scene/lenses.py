@@ -1,6 +1,7 @@
 """COLMAP's 18 camera models, as maps from rays to pixels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +32,12 @@ MODELS: dict[str, tuple[str, ...]] = {
         "EQUIRECTANGULAR": "w h",
     }.items()
 }
-_IN_X, _IN_Y = ("fx", "cx", "w"), ("fy", "cy", "h")
+_IN_X = ("fx", "cx", "w")  # the parameters that are in pixels across
+_IN_Y = ("fy", "cy", "h")  # and down
+_LARGEST_SIDE = 16 * limits.IMAGE_SIDE  # the photos may be reduced copies of what the model describes
+_LARGEST_PARAMETER = 1e12
+_SMALLEST_FOCAL = 1e-6
+_MOST_TERMS = 6  # of a distortion polynomial
 
 
 @dataclass(frozen=True)
@@ -44,21 +50,21 @@ class Lens:
     parameters: tuple[tuple[str, float], ...]
 
     @staticmethod
-    def of(model: str, width: int, height: int, values: "list[float] | tuple[float, ...]") -> "Lens":
+    def of(model: str, width: int, height: int, values: Sequence[float]) -> "Lens":
         """From parameters in COLMAP's order. Raises ValueError, with the cause, if they are unusable."""
         names = MODELS[model]
         if len(values) != len(names):
             raise ValueError(f"{model} takes {len(names)} parameters, not {len(values)}")
         if min(width, height) <= 0:
             raise ValueError(f"its size is {width}x{height}")
-        if max(width, height) > limits.IMAGE_SIDE * 16:
+        if max(width, height) > _LARGEST_SIDE:
             raise ValueError(f"its size of {width}x{height} is beyond any photo")
-        if not all(abs(value) < 1e12 for value in values):
+        if not all(abs(value) < _LARGEST_PARAMETER for value in values):
             raise ValueError("a parameter is not a finite number of a sensible size")
         named = dict(zip(names, map(float, values), strict=True))
         if "f" in named:
             named["fx"] = named["fy"] = named.pop("f")
-        if any(named.get(name, 1) < 1e-6 for name in ("fx", "fy", "w", "h")):
+        if any(named.get(name, 1) < _SMALLEST_FOCAL for name in ("fx", "fy", "w", "h")):
             raise ValueError("its focal length is not positive")
         return Lens(model, width, height, tuple(named.items()))
 
@@ -72,18 +78,21 @@ class Lens:
 
     @property
     def is_pinhole(self) -> bool:
-        return not self.is_wide and not any(value for name, value in self.parameters if name not in _IN_X + _IN_Y)
+        distortion = [value for name, value in self.parameters if name not in _IN_X + _IN_Y]
+        return not self.is_wide and not any(distortion)
 
     def resized(self, width: int, height: int) -> "Lens":
         scale = dict.fromkeys(_IN_X, width / self.width) | dict.fromkeys(_IN_Y, height / self.height)
-        return Lens(self.model, width, height, tuple((n, v * scale.get(n, 1)) for n, v in self.parameters))
+        parameters = tuple((name, value * scale.get(name, 1)) for name, value in self.parameters)
+        return Lens(self.model, width, height, parameters)
 
     def project(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pixel coordinates of rays in camera axes; NaN for those that the model cannot see."""
         with np.errstate(all="ignore"):
             if self.model == "EQUIRECTANGULAR":
-                around, down = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
-                return (around / (2 * math.pi) + 0.5) * self["w"], (down / math.pi + 0.5) * self["h"]
+                longitude = np.arctan2(x, z)
+                latitude = np.arctan2(y, np.hypot(x, z))
+                return (longitude / (2 * math.pi) + 0.5) * self["w"], (latitude / math.pi + 0.5) * self["h"]
             scale = np.where(z > 0, self._radial_scale(np.hypot(x, y), z), np.nan)
             u, v = self._distort(x * scale, y * scale)
             return self["fx"] * u + self["cx"], self["fy"] * v + self["cy"]
@@ -96,21 +105,32 @@ class Lens:
         if "DIVISION" in self.model:
             return np.asarray(2 / (z + np.sqrt(z * z - 4 * self["k"] * radius**2)))
         if self.model == "EUCM":
-            return np.asarray(1 / (self["alpha"] * np.sqrt(self["beta"] * radius**2 + z * z) + (1 - self["alpha"]) * z))
-        if abs(omega := self["omega"]) > 1e-9:
+            ellipsoid_distance = np.sqrt(self["beta"] * radius**2 + z * z)
+            return np.asarray(1 / (self["alpha"] * ellipsoid_distance + (1 - self["alpha"]) * z))
+        omega = self["omega"]
+        if abs(omega) > 1e-9:  # the FOV model
             return np.asarray(np.arctan2(2 * math.tan(omega / 2) * radius, z) / (omega * radius))
         return 1 / z
 
     def _series(self, prefix: str, r2: np.ndarray) -> np.ndarray | float:
         """prefix1 * r² + prefix2 * r⁴ + ..."""
-        return sum((self[f"{prefix}{i}"] * r2**i for i in range(1, 7) if self[f"{prefix}{i}"]), 0.0)
+        total: np.ndarray | float = 0.0
+        for power in range(1, _MOST_TERMS + 1):
+            if coefficient := self[f"{prefix}{power}"]:
+                total = total + coefficient * r2**power
+        return total
 
     def _distort(self, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         r2 = u * u + v * v
         radial = (1 + self._series("k", r2)) / (1 + self._series("d", r2))
         if self.model == "RAD_TAN_THIN_PRISM_FISHEYE":  # its other terms act on the radial result
-            u, v, r2, radial = u * radial, v * radial, r2 * radial**2, 1.0
-        p1, p2 = self["p1"], self["p2"]
+            u = u * radial
+            v = v * radial
+            r2 = r2 * radial**2
+            radial = 1.0
+        p1 = self["p1"]
+        p2 = self["p2"]
+        # Radial, tangential and thin-prism terms.
         return (
             u * radial + 2 * p1 * u * v + p2 * (r2 + 2 * u * u) + self._series("sx", r2),
             v * radial + 2 * p2 * u * v + p1 * (r2 + 2 * v * v) + self._series("sy", r2),

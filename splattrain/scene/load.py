@@ -7,21 +7,25 @@ from pathlib import Path
 
 import numpy as np
 
+from splattrain import limits
 from splattrain.camera import near_plane
 from splattrain.config import SIZE_SETTINGS, Config, size_cap, values_of
 from splattrain.errors import SplatTrainError
+from splattrain.sampling import spaced
 from splattrain.scene import colmap, extent
 from splattrain.scene.layout import Layout, find_layout
 from splattrain.scene.lenses import Lens
 from splattrain.scene.masks import MaskFinder
-from splattrain.scene.model import LoadedScene, Points, Posed, Report, Scene, Source, View
+from splattrain.scene.model import LoadedScene, Points, PosedPhoto, Report, Scene, Source, View
 from splattrain.scene.names import photos_under
-from splattrain.scene.photo_files import PhotoFinder, UnreadablePhotoError, read_header, requested_factor
+from splattrain.scene.photo_files import UnreadablePhotoError, read_header
+from splattrain.scene.photo_finder import PhotoFinder
+from splattrain.scene.sizing import requested_factor
 from splattrain.scene.sources import Sources, find_sources
 from splattrain.scene.split import held_out_names
 from splattrain.scene.transforms import read_transforms
 from splattrain.scene.warp import plan_views, share_lost
-from splattrain.text import first_few
+from splattrain.text import counted, first_few
 
 _MOSTLY_REGISTERED = 0.75  # a model with a smaller share of its folder's photos gets a warning
 _LANDMARKS = 32
@@ -44,7 +48,7 @@ def _photo_finder(path: Path, layout: Layout, config: Config) -> PhotoFinder:
     return PhotoFinder(folder, layout.model.is_file(), chosen)
 
 
-def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Report) -> tuple[list[Posed], Points]:
+def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Report) -> tuple[list[PosedPhoto], Points]:
     def size_of(name: str) -> tuple[int, int] | None:
         file = finder.find(name, requested_factor(config))
         if file is None:
@@ -56,10 +60,11 @@ def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Rep
         return header.width * file.reduced_by, header.height * file.reduced_by
 
     if files := colmap.model_files(layout.model):
-        photos, points = colmap.read_photos(files, report), colmap.read_points(files, report)
+        photos = colmap.read_photos(files, report)
+        points = colmap.read_points(files, report)
     else:
         photos, points = read_transforms(layout.model, size_of, report)
-    finite = (np.abs(points.positions) < 1e15).all(1)
+    finite = (np.abs(points.positions) < limits.COORDINATE).all(1)
     if not finite.all():
         report.warnings.append(f"Dropped {np.count_nonzero(~finite)} points that are not finite")
         points = Points(points.positions[finite], points.colours[finite])
@@ -67,7 +72,8 @@ def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Rep
 
 
 def _describe(layout: Layout, sources: Sources, listed: int, report: Report) -> None:
-    report.notes[:0] = [f"Model: {layout.model}", *(f"Images: {folder}" for folder in sources.folders)]
+    places = [f"Model: {layout.model}", *(f"Images: {folder}" for folder in sources.folders)]
+    report.notes = places + report.notes
     if report.skipped:
         names = first_few([f"{name} ({why})" for name, why in report.skipped])
         report.warnings.append(f"Skipped {len(report.skipped)} of {listed} photos: {names}")
@@ -90,13 +96,15 @@ def _warn_of_idle_mask_settings(sources: Sources, config: Config, report: Report
         report.warnings.append(f"--mask-mode has no effect: {cause}")
 
 
-def _lens_ids(photos: list[Posed]) -> dict[Hashable, int]:
+def _lens_ids(photos: list[PosedPhoto]) -> dict[Hashable, int]:
     """By `lens_key`, in the order of each lens's first photo."""
     keys = dict.fromkeys(photo.lens_key for photo in photos)
     return {key: index for index, key in enumerate(keys)}
 
 
-def _views(photos: list[Posed], sources: dict[Posed, Source], held_out: set[str], report: Report) -> list[View]:
+def _views(
+    photos: list[PosedPhoto], sources: dict[PosedPhoto, Source], held_out: set[str], report: Report
+) -> list[View]:
     """The views of the photos that have a source. The ids count all of `photos`, so no setting changes them."""
     lens_ids = _lens_ids(photos)
     views = []
@@ -130,15 +138,41 @@ def _lens_note(lens: Lens) -> str:
     if not lens.is_wide:
         return f"Undistorting {lens.model} photos"
     beyond = "" if lens.model == "EQUIRECTANGULAR" else ", as is anything past 180 degrees"
-    count = len(plan_views(lens))
-    return (
-        f"Resampling each {lens.model} photo to {count} pinhole view{'s' * (count != 1)}; "
-        f"{share_lost(lens):.0%} of its field is lost{beyond}"
-    )
+    views = counted(len(plan_views(lens)), "pinhole view")
+    return f"Resampling each {lens.model} photo to {views}; {share_lost(lens):.0%} of its field is lost{beyond}"
 
 
-def _landmarks(photos: list[Posed]) -> np.ndarray:
-    return np.array([[*photos[i].position, *photos[i].rotation[2]] for i in extent.spaced(len(photos), _LANDMARKS)])
+def _landmarks(photos: list[PosedPhoto]) -> np.ndarray:
+    """`[N, 6]`: the positions and forward axes of some of the photos."""
+    sample = [photos[index] for index in spaced(len(photos), _LANDMARKS)]
+    return np.array([[*photo.position, *photo.rotation[2]] for photo in sample])
+
+
+def _mask_root(path: Path, layout: Layout) -> Path:
+    """The folder that holds the folders of masks."""
+    if layout.photos == path and path.is_dir():
+        return path
+    if layout.model.is_file():
+        return layout.model.parent
+    return (layout.photos or path).parent
+
+
+def _check_trainable(views: list[View], listed: int, layout: Layout, config: Config, report: Report) -> None:
+    if len({view.name for view in views}) < 2:
+        cause = "; ".join(report.warnings) or f"it registers {listed}"
+        raise SplatTrainError(
+            f"{layout.model} has fewer than two usable photos ({cause}). "
+            f"Check the photos in {config.images or layout.photos}, or name their folder with --images."
+        )
+    if all(view.held_out for view in views):
+        raise SplatTrainError(
+            f"Every photo of {layout.model} is held out, so none is left to train on. Hold out fewer."
+        )
+
+
+def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
+    camera = replace(view.camera, position=view.camera.position - offset, near=near)
+    return replace(view, camera=camera)
 
 
 def load_scene(path: str | os.PathLike[str], config: Config | None = None) -> Scene:
@@ -149,14 +183,12 @@ def load_scene(path: str | os.PathLike[str], config: Config | None = None) -> Sc
 def with_size_of(scene: LoadedScene, sizing: Config) -> LoadedScene:
     """The scene at the size that `sizing` asks for. It is read again only if that changes some view."""
     config = scene.config.replace(**values_of(sizing, SIZE_SETTINGS))
-    same_factor = (config.downscale_factor, config.resolution) == (
-        scene.config.downscale_factor,
-        scene.config.resolution,
-    )
+    before = scene.config
+    same_factor = config.downscale_factor == before.downscale_factor and config.resolution == before.resolution
     cap = size_cap(config)
     longest_side = max(max(view.camera.width, view.camera.height) for view in scene.views)
     no_cap_applies = not scene.capped and (cap == 0 or longest_side <= cap)
-    if same_factor and (cap == size_cap(scene.config) or no_cap_applies):
+    if same_factor and (cap == size_cap(before) or no_cap_applies):
         return replace(scene, config=config)
     return read_scene(scene.path, config)
 
@@ -166,9 +198,7 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
     layout = find_layout(path, config.model, report)
     finder = _photo_finder(path, layout, config)
     photos, points = _read_model(layout, finder, config, report)
-    beside = layout.model.parent if layout.model.is_file() else (layout.photos or path).parent
-    roots = [path] if layout.photos == path and path.is_dir() else [beside]
-    masks = None if config.no_masks else MaskFinder(roots, config.masks, photos)
+    masks = None if config.no_masks else MaskFinder(_mask_root(path, layout), config.masks, photos)
     sources = find_sources(photos, finder, masks, config, report)
     if masks:
         masks.summarise(report)
@@ -177,16 +207,7 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
     views = _views(photos, used, held_out, report)
     _describe(layout, sources, len(photos), report)
     _warn_of_idle_mask_settings(sources, config, report)
-    if len({view.name for view in views}) < 2:
-        cause = "; ".join(report.warnings) or f"it registers {len(photos)}"
-        raise SplatTrainError(
-            f"{layout.model} has fewer than two usable photos ({cause}). "
-            f"Check the photos in {config.images or layout.photos}, or name their folder with --images."
-        )
-    if all(view.held_out for view in views):
-        raise SplatTrainError(
-            f"Every photo of {layout.model} is held out, so none is left to train on. Hold out fewer."
-        )
+    _check_trainable(views, len(photos), layout, config, report)
 
     cameras = [view.camera for view in views]
     distance = extent.viewing_distance(cameras, points.positions) or extent.focus_distance(cameras)
@@ -196,10 +217,9 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
         report.notes.append(f"Georeferenced coordinates: the origin is moved to {' '.join(map(str, offset))}")
         points = Points(points.positions - offset, points.colours)
     near = near_plane(distance)
-    views = [replace(v, camera=replace(v.camera, position=v.camera.position - offset, near=near)) for v in views]
     return LoadedScene(
         path=path,
-        views=views,
+        views=[_in_scene_frame(view, offset, near) for view in views],
         offset=offset,
         warnings=list(report.warnings),
         points=points,

@@ -3,67 +3,115 @@
 import os
 from collections import Counter
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from splattrain.errors import SplatTrainError
 from splattrain.scene.layout import reductions
-from splattrain.scene.model import Posed, Report
-from splattrain.scene.names import Finder, folded, only
+from splattrain.scene.model import PosedPhoto, Report
+from splattrain.scene.names import Finder, as_posix, folded, only
 
 _FOLDERS = ("masks", "mask", "segmentation", "dynamic_masks")
 
 
-def _relative(photo: Posed) -> PurePosixPath:
-    return PurePosixPath(photo.name.replace("\\", "/"))
+class Mask(NamedTuple):
+    path: Path | None
+    keeps_black: bool = False  # whether black is the part to keep
+
+
+NO_MASK = Mask(None)
+
+
+def _largest_first(folder: Path) -> list[Path]:
+    """The folder and its reduced siblings, as far as they exist."""
+    return [path for _, path in sorted(reductions(folder).items())]
+
+
+def _usual_folders(root: Path) -> list[Path]:
+    folders = []
+    for name in _FOLDERS:
+        folders += _largest_first(root / name)
+    return folders
+
+
+def _locate_chosen(chosen: Path, root: Path) -> Path:
+    for path in (root / chosen, chosen):
+        if os.path.exists(path):
+            return path
+    raise SplatTrainError(f"The masks {chosen} do not exist. Give --masks a folder, or one image for all photos.")
 
 
 class MaskFinder:
-    def __init__(self, roots: list[Path], chosen: Path | None, photos: list[Posed]) -> None:
-        """`chosen` is the user's folder, or one mask for all photos. Otherwise look in `roots`."""
-        self._finder, self._root, self._single = Finder(), roots[0], None
-        self._stems = Counter(folded(_relative(photo).stem) for photo in photos)
-        self._matched, self._asked = 0, 0
+    def __init__(self, root: Path, chosen: Path | None, photos: list[PosedPhoto]) -> None:
+        """`chosen` is the user's folder, or one mask for all photos. Otherwise look in `root`."""
+        self._finder = Finder()
+        self._root = root
+        self._stems = Counter(folded(as_posix(photo.name).stem) for photo in photos)
+        self._asked = 0
+        self._matched = 0
+        self._folders: list[Path] = []
+        self._mask_for_all: Path | None = None
         if chosen is None:
-            found = (reductions(root / name) for root in dict.fromkeys(roots) for name in _FOLDERS)
-            self._folders = [sizes[factor] for sizes in found for factor in sorted(sizes)]
+            self._folders = _usual_folders(root)
             return
-        path = next((path for path in (*(root / chosen for root in roots), chosen) if os.path.exists(path)), None)
-        if path is None:
-            raise SplatTrainError(
-                f"The masks {chosen} do not exist. Give --masks a folder, or one image for all photos."
-            )
-        self._folders, self._single = ([path], None) if path.is_dir() else ([], path)
+        path = _locate_chosen(chosen, root)
+        if path.is_dir():
+            self._folders = [path]
+        else:
+            self._mask_for_all = path
 
     def _stated(self, name: str) -> Path:
+        """The mask that the model names, or its copy in a reduced folder."""
+        if found := self._finder.find(self._root, name):
+            return found
         first, _, rest = name.replace("\\", "/").partition("/")
-        places = [(self._root, name), *((folder, rest) for _, folder in sorted(reductions(self._root / first).items()))]
-        for folder, relative in places:
-            if relative and (found := self._finder.find(folder, relative)):
-                return found
+        if rest:
+            for folder in _largest_first(self._root / first):
+                if found := self._finder.find(folder, rest):
+                    return found
         raise SplatTrainError(
             f"The mask {self._root / name} is missing. Restore it, or train without masks: --no-masks."
         )
 
-    def _in_folders(self, name: PurePosixPath) -> Path | None:
-        inner = name.parent.parts
-        nestings = [inner, inner[1:]] if inner[:1] == ("images",) else [inner]
+    def _subfolders(self, name: PurePosixPath) -> list[tuple[str, ...]]:
+        """Where within a mask folder this photo's mask may be. None of them leads out of it."""
+        own = name.parent.parts
+        subfolders = [own]
+        if own[:1] == ("images",):
+            subfolders.append(own[1:])
         if self._stems[folded(name.stem)] == 1:  # a flat folder cannot tell cam0/1.jpg from cam1/1.jpg
-            nestings.append(())
-        for top in self._folders:
-            for folder in (self._finder.descend(top, parts) for parts in nestings if not {"/", ".."} & set(parts)):
-                for stem in (name.name, f"{name.name}.mask", name.stem, f"{name.stem}.mask"):
-                    matches = self._finder.with_stem(folder, stem)
-                    if found := only(folder, stem, [m for m in matches if m.lower().endswith(".png")] or matches):
-                        return found
+            subfolders.append(())
+        return [parts for parts in subfolders if "/" not in parts and ".." not in parts]
+
+    def _in_folder(self, folder: Path, name: PurePosixPath) -> Path | None:
+        for stem in (name.name, f"{name.name}.mask", name.stem, f"{name.stem}.mask"):
+            matches = self._finder.with_stem(folder, stem)
+            png_matches = [match for match in matches if match.lower().endswith(".png")]
+            if found := only(folder, stem, png_matches or matches):
+                return found
         return None
 
-    def find(self, photo: Posed, path: Path) -> tuple[Path | None, bool]:
-        """The mask of the photo at `path`, and whether black is the part to keep."""
-        found = self._single or (self._stated(photo.mask) if photo.mask else self._in_folders(_relative(photo)))
+    def _search(self, photo: PosedPhoto, path: Path) -> Mask:
+        if self._mask_for_all:
+            return Mask(self._mask_for_all)
+        if photo.mask:
+            return Mask(self._stated(photo.mask))
+        name = as_posix(photo.name)
+        for top in self._folders:
+            for parts in self._subfolders(name):
+                if found := self._in_folder(self._finder.descend(top, parts), name):
+                    return Mask(found)
         dynamic = path.with_name(f"dynamic_mask_{path.stem}.png")  # instant-ngp's
-        reverse = found is None and os.path.isfile(dynamic)
+        if os.path.isfile(dynamic):
+            return Mask(dynamic, keeps_black=True)
+        return NO_MASK
+
+    def find(self, photo: PosedPhoto, path: Path) -> Mask:
+        """The mask of the photo whose file is at `path`."""
+        mask = self._search(photo, path)
         self._asked += 1
-        self._matched += bool(found or reverse)
-        return (dynamic, True) if reverse else (found, False)
+        if mask.path is not None:
+            self._matched += 1
+        return mask
 
     def summarise(self, report: Report) -> None:
         if self._matched:

@@ -9,6 +9,7 @@ import numpy as np
 from splattrain.camera import Camera
 from splattrain.config import Config
 from splattrain.scene.lenses import Lens
+from splattrain.scene.orientation import UPRIGHT
 from splattrain.scene.warp import Warp
 
 
@@ -22,7 +23,7 @@ class Report:
 
 
 @dataclass(frozen=True, eq=False)
-class Posed:
+class PosedPhoto:
     """A photo as the model states it."""
 
     name: str
@@ -46,7 +47,7 @@ class Source:
 
     path: Path
     size: tuple[int, int]  # width and height after turning and resizing
-    orientation: int = 1  # the EXIF turn to apply
+    orientation: int = UPRIGHT  # the EXIF turn to apply
     alpha_mode: str = "empty"
     mask: Path | None = None
     mask_mode: str = "ignore"
@@ -70,7 +71,9 @@ class View:
     @property
     def label(self) -> str:
         """A name that no other view of the scene has."""
-        return f"{self.name}:{self._warp.face}" if self._warp and self._warp.face != "front" else self.name
+        if self._warp is None or self._warp.face == "front":
+            return self.name
+        return f"{self.name}:{self._warp.face}"
 
 
 @dataclass(frozen=True, eq=False)

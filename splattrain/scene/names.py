@@ -4,7 +4,9 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from splattrain.errors import SplatTrainError
 from splattrain.text import first_few
@@ -27,9 +29,14 @@ DECODED = frozenset(
         ".tga",
     }
 )
-UNDECODED = {".heic": "HEIC", ".heif": "HEIC", ".exr": "EXR", ".hdr": "Radiance HDR"} | dict.fromkeys(
-    (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".raw"), "RAW"
-)
+_RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".raw")
+UNDECODED = {
+    ".heic": "HEIC",
+    ".heif": "HEIC",
+    ".exr": "EXR",
+    ".hdr": "Radiance HDR",
+    **dict.fromkeys(_RAW_SUFFIXES, "RAW"),
+}
 
 
 def entries(folder: Path) -> list[str]:
@@ -43,7 +50,10 @@ def entries(folder: Path) -> list[str]:
 def subfolder(folder: Path, name: str) -> Path | None:
     """The folder of that name, in any letter case."""
     names = [name, *(entry for entry in entries(folder) if entry.lower() == name.lower())]
-    return next((folder / each for each in names if os.path.isdir(folder / each)), None)
+    for each in names:
+        if os.path.isdir(folder / each):
+            return folder / each
+    return None
 
 
 def is_photo(name: str) -> bool:
@@ -57,6 +67,11 @@ def photos_under(folder: Path) -> Iterator[Path]:
         yield from (Path(root, name) for name in sorted(names) if is_photo(name))
 
 
+def as_posix(name: str) -> PurePosixPath:
+    """A name from a model, which may have been written on Windows."""
+    return PurePosixPath(name.replace("\\", "/"))
+
+
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
@@ -65,48 +80,64 @@ def folded(name: str) -> str:
     return _composed(name).casefold()
 
 
+class _Listing(NamedTuple):
+    """A folder's contents, under folded keys."""
+
+    entries_by_name: dict[str, list[str]]
+    photos_by_stem: dict[str, list[str]]
+
+
+def _list_folder(folder: Path) -> _Listing:
+    listing = _Listing(defaultdict(list), defaultdict(list))
+    for entry in entries(folder):
+        listing.entries_by_name[folded(entry)].append(entry)
+        if is_photo(entry):
+            stem, _ = os.path.splitext(entry)
+            listing.photos_by_stem[folded(stem)].append(entry)
+    return listing
+
+
 class Finder:
     """Looks names up, listing each folder once."""
 
     def __init__(self) -> None:
-        self._listings: dict[Path, tuple[dict[str, list[str]], dict[str, list[str]]]] = {}
-
-    def _listing(self, folder: Path) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-        """The folder's entries by folded name, and its photos by folded stem."""
-        if folder not in self._listings:
-            by_name, by_stem = self._listings[folder] = defaultdict(list), defaultdict(list)
-            for entry in entries(folder):
-                by_name[folded(entry)].append(entry)
-                if is_photo(entry):
-                    by_stem[folded(os.path.splitext(entry)[0])].append(entry)
-        return self._listings[folder]
+        self._listing = cache(_list_folder)
 
     def _named(self, folder: Path, name: str) -> list[str]:
-        matches = self._listing(folder)[0].get(folded(name), [])
-        return [match for match in matches if _composed(match) == _composed(name)] or matches
+        """The entries of that name in any Unicode form; failing that, in any letter case too."""
+        matches = self._listing(folder).entries_by_name.get(folded(name), [])
+        same_case = [match for match in matches if _composed(match) == _composed(name)]
+        return same_case or matches
 
     def with_stem(self, folder: Path, stem: str) -> list[str]:
-        return self._listing(folder)[1].get(folded(stem), [])
+        return self._listing(folder).photos_by_stem.get(folded(stem), [])
 
     def descend(self, folder: Path, parts: tuple[str, ...]) -> Path:
         for part in parts:
-            exact = os.path.isdir(folder / part)
-            folder = folder / part if exact else only(folder, part, self._named(folder, part)) or folder / part
+            if os.path.isdir(folder / part):
+                folder = folder / part
+            else:
+                folder = only(folder, part, self._named(folder, part)) or folder / part
         return folder
+
+    def _with_other_ending(self, folder: Path, name: PurePosixPath) -> list[str]:
+        if is_photo(name.name):
+            matches = self.with_stem(folder, name.stem)
+        else:
+            matches = self.with_stem(folder, name.name)
+            if f"{name.name}.png" in matches:  # Blender's data sets leave this ending out
+                return [f"{name.name}.png"]
+        decodable = [match for match in matches if os.path.splitext(match)[1].lower() in DECODED]
+        return decodable or matches
 
     def find(self, folder: Path, name: str) -> Path | None:
         """The exact name; else with / for \\, in any case or Unicode form; else the same stem."""
         if os.path.isfile(folder / name):
             return folder / name
-        path = PurePosixPath(name.replace("\\", "/"))
+        path = as_posix(name)
         folder = self.descend(folder, path.parent.parts)
         matches = [match for match in self._named(folder, path.name) if os.path.isfile(folder / match)]
-        if not matches:
-            matches = self.with_stem(folder, path.stem if is_photo(path.name) else path.name)
-            blender = not is_photo(path.name) and f"{path.name}.png" in matches
-            matches = [f"{path.name}.png"] if blender else matches
-            matches = [match for match in matches if os.path.splitext(match)[1].lower() in DECODED] or matches
-        return only(folder, name, matches)
+        return only(folder, name, matches or self._with_other_ending(folder, path))
 
 
 def only(folder: Path, name: str, matches: list[str]) -> Path | None:

@@ -6,61 +6,60 @@ from pathlib import Path
 
 from splattrain.camera import shrunk
 from splattrain.config import Config, size_cap, size_is_automatic
-from splattrain.scene.masks import MaskFinder
-from splattrain.scene.model import Posed, Report, Source
-from splattrain.scene.photo_files import (
-    PhotoFile,
-    PhotoFinder,
-    UnreadablePhotoError,
-    choose_orientation,
-    read_header,
-    requested_factor,
-    training_size,
-)
+from splattrain.scene.masks import NO_MASK, MaskFinder
+from splattrain.scene.model import PosedPhoto, Report, Source
+from splattrain.scene.orientation import UPRIGHT, choose_orientation, turned_size
+from splattrain.scene.photo_files import UnreadablePhotoError, read_header
+from splattrain.scene.photo_finder import PhotoFile, PhotoFinder
+from splattrain.scene.sizing import RESOLUTION_FACTORS, requested_factor, training_size
 from splattrain.scene.warp import plan_views
-
-_FIRST_SIDEWAYS_ORIENTATION = 5  # EXIF orientations from this one on swap width and height
 
 
 @dataclass(frozen=True)
 class _Choice:
     file: PhotoFile
     orientation: int
-    stored_size: tuple[int, int]  # of the file, upright
+    upright_size: tuple[int, int]  # of the file
     uncapped_size: tuple[int, int]
     size: tuple[int, int]
+
+    @property
+    def is_capped(self) -> bool:
+        return self.size != self.uncapped_size
 
 
 @dataclass(frozen=True)
 class Sources:
-    by_photo: dict[Posed, Source]
+    by_photo: dict[PosedPhoto, Source]
     folders: dict[Path, int]  # those that photos came from, and how reduced each is
     capped: bool
 
 
-def _without_cap(photo: Posed, file: PhotoFile, config: Config) -> _Choice:
+def _without_cap(photo: PosedPhoto, file: PhotoFile, config: Config) -> _Choice:
     header = read_header(file.path)
-    orientation = choose_orientation(file.path, header, photo.lens, config.exif)
     stored_size = (header.width, header.height)
-    if orientation >= _FIRST_SIDEWAYS_ORIENTATION:
-        stored_size = (header.height, header.width)
-    size = training_size(*stored_size, file.reduced_by, config)
-    return _Choice(file, orientation, stored_size, size, size)
+    stated_size = (photo.lens.width, photo.lens.height)
+    orientation = choose_orientation(file.path, stored_size, header.orientation, stated_size, config.exif)
+    upright_size = turned_size(stored_size, orientation)
+    size = training_size(*upright_size, file.reduced_by, config)
+    return _Choice(file, orientation, upright_size, uncapped_size=size, size=size)
 
 
-def _excess(photo: Posed, size: tuple[int, int], cap: int) -> float:
+def _excess(photo: PosedPhoto, size: tuple[int, int], cap: int) -> float:
     """How many times too large the photo is. The cap is on pinhole views, so a 360° photo keeps its detail."""
-    views = plan_views(photo.lens.resized(*size)) if cap else ()
+    if not cap:
+        return 1.0
+    views = plan_views(photo.lens.resized(*size))
     return max((max(view.width, view.height) / cap for view in views), default=1.0)
 
 
-def _choose(photo: Posed, file: PhotoFile, finder: PhotoFinder, config: Config) -> _Choice:
+def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Config) -> _Choice:
     choice = _without_cap(photo, file, config)
     excess = _excess(photo, choice.size, size_cap(config))
     if excess <= 1:
         return choice
     size = shrunk(*choice.size, excess)
-    factor = file.reduced_by * choice.stored_size[0] / size[0]
+    factor = file.reduced_by * choice.upright_size[0] / size[0]
     smaller_file = finder.find(photo.name, factor)
     if smaller_file is None or smaller_file == file or (file.exact and not smaller_file.exact):
         return replace(choice, size=size)
@@ -79,32 +78,39 @@ def _size_note(choices: list[_Choice], config: Config) -> str:
     return f"Photos of {before} are reduced to {after}, for {kind} of {size_cap(config)} pixels a side; {lift}"
 
 
-def _describe(choices: dict[Posed, _Choice], config: Config, report: Report) -> None:
-    if inexact := [(photo, choice) for photo, choice in choices.items() if not choice.file.exact]:
-        photo, choice = inexact[0]
-        report.notes.append(
-            f"{len(inexact)} photos are stored under another spelling, such as {photo.name} as {choice.file.path.name}"
-        )
-    if turned := sum(choice.orientation != 1 for choice in choices.values()):
+def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
+    respelled = [photo for photo, choice in choices.items() if not choice.file.exact]
+    if respelled:
+        example = f"{respelled[0].name} as {choices[respelled[0]].file.path.name}"
+        report.notes.append(f"{len(respelled)} photos are stored under another spelling, such as {example}")
+    turned = sum(choice.orientation != UPRIGHT for choice in choices.values())
+    if turned:
         report.notes.append(f"Applied the EXIF orientation of {turned} photos")
-    if capped := [choice for choice in choices.values() if choice.size != choice.uncapped_size]:
+
+
+def _note_sizes(choices: list[_Choice], config: Config, report: Report) -> None:
+    capped = [choice for choice in choices if choice.is_capped]
+    reduced_by = max((choice.file.reduced_by for choice in choices), default=1)
+    if capped:
         report.notes.append(_size_note(capped, config))
-    elif (reduced_by := max((c.file.reduced_by for c in choices.values()), default=1)) > requested_factor(config):
+    elif reduced_by > requested_factor(config):
         report.notes.append(f"Only photos at 1/{reduced_by} size exist, so that size is used")
+
     if config.downscale_factor < 1:
         report.warnings.append(f"-d {config.downscale_factor:g} is taken as 1: photos are never enlarged")
-    widest = max((choice.stored_size[0] for choice in choices.values()), default=0)
-    if config.resolution is not None and config.resolution > max(widest, 8) and config.downscale_factor <= 1:
+    widest = max((choice.upright_size[0] for choice in choices), default=0)
+    asks_for_wider = config.resolution is not None and config.resolution > max(widest, *RESOLUTION_FACTORS)
+    if asks_for_wider and config.downscale_factor <= 1:
         report.warnings.append(f"-r {config.resolution} is taken as {widest}: photos are never enlarged")
 
 
 def find_sources(
-    photos: list[Posed], finder: PhotoFinder, masks: MaskFinder | None, config: Config, report: Report
+    photos: list[PosedPhoto], finder: PhotoFinder, masks: MaskFinder | None, config: Config, report: Report
 ) -> Sources:
     """Photos that have no usable file go to `report.skipped`."""
     files = {photo: finder.find(photo.name, requested_factor(config)) for photo in photos}
     claims = Counter(file.path for file in files.values() if file)
-    choices: dict[Posed, _Choice] = {}
+    choices: dict[PosedPhoto, _Choice] = {}
     for photo, file in files.items():
         if file is None or (claims[file.path] > 1 and not file.exact):  # never another photo's file
             report.skipped.append((photo.name, "missing"))
@@ -113,20 +119,21 @@ def find_sources(
             choices[photo] = _choose(photo, file, finder, config)
         except UnreadablePhotoError as error:
             report.skipped.append((photo.name, str(error)))
-    _describe(choices, config, report)
+    _note_files(choices, report)
+    _note_sizes(list(choices.values()), config, report)
 
     sources = {}
     for photo, choice in choices.items():
         original = files[photo] or choice.file
-        mask, keeps_black = masks.find(photo, original.path) if masks else (None, False)
+        mask = masks.find(photo, original.path) if masks else NO_MASK
         sources[photo] = Source(
             path=choice.file.path,
             size=choice.size,
             orientation=choice.orientation,
             alpha_mode=config.alpha_mode,
-            mask=mask,
+            mask=mask.path,
             mask_mode=config.mask_mode,
-            invert_mask=keeps_black != config.invert_masks,
+            invert_mask=mask.keeps_black != config.invert_masks,
         )
     folders = {choice.file.folder: choice.file.reduced_by for choice in choices.values()}
-    return Sources(sources, folders, any(choice.size != choice.uncapped_size for choice in choices.values()))
+    return Sources(sources, folders, capped=any(choice.is_capped for choice in choices.values()))

@@ -1,22 +1,24 @@
 """Which photos are held out of training."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from splattrain.config import Config
 from splattrain.errors import SplatTrainError
-from splattrain.scene.model import Posed
+from splattrain.scene.model import PosedPhoto
+from splattrain.scene.names import as_posix
 from splattrain.text import first_few
 
-EVERY = 8
+EVERY = 8  # `--eval` holds out one photo in so many
 
 
 def _validation_photo(names: list[str], config: Config, scene: Path) -> str:
     if config.val_image in (None, "random"):
         return names[int(np.random.default_rng(config.seed).integers(len(names)))]
     matches = [name for name in names if name == config.val_image]
-    matches = matches or [name for name in names if PurePosixPath(name.replace("\\", "/")).name == config.val_image]
+    if not matches:
+        matches = [name for name in names if as_posix(name).name == config.val_image]
     if len(matches) != 1:
         cause = "several photos" if matches else "no usable photo"
         raise SplatTrainError(
@@ -25,9 +27,10 @@ def _validation_photo(names: list[str], config: Config, scene: Path) -> str:
     return matches[0]
 
 
-def held_out_names(photos: list[Posed], config: Config, scene: Path) -> tuple[set[str], set[str]]:
+def held_out_names(photos: list[PosedPhoto], config: Config, scene: Path) -> tuple[set[str], set[str]]:
     """The photos to score, and those that a data set's own split leaves out of both uses."""
-    names, splits = [photo.name for photo in photos], {photo.split for photo in photos}
+    names = [photo.name for photo in photos]
+    splits = {photo.split for photo in photos}
     scored = "test" if "test" in splits else "val"
     held = {photo.name for photo in photos if photo.split == scored}
     unused = {photo.name for photo in photos if photo.split == "val"} - held

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,10 +15,11 @@ from torch import Tensor
 from splattrain.camera import Camera, shrunk
 from splattrain.errors import SplatTrainError
 from splattrain.photo import Photo
+from splattrain.scene.byte_store import ByteStore, Handle
 from splattrain.scene.decode import Decoder
 from splattrain.scene.model import View
 from splattrain.scene.photo_files import UnreadablePhotoError
-from splattrain.scene.shelf import Handle, Shelf
+from splattrain.scene.reduction import reduced
 from splattrain.system import available_memory, local_processes
 
 T = TypeVar("T")
@@ -50,42 +51,45 @@ class _Entry:
     handle: Handle | None  # None: decode the file again
 
 
+class Summary(NamedTuple):
+    in_memory: int  # bytes
+    on_disk: int  # bytes
+    undecoded: int  # the photos that are decoded at each use
+
+
+class _Prefetched(NamedTuple):
+    view_index: int
+    data: Future[Tensor] | Tensor
+
+
 def _flatten(photo: Photo) -> list[Tensor]:
-    parts = [plane.reshape(-1) for plane in (photo.pixels, photo.alpha) if plane is not None]
+    parts = [photo.pixels.reshape(-1)]
+    if photo.alpha is not None:
+        parts.append(photo.alpha.reshape(-1))
     if photo.keep is not None:
         parts.append(torch.from_numpy(np.packbits(photo.keep.cpu().numpy(), bitorder="little")))
     return parts
 
 
+def _unpack_bits(packed: Tensor) -> Tensor:
+    """A uint8 0 or 1 for each bit, lowest first."""
+    if packed.device.type == "cpu":
+        return torch.from_numpy(np.unpackbits(packed.numpy(), bitorder="little"))
+    shifts = torch.arange(8, dtype=torch.uint8, device=packed.device)
+    return (packed[:, None] >> shifts).view(-1) & 1
+
+
 def _unflatten(data: Tensor, entry: _Entry) -> Photo:
-    height, width = entry.camera.height, entry.camera.width
-    size = (3 + entry.has_alpha) * height * width
-    planes, keep = data[:size].view(-1, height, width), None
+    height = entry.camera.height
+    width = entry.camera.width
+    plane_count = 4 if entry.has_alpha else 3
+    mask_start = plane_count * height * width
+    planes = data[:mask_start].view(plane_count, height, width)
+    alpha = planes[3] if entry.has_alpha else None
+    keep = None
     if entry.kept is not None:
-        if data.device.type == "cpu":
-            bits = torch.from_numpy(np.unpackbits(data[size:].numpy(), bitorder="little"))
-        else:
-            bits = (data[size:, None] >> torch.arange(8, dtype=torch.uint8, device=data.device)).view(-1) & 1
-        keep = bits[: height * width].view(height, width)
-    return Photo(planes[:3], planes[3] if entry.has_alpha else None, keep, entry.kept)
-
-
-def _resized(planes: Tensor, width: int, height: int, mode: str) -> Tensor:
-    # On a GPU this filter raises an error at large factors, and it needs a float copy of the whole photo.
-    source = planes.cpu()[None]
-    return torch.nn.functional.interpolate(source, (height, width), mode=mode, antialias=True)[0].contiguous()
-
-
-def reduced(photo: Photo, width: int, height: int) -> Photo:
-    """A smaller copy, made on the CPU. A pixel counts if nearly all that went into it did."""
-    if photo.pixels.shape[1:] == (height, width):
-        return photo
-    pixels = _resized(photo.pixels, width, height, "bicubic")
-    alpha = None if photo.alpha is None else _resized(photo.alpha[None], width, height, "bicubic")[0]
-    if photo.keep is None:
-        return Photo(pixels, alpha)
-    keep = (_resized(photo.keep[None] * 255, width, height, "bilinear")[0] > 240).byte()
-    return Photo(pixels, alpha, keep, int(keep.count_nonzero()))
+        keep = _unpack_bits(data[mask_start:])[: height * width].view(height, width)
+    return Photo(planes[:3], alpha, keep, entry.kept)
 
 
 def _in_order(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
@@ -102,13 +106,16 @@ def _in_order(work: Callable[[T], U], items: Iterable[T], threads: int) -> Itera
 
 class ImageStore:
     def __init__(self, placement: Placement) -> None:
-        self._place, self._decoder = placement, Decoder()
+        self._place = placement
+        self._decoder = Decoder()
         self._stream: torch.cuda.Stream | None = None
         self._reader = ThreadPoolExecutor(1)
-        self._ahead: tuple[int, Future[Tensor] | Tensor] | None = None
-        self._shelf, self._reduced_shelf = self._new_shelf(1 - REDUCED_SHARE), self._new_shelf(0)
+        self._ahead: _Prefetched | None = None
+        self._full_bytes = self._new_byte_store(1 - REDUCED_SHARE)
+        self._reduced_bytes = self._new_byte_store(0)
         self._full: list[_Entry] = []
-        self._current, self._factor = self._full, 1.0
+        self._current = self._full  # or the reduced entries
+        self._factor = 1.0
         self.views: list[View] = []  # the usable ones; `get` and `photo` take an index into this
         self.skipped: list[tuple[str, str]] = []
 
@@ -120,32 +127,32 @@ class ImageStore:
     def _pinned(self) -> bool:
         return self._uploads and self._place.data_device.type == "cpu"
 
-    def _new_shelf(self, share: float) -> Shelf:
+    def _new_byte_store(self, share: float) -> ByteStore:
         place = self._place
-        return Shelf(place.data_device, self._pinned, int(place.budget * share), place.scratch, place.disk_reserve)
+        return ByteStore(place.data_device, self._pinned, int(place.budget * share), place.scratch, place.disk_reserve)
 
     @staticmethod
-    def _keep(shelf: Shelf, camera: Camera, photo: Photo) -> _Entry:
-        return _Entry(camera, photo.alpha is not None, photo.kept, shelf.put(_flatten(photo)))
+    def _keep(byte_store: ByteStore, camera: Camera, photo: Photo) -> _Entry:
+        return _Entry(camera, photo.alpha is not None, photo.kept, byte_store.put(_flatten(photo)))
+
+    def _load(self, views: list[View]) -> list[tuple[View, _Entry | str]]:
+        """For each view of one photo: its entry, or why it is unusable."""
+        try:
+            photos = self._decoder.read(views)
+        except UnreadablePhotoError as error:
+            return [(view, str(error)) for view in views]
+        results: list[tuple[View, _Entry | str]] = []
+        for view, photo in zip(views, photos, strict=True):
+            if photo.kept == 0:
+                results.append((view, "its mask excludes every pixel"))
+            else:
+                results.append((view, self._keep(self._full_bytes, view.camera, photo)))
+        return results
 
     def fill(self, views: list[View]) -> Iterator[int]:
         """Decode the views, yielding how many are done. Unusable ones go to `skipped`."""
-
-        def load(group: list[View]) -> list[tuple[View, _Entry | str]]:
-            try:
-                photos = self._decoder.read(group)
-            except UnreadablePhotoError as error:
-                return [(view, str(error)) for view in group]
-            return [
-                (
-                    view,
-                    "its mask excludes every pixel" if photo.kept == 0 else self._keep(self._shelf, view.camera, photo),
-                )
-                for view, photo in zip(group, photos, strict=True)
-            ]
-
         groups = (list(group) for _, group in groupby(views, lambda view: view._source))
-        for results in _in_order(load, groups, self._place.threads):
+        for results in _in_order(self._load, groups, self._place.threads):
             for view, result in results:
                 if isinstance(result, str):
                     self.skipped.append((view.label, result))
@@ -156,9 +163,9 @@ class ImageStore:
         self._decoder = Decoder()  # lets go of the undistortion maps
 
     @property
-    def summary(self) -> tuple[int, int, int]:
-        """Bytes in memory, bytes on disk, and the photos that are decoded each time."""
-        return self._shelf.in_memory, self._shelf.on_disk, sum(entry.handle is None for entry in self._full)
+    def summary(self) -> Summary:
+        undecoded = sum(entry.handle is None for entry in self._full)
+        return Summary(self._full_bytes.in_memory, self._full_bytes.on_disk, undecoded)
 
     def reduce_by(self, factor: float) -> None:
         """From now on give photos this much smaller. Call it between steps: it resizes them all.
@@ -170,12 +177,12 @@ class ImageStore:
         self._drop_reduced()
         if factor == 1:
             return
-        self._reduced_shelf = self._new_shelf(REDUCED_SHARE)
+        self._reduced_bytes = self._new_byte_store(REDUCED_SHARE)
 
         def shrink(index: int) -> _Entry:
             camera = self._full[index].camera
             size = shrunk(camera.width, camera.height, factor)
-            return self._keep(self._reduced_shelf, camera.resized(*size), reduced(self.photo(index), *size))
+            return self._keep(self._reduced_bytes, camera.resized(*size), reduced(self.photo(index), *size))
 
         try:
             self._current = list(_in_order(shrink, range(len(self._full)), self._place.threads))
@@ -185,16 +192,16 @@ class ImageStore:
         self._factor = factor
 
     def _drop_prefetched(self) -> None:
-        if self._ahead and isinstance(self._ahead[1], Future):
-            self._ahead[1].exception()  # waits for the read
+        if self._ahead and isinstance(self._ahead.data, Future):
+            self._ahead.data.exception()  # waits for the read
         self._ahead = None
 
     def _drop_reduced(self) -> None:
         self._drop_prefetched()
         self._current = self._full
         self._factor = 1.0
-        self._reduced_shelf.close()
-        self._reduced_shelf = self._new_shelf(0)
+        self._reduced_bytes.close()
+        self._reduced_bytes = self._new_byte_store(0)
 
     def move_to_host(self) -> bool:
         """Take the photos off the GPU, and upload each when it is needed. False if they are not there.
@@ -205,19 +212,19 @@ class ImageStore:
             return False
         self._drop_prefetched()
         budget = min(self._place.budget, int(_HOST_SHARE * available_memory() / local_processes()))
-        self._move_entries(self._full, self._shelf, int(budget * (1 - REDUCED_SHARE)))
+        self._move_entries(self._full, self._full_bytes, int(budget * (1 - REDUCED_SHARE)))
         if self._current is not self._full:
-            self._move_entries(self._current, self._reduced_shelf, int(budget * REDUCED_SHARE))
+            self._move_entries(self._current, self._reduced_bytes, int(budget * REDUCED_SHARE))
         self._place = replace(self._place, data_device=_HOST, budget=budget)
         torch.cuda.empty_cache()
         return True
 
     @staticmethod
-    def _move_entries(entries: list[_Entry], shelf: Shelf, budget: int) -> None:
-        shelf.start_memory(_HOST, pinned=True, budget=budget)
+    def _move_entries(entries: list[_Entry], byte_store: ByteStore, budget: int) -> None:
+        byte_store.start_memory(_HOST, pinned=True, budget=budget)
         for index, entry in enumerate(entries):
             if isinstance(entry.handle, Tensor):
-                entries[index] = replace(entry, handle=shelf.put([entry.handle]))
+                entries[index] = replace(entry, handle=byte_store.put([entry.handle]))
 
     def photo(self, index: int) -> Photo:
         """At full size, in host memory."""
@@ -225,8 +232,10 @@ class ImageStore:
         return _unflatten(self._bytes(index, entry).cpu(), entry)
 
     def _bytes(self, index: int, entry: _Entry) -> Tensor:
+        if isinstance(entry.handle, Tensor):
+            return entry.handle
         if entry.handle is not None:
-            return entry.handle if isinstance(entry.handle, Tensor) else entry.handle()
+            return entry.handle()
         try:
             (photo,) = self._decoder.read([self.views[index]])
         except UnreadablePhotoError as error:
@@ -243,21 +252,34 @@ class ImageStore:
         with torch.cuda.stream(self._stream):
             return data.to(self._place.device, non_blocking=True)
 
+    def _prefetch(self, index: int) -> None:
+        if isinstance(self._current[index].handle, Tensor):  # nothing to read, and an upload does not block
+            self._ahead = _Prefetched(index, self._fetch(index))
+        else:
+            self._ahead = _Prefetched(index, self._reader.submit(self._fetch, index))
+
+    def _take(self, index: int) -> Tensor:
+        """The photo's bytes on the training device, as prefetched if they were."""
+        if self._ahead is None or self._ahead.view_index != index:
+            return self._fetch(index)
+        data = self._ahead.data
+        self._ahead = None  # so that a read that failed is made afresh by the next call
+        return data.result() if isinstance(data, Future) else data
+
     def get(self, index: int, upcoming: int) -> tuple[Camera, Photo]:
         """A photo on the training device. The `upcoming` one is read and uploaded meanwhile."""
         if self._uploads and self._stream is None:
             self._stream = torch.cuda.Stream(self._place.device)  # type: ignore[no-untyped-call]
-        ahead = self._ahead[1] if self._ahead and self._ahead[0] == index else self._fetch(index)
-        self._ahead = None  # so that a read that failed is made afresh by the next call
-        data = ahead.result() if isinstance(ahead, Future) else ahead
+        data = self._take(index)
+        self._ahead = None  # frees a prefetched photo that was not the one asked for
         if self._stream is not None:
             torch.cuda.current_stream().wait_stream(self._stream)
             data.record_stream(torch.cuda.current_stream())
-        at_hand = isinstance(self._current[upcoming].handle, Tensor)
-        self._ahead = upcoming, self._fetch(upcoming) if at_hand else self._reader.submit(self._fetch, upcoming)
-        return self._current[index].camera, _unflatten(data, self._current[index])
+        self._prefetch(upcoming)
+        entry = self._current[index]
+        return entry.camera, _unflatten(data, entry)
 
     def close(self) -> None:
         self._drop_reduced()
         self._reader.shutdown()
-        self._shelf.close()
+        self._full_bytes.close()

@@ -1,6 +1,7 @@
 """The demo scene: three balls on a tiled table, ray traced with shadows and highlights."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -9,98 +10,194 @@ from splattrain.camera import Camera, look_at
 from splattrain.files import atomic_write
 from splattrain.formats.pictures import save_picture
 
+
+class _Ball(NamedTuple):
+    radius: float
+    x: float  # on the table
+    z: float
+    colour: tuple[float, float, float]
+    other_colour: tuple[float, float, float]  # of every second stripe
+
+    @property
+    def centre(self) -> np.ndarray:
+        return np.array([self.x, -self.radius, self.z])
+
+
+class Traced(NamedTuple):
+    """For each ray."""
+
+    colour: np.ndarray  # in [0, 1]; black where nothing is hit
+    point: np.ndarray
+    hit: np.ndarray
+
+
+class _Surface(NamedTuple):
+    """What each ray meets first."""
+
+    distance: np.ndarray  # infinite where it meets nothing
+    albedo: np.ndarray
+    normal: np.ndarray
+    gloss: np.ndarray
+
+
 MARK = "made-by-splattrain-demo"
 UP = np.array([0.0, -1.0, 0.0])
-_LIGHT = np.array([0.45, -0.8, -0.4]) / np.linalg.norm([0.45, -0.8, -0.4])
+
+_LIGHT = np.array([0.45, -0.8, -0.4]) / np.linalg.norm([0.45, -0.8, -0.4])  # the direction towards it
+_AMBIENT = 0.4
+_DIFFUSE = 0.65
+_SHININESS = 24
+_SHADOW_BIAS = 1e-4
+
 _TABLE_RADIUS = 2.2
-_BALLS = (  # radius, x and z on the table, and two colours
-    (0.62, (-0.55, 0.2), (0.9, 0.2, 0.15), (0.98, 0.9, 0.75)),
-    (0.45, (0.75, 0.45), (0.1, 0.35, 0.85), (0.3, 0.8, 0.9)),
-    (0.33, (0.3, -0.8), (0.95, 0.7, 0.1), (0.2, 0.6, 0.25)),
+_TILES_PER_UNIT = 2
+_LIGHT_TILE = (0.85, 0.82, 0.75)
+_DARK_TILE = (0.3, 0.33, 0.4)
+
+_BALLS = (
+    _Ball(radius=0.62, x=-0.55, z=0.2, colour=(0.9, 0.2, 0.15), other_colour=(0.98, 0.9, 0.75)),
+    _Ball(radius=0.45, x=0.75, z=0.45, colour=(0.1, 0.35, 0.85), other_colour=(0.3, 0.8, 0.9)),
+    _Ball(radius=0.33, x=0.3, z=-0.8, colour=(0.95, 0.7, 0.1), other_colour=(0.2, 0.6, 0.25)),
 )
+_BALL_GLOSS = 0.45
+_STRIPE_AXIS = (0.4, 0.9, 0.2)
+_STRIPE_FREQUENCY = 9
+
+_RING_RADIUS = 4.4
+_TARGET = 0.15 * UP
+_FOCAL_OVER_WIDTH = 1.1
+_POINTS_PER_CAMERA = 100
+_POINT_NOISE = 0.005
 
 
-def _reach(origins: np.ndarray, rays: np.ndarray, radius: float, centre: np.ndarray) -> np.ndarray:
-    """How far each unit ray goes before it meets the sphere; infinity if it does not."""
-    along = np.sum((centre - origins) * rays, -1)
-    inside = radius**2 - np.sum((centre - origins) ** 2, -1) + along**2
-    return np.where((inside > 0) & (along > 0), along - np.sqrt(np.abs(inside)), np.inf)
+def _distance_to(ball: _Ball, origins: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """How far each unit ray goes before it meets the ball; infinity if it does not."""
+    to_centre = ball.centre - origins
+    along = np.sum(to_centre * rays, -1)
+    half_chord_squared = ball.radius**2 - np.sum(to_centre**2, -1) + along**2
+    meets = (half_chord_squared > 0) & (along > 0)
+    return np.where(meets, along - np.sqrt(np.abs(half_chord_squared)), np.inf)
 
 
-def trace(camera: Camera, u: np.ndarray, v: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the rays through these pixel positions: colour, the point hit, and whether there is one."""
-    rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones_like(u)], -1) @ camera.rotation
-    return trace_rays(camera.position, rays)
-
-
-def trace_rays(origin: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rays = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
-    distance = -origin[1] / np.maximum(rays[..., 1], 1e-9)
+def _table(origin: np.ndarray, rays: np.ndarray) -> _Surface:
+    distance = -origin[1] / np.maximum(rays[..., 1], 1e-9)  # to the plane y = 0
     x, _, z = np.moveaxis(origin + distance[..., None] * rays, -1, 0)
-    distance = np.where(np.hypot(x, z) < _TABLE_RADIUS, distance, np.inf)
-    paint = np.where(((np.floor(x * 2) + np.floor(z * 2)) % 2 > 0)[..., None], (0.85, 0.82, 0.75), (0.3, 0.33, 0.4))
-    normals, gloss = np.broadcast_to(UP, rays.shape), np.zeros(distance.shape)
-    centres = [np.array([x, -radius, z]) for radius, (x, z), _, _ in _BALLS]
-    for (radius, _, first, second), centre in zip(_BALLS, centres, strict=True):
-        reach = _reach(origin, rays, radius, centre)
-        nearer, distance = reach < distance, np.minimum(reach, distance)
-        outward = (origin + np.where(nearer, reach, 0)[..., None] * rays - centre) / radius
-        stripes = np.where((np.sin(9 * outward @ (0.4, 0.9, 0.2)) > 0)[..., None], first, second)
-        paint, normals = np.where(nearer[..., None], stripes, paint), np.where(nearer[..., None], outward, normals)
-        gloss = np.where(nearer, 0.45, gloss)
-    hit = np.isfinite(distance)
-    points = origin + np.where(hit, distance, 0)[..., None] * rays
-    lit = np.ones(hit.shape)
-    for (radius, *_), centre in zip(_BALLS, centres, strict=True):
-        lit *= np.isinf(_reach(points + 1e-4 * normals, _LIGHT, radius, centre))
+    is_light = (np.floor(x * _TILES_PER_UNIT) + np.floor(z * _TILES_PER_UNIT)) % 2 > 0
+    return _Surface(
+        distance=np.where(np.hypot(x, z) < _TABLE_RADIUS, distance, np.inf),
+        albedo=np.where(is_light[..., None], _LIGHT_TILE, _DARK_TILE),
+        normal=np.broadcast_to(UP, rays.shape),
+        gloss=np.zeros(distance.shape),
+    )
+
+
+def _with_ball(surface: _Surface, ball: _Ball, origin: np.ndarray, rays: np.ndarray) -> _Surface:
+    distance = _distance_to(ball, origin, rays)
+    is_nearer = distance < surface.distance
+    points = origin + np.where(is_nearer, distance, 0)[..., None] * rays
+    normal = (points - ball.centre) / ball.radius
+    in_stripe = np.sin(_STRIPE_FREQUENCY * normal @ _STRIPE_AXIS) > 0
+    albedo = np.where(in_stripe[..., None], ball.colour, ball.other_colour)
+    return _Surface(
+        distance=np.minimum(distance, surface.distance),
+        albedo=np.where(is_nearer[..., None], albedo, surface.albedo),
+        normal=np.where(is_nearer[..., None], normal, surface.normal),
+        gloss=np.where(is_nearer, _BALL_GLOSS, surface.gloss),
+    )
+
+
+def _shade(surface: _Surface, points: np.ndarray, rays: np.ndarray) -> np.ndarray:
+    """Blinn-Phong, with the balls' shadows."""
+    is_lit = np.ones(surface.distance.shape, bool)
+    for ball in _BALLS:
+        is_lit &= np.isinf(_distance_to(ball, points + _SHADOW_BIAS * surface.normal, _LIGHT))
     halfway = (_LIGHT - rays) / np.linalg.norm(_LIGHT - rays, axis=-1, keepdims=True)
-    shine = gloss * lit * np.sum(normals * halfway, -1).clip(0) ** 24
-    colour = paint * (0.4 + 0.65 * lit * (normals @ _LIGHT).clip(0))[..., None] + shine[..., None]
-    return (colour * hit[..., None]).clip(0, 1), points, hit
+    specular = np.where(is_lit, surface.gloss * np.sum(surface.normal * halfway, -1).clip(0) ** _SHININESS, 0)
+    diffuse = np.where(is_lit, _DIFFUSE * (surface.normal @ _LIGHT).clip(0), 0)
+    return np.asarray(surface.albedo * (_AMBIENT + diffuse)[..., None] + specular[..., None])
+
+
+def trace_rays(origin: np.ndarray, rays: np.ndarray) -> Traced:
+    rays = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+    surface = _table(origin, rays)
+    for ball in _BALLS:
+        surface = _with_ball(surface, ball, origin, rays)
+    hit = np.isfinite(surface.distance)
+    points = origin + np.where(hit, surface.distance, 0)[..., None] * rays
+    colour = np.where(hit[..., None], _shade(surface, points, rays), 0)
+    return Traced(colour.clip(0, 1), points, hit)
+
+
+def trace(camera: Camera, u: np.ndarray, v: np.ndarray) -> Traced:
+    """The rays through these pixel positions."""
+    rays = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones_like(u)], -1)
+    return trace_rays(camera.position, rays @ camera.rotation)
 
 
 def photograph(camera: Camera) -> np.ndarray:
     """uint8 `[H, W, 3]`, from four rays a pixel."""
     v, u = (np.mgrid[: 2 * camera.height, : 2 * camera.width] + 0.5) / 2
-    colour = trace(camera, u, v)[0].reshape(camera.height, 2, camera.width, 2, 3).mean((1, 3))
+    samples = trace(camera, u, v).colour
+    colour = samples.reshape(camera.height, 2, camera.width, 2, 3).mean((1, 3))
     return np.asarray((colour * 255).round().astype(np.uint8))
 
 
 def ring_of_cameras(count: int, width: int, height: int) -> list[Camera]:
+    focal = _FOCAL_OVER_WIDTH * width
     cameras = []
     for index in range(count):
-        around, rise = 2 * np.pi * index / count, 0.5 + 0.17 * np.sin(2.4 * index)
-        position = 4.4 * np.array([np.sin(around) * np.cos(rise), -np.sin(rise), -np.cos(around) * np.cos(rise)])
-        rotation = look_at(position, 0.15 * UP, UP)
-        cameras.append(Camera(width, height, 1.1 * width, 1.1 * width, width / 2, height / 2, rotation, position))
+        azimuth = 2 * np.pi * index / count
+        elevation = 0.5 + 0.17 * np.sin(2.4 * index)  # steps of the golden angle, so the heights do not repeat
+        direction = [np.sin(azimuth) * np.cos(elevation), -np.sin(elevation), -np.cos(azimuth) * np.cos(elevation)]
+        position = _RING_RADIUS * np.array(direction)
+        rotation = look_at(position, _TARGET, UP)
+        cameras.append(Camera(width, height, focal, focal, width / 2, height / 2, rotation, position))
     return cameras
 
 
 def surface_points(cameras: list[Camera], each: int) -> tuple[np.ndarray, np.ndarray]:
     """Positions and uint8 colours, as structure from motion would find them."""
-    random, positions, colours = np.random.default_rng(0), [], []
+    random = np.random.default_rng(0)
+    positions = []
+    colours = []
     for camera in cameras:
-        colour, points, hit = trace(camera, random.random(each) * camera.width, random.random(each) * camera.height)
-        positions.append(points[hit] + random.normal(0, 0.005, (hit.sum(), 3)))
+        u = random.random(each) * camera.width
+        v = random.random(each) * camera.height
+        colour, points, hit = trace(camera, u, v)
+        positions.append(points[hit] + random.normal(0, _POINT_NOISE, (hit.sum(), 3)))
         colours.append((colour[hit] * 255).astype(np.uint8))
     return np.concatenate(positions), np.concatenate(colours)
 
 
+def _line(*fields: object) -> str:
+    return " ".join(map(str, fields)) + "\n"
+
+
+def _write_lines(path: Path, lines: list[str]) -> None:
+    with atomic_write(path) as file:
+        file.write("".join(lines).encode())
+
+
 def write_demo_scene(folder: Path, count: int = 32, width: int = 256, height: int = 192) -> None:
     """A COLMAP text model and its photos."""
-    cameras, images = ring_of_cameras(count, width, height), []
-    with atomic_write(folder / MARK):
-        pass
-    for index, camera in enumerate(cameras, 1):
-        save_picture(folder / "images" / f"{index:04d}.png", photograph(camera))
+    _write_lines(folder / MARK, [])
+    cameras = ring_of_cameras(count, width, height)
+    camera_id = 1
+    image_lines = []
+    for image_id, camera in enumerate(cameras, 1):
+        name = f"{image_id:04d}.png"
+        save_picture(folder / "images" / name, photograph(camera))
         x, y, z, w = Rotation.from_matrix(camera.rotation).as_quat()
-        images.append([index, w, x, y, z, *(-camera.rotation @ camera.position), 1, f"{index:04d}.png\n"])
-    lens, points = cameras[0], zip(*surface_points(cameras, 100), strict=True)
-    files: dict[str, list[list[object]]] = {
-        "cameras": [[1, "PINHOLE", width, height, lens.fx, lens.fy, lens.cx, lens.cy]],
-        "images": images,
-        "points3D": [[index, *position, *colour, 0] for index, (position, colour) in enumerate(points, 1)],
-    }
-    for name, records in files.items():
-        with atomic_write(folder / "sparse" / "0" / f"{name}.txt") as file:
-            file.write("".join(" ".join(map(str, record)) + "\n" for record in records).encode())
+        translation = -camera.rotation @ camera.position
+        image_lines.append(_line(image_id, w, x, y, z, *translation, camera_id, name))
+        image_lines.append(_line())  # no observations
+
+    lens = cameras[0]
+    camera_line = _line(camera_id, "PINHOLE", width, height, lens.fx, lens.fy, lens.cx, lens.cy)
+    points = zip(*surface_points(cameras, _POINTS_PER_CAMERA), strict=True)
+    error = 0
+    point_lines = [_line(point_id, *position, *colour, error) for point_id, (position, colour) in enumerate(points, 1)]
+    model = folder / "sparse" / "0"
+    _write_lines(model / "cameras.txt", [camera_line])
+    _write_lines(model / "images.txt", image_lines)
+    _write_lines(model / "points3D.txt", point_lines)

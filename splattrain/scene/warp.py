@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from splattrain.camera import Camera
+from splattrain.camera import Camera, project
 from splattrain.scene.lenses import Lens
 
 # Each face's rotation from the lens's axes to its own.
@@ -21,6 +22,10 @@ FACES = {
 _WIDEST_SINGLE = math.radians(55)  # half the field of view that one pinhole view may have
 _GRID = 64  # samples along a face's side when looking for the part that the photo covers
 _SMALLEST_FACE = 0.05  # a face that the photo covers less of is dropped
+_FOLD_ANGLES = 1024  # samples from the axis outward, when looking for where a lens folds back
+_FOLD_DIRECTIONS = 8  # and around the axis
+_FIELD_ANGLES = 512  # samples from the axis outward, when looking for the edge of the photo
+_RANDOM_RAYS = 20_000
 
 
 @dataclass(frozen=True)
@@ -38,49 +43,80 @@ class Warp:
 
     def camera(self, rotation: np.ndarray, position: np.ndarray) -> Camera:
         """The view's camera, given the pose of the lens."""
-        return Camera(
-            self.width, self.height, self.fx, self.fy, self.cx, self.cy, FACES[self.face] @ rotation, position
-        )
+        face_rotation = FACES[self.face] @ rotation
+        return Camera(self.width, self.height, self.fx, self.fy, self.cx, self.cy, face_rotation, position)
+
+
+class SourcePixels(NamedTuple):
+    u: np.ndarray  # x in the photo
+    v: np.ndarray  # y in the photo
+    valid: np.ndarray  # whether four of the photo's pixels surround that place
 
 
 @lru_cache(maxsize=64)
 def _fold_angle(lens: Lens) -> float:
     """How far from the axis the image keeps growing. Polynomial models fold back beyond that."""
-    angles, around = np.linspace(0, math.pi / 2, 1024)[:-1, None], np.arange(8) * math.pi / 4
+    angles = np.linspace(0, math.pi / 2, _FOLD_ANGLES)[:-1, None]
+    around = np.linspace(0, 2 * math.pi, _FOLD_DIRECTIONS, endpoint=False)
     u, v = lens.project(np.sin(angles) * np.cos(around), np.sin(angles) * np.sin(around), np.cos(angles))
     with np.errstate(invalid="ignore"):
-        grows = (np.diff(np.hypot(u - lens["cx"], v - lens["cy"]), axis=0) > 0).all(1)
-    return math.pi / 2 if grows.all() else float(angles[grows.argmin(), 0])
+        radii = np.hypot(u - lens["cx"], v - lens["cy"])
+        grows = (np.diff(radii, axis=0) > 0).all(1)
+    if grows.all():
+        return math.pi / 2
+    first_fold = grows.argmin()
+    return float(angles[first_fold, 0])
 
 
-def _locate(lens: Lens, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pixel coordinates, and whether four of the photo's pixels surround them."""
+def _locate(lens: Lens, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> SourcePixels:
+    """Where rays in the lens's axes meet the photo."""
     u, v = lens.project(x, y, z)
     if lens.model == "EQUIRECTANGULAR":
-        return u, v, np.ones(u.shape, bool)
+        return SourcePixels(u, v, np.ones(u.shape, bool))
     inside = (u >= 0.5) & (v >= 0.5) & (u <= lens.width - 0.5) & (v <= lens.height - 0.5)
-    return u, v, inside & (np.arctan2(np.hypot(x, y), z) <= _fold_angle(lens))
+    before_fold = np.arctan2(np.hypot(x, y), z) <= _fold_angle(lens)
+    return SourcePixels(u, v, inside & before_fold)
 
 
-def source_pixels(warp: Warp, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each pixel in `rows` of the view: its x and y in the photo, and whether it has a source."""
+def source_pixels(warp: Warp, rows: slice = slice(None)) -> SourcePixels:
+    """Where each pixel in `rows` of the view lies in the photo."""
     across = (np.arange(warp.width) + 0.5 - warp.cx) / warp.fx
     down = (np.arange(warp.height)[rows, None] + 0.5 - warp.cy) / warp.fy
+    # The rays (across, down, 1), turned from the face's axes to the lens's.
     x, y, z = (across * a + down * b + c for a, b, c in FACES[warp.face].T)
     return _locate(warp.lens, x, y, z)
 
 
-def _covered_part(lens: Lens, face: str, reach: float, focal: float, least: float) -> Warp | None:
+def _square(lens: Lens, face: str, side: int, focal: float) -> Warp:
+    return Warp(lens, face, width=side, height=side, fx=focal, fy=focal, cx=side / 2, cy=side / 2)
+
+
+def _covered_span(indices: np.ndarray) -> np.ndarray:
+    """The edges of the covered samples with one to spare on each side, counted from the middle of the grid."""
+    edges = np.clip([indices[0] - 1, indices[-1] + 2], 0, _GRID)
+    return np.asarray(edges - _GRID / 2)
+
+
+def _covered_part(lens: Lens, face: str, reach: float, focal: float, least_share: float) -> Warp | None:
     """The face out to `reach` in x/z and y/z, cropped to what the photo covers."""
-    unit = _GRID / (2 * reach)
-    covered = source_pixels(Warp(lens, face, _GRID, _GRID, unit, unit, _GRID / 2, _GRID / 2))[2]
-    if covered.mean() <= least:
+    grid_focal = _GRID / (2 * reach)
+    covered = source_pixels(_square(lens, face, _GRID, grid_focal)).valid
+    if covered.mean() <= least_share:
         return None
-    (top, bottom), (left, right) = (
-        (np.clip(np.flatnonzero(covered.any(axis))[[0, -1]] + (-1, 2), 0, _GRID) - _GRID / 2) / unit * focal
-        for axis in (1, 0)
-    )
-    return Warp(lens, face, max(1, round(right - left)), max(1, round(bottom - top)), focal, focal, -left, -top)
+    top, bottom = _covered_span(np.flatnonzero(covered.any(1))) / grid_focal * focal
+    left, right = _covered_span(np.flatnonzero(covered.any(0))) / grid_focal * focal
+    width = max(1, round(right - left))
+    height = max(1, round(bottom - top))
+    return Warp(lens, face, width, height, fx=focal, fy=focal, cx=-left, cy=-top)
+
+
+def _widest_angle(lens: Lens) -> float:
+    """How far from the axis the photo reaches, to the right, to the left, down or up."""
+    angles = np.linspace(0, math.pi / 2, _FIELD_ANGLES)[:, None]
+    x = np.sin(angles) * (1, -1, 0, 0)
+    y = np.sin(angles) * (0, 0, 1, -1)
+    in_photo = _locate(lens, x, y, np.cos(angles)).valid
+    return float(np.where(in_photo, angles, 0).max())
 
 
 @lru_cache(maxsize=64)
@@ -90,25 +126,26 @@ def plan_views(lens: Lens) -> tuple[Warp, ...]:
         return (Warp(lens, "front", lens.width, lens.height, lens["fx"], lens["fy"], lens["cx"], lens["cy"]),)
     if lens.model == "EQUIRECTANGULAR":
         side = max(1, round(lens.width / 4))
-        return tuple(Warp(lens, face, side, side, side / 2, side / 2, side / 2, side / 2) for face in FACES)
-    focal, longest = math.sqrt(lens["fx"] * lens["fy"]), max(lens.width, lens.height)
-    angles = np.linspace(0, math.pi / 2, 512)[:, None]
-    sideways = np.sin(angles) * np.array([[1, -1, 0, 0], [0, 0, 1, -1]])[:, None]
-    widest = float((angles * _locate(lens, sideways[0], sideways[1], np.cos(angles))[2]).max())
+        return tuple(_square(lens, face, side, focal=side / 2) for face in FACES)
+    focal = math.sqrt(lens["fx"] * lens["fy"])
+    longest_side = max(lens.width, lens.height)
+    widest = _widest_angle(lens)
     if widest <= _WIDEST_SINGLE:
-        reach = math.tan(min(1.1 * widest + 0.01, _WIDEST_SINGLE))
-        views = [_covered_part(lens, "front", reach, min(focal, longest / reach), 0)]
-    else:  # a face has as many pixels as its 90 degrees have in the photo
-        views = [_covered_part(lens, face, 1, min(focal * math.pi / 4, longest), _SMALLEST_FACE) for face in FACES]
+        with_margin = 1.1 * widest + 0.01
+        reach = math.tan(min(with_margin, _WIDEST_SINGLE))
+        views = [_covered_part(lens, "front", reach, min(focal, longest_side / reach), least_share=0)]
+    else:
+        # A face has as many pixels as its 90 degrees have in the photo.
+        face_focal = min(focal * math.pi / 4, longest_side)
+        views = [_covered_part(lens, face, 1, face_focal, _SMALLEST_FACE) for face in FACES]
     return tuple(view for view in views if view)
 
 
 def share_lost(lens: Lens) -> float:
     """The share of the directions that the photo sees in front of it that none of its views holds."""
-    x, y, z = rays = np.random.default_rng(0).normal(size=(3, 20_000))
-    seen, held = _locate(lens, x, y, z)[2], np.zeros(len(x), bool)
+    rays = np.random.default_rng(0).normal(size=(3, _RANDOM_RAYS))
+    seen = _locate(lens, *rays).valid
+    held = np.zeros(_RANDOM_RAYS, bool)
     for view in plan_views(lens):
-        a, b, c = FACES[view.face] @ rays
-        u, v = a / c * view.fx + view.cx, b / c * view.fy + view.cy
-        held |= (c > 0) & (u >= 0) & (u <= view.width) & (v >= 0) & (v <= view.height)
+        held |= project(view.camera(np.eye(3), np.zeros(3)), rays.T).in_view
     return float((seen & ~held).sum() / max(1, seen.sum()))

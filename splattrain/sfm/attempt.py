@@ -46,11 +46,16 @@ class _Log:
             self._progress("Matching pairs of photos", pairs * blocks_done // (rows * columns), pairs, "pair")
         elif found := _SEQUENTIAL.search(line):
             self._progress("Matching photos with their neighbours", int(found[1]), int(found[2]), "photo")
-        elif line.startswith(("@started", "@placed")):
-            self._placed = 2 if line.startswith("@started") else min(self._placed + 1, self._photo_count)
-            self._progress("Placing cameras", self._placed, self._photo_count, "camera")
+        elif line.startswith("@started"):  # a model starts from a pair of photos
+            self._show_placed(2)
+        elif line.startswith("@placed"):
+            self._show_placed(min(self._placed + 1, self._photo_count))
         elif found := _FAILED_WRITE.search(line):
             self.failed_write = found[0]
+
+    def _show_placed(self, count: int) -> None:
+        self._placed = count
+        self._progress("Placing cameras", count, self._photo_count, "camera")
 
 
 def run_attempt(

@@ -13,6 +13,12 @@ from splattrain.sfm.attempt import ShowProgress
 
 _SHORTEST_WINDOW = 4  # frames to choose each pick from, where the video has enough
 _SIDE = 480  # sharpness is judged at this size
+_MOTION_SIZE = (32, 32)  # and motion at this
+_FEWEST_PICKS = 20  # even if their windows are then shorter
+_MOST_MOTION = 3  # times the mean: a cut or a jerk counts for no more
+_LEAST_MOTION = 0.1  # times the mean, added to every frame so that a still stretch has some length
+_MIDDLE = 0.35  # how far the middle of a stretch reaches each way, as a share of the stretch
+_EDGE_MERIT = 0.5  # what a frame's sharpness counts for outside the middle
 
 
 def _decoded(path: Path) -> Iterator[tuple[Any, int]]:
@@ -23,7 +29,8 @@ def _decoded(path: Path) -> Iterator[tuple[Any, int]]:
         with path.open("rb") as file, av.open(file, options={"protocol_whitelist": "none"}) as container:
             stream = container.streams.video[0]
             stream.thread_type = "AUTO"
-            total = stream.frames or int((container.duration or 0) / av.time_base * (stream.average_rate or 0))
+            seconds = (container.duration or 0) / av.time_base
+            total = stream.frames or int(seconds * (stream.average_rate or 0))
             for frame in container.decode(stream):
                 yield frame, total
     except (av.FFmpegError, IndexError, OSError) as error:
@@ -35,28 +42,46 @@ def _decoded(path: Path) -> Iterator[tuple[Any, int]]:
 
 def choose(sharpness: np.ndarray, motion: np.ndarray, most: int) -> list[int]:
     """The sharpest frame from the middle of each stretch. Stretches are equal in motion, not in time."""
-    count = min(most, max(len(motion) // _SHORTEST_WINDOW, min(len(motion), 20)))
-    pace = np.minimum(motion, 3 * motion.mean()) + 0.1 * motion.mean() + 1e-9
-    place = (np.cumsum(pace) - pace / 2) / pace.sum() * count
-    merit = sharpness * np.where(np.abs(place % 1 - 0.5) < 0.35, 1, 0.5)
+    frame_count = len(motion)
+    count = max(frame_count // _SHORTEST_WINDOW, min(frame_count, _FEWEST_PICKS))
+    count = min(count, most)
+    lengths = np.minimum(motion, _MOST_MOTION * motion.mean()) + _LEAST_MOTION * motion.mean() + 1e-9
+    # The whole part of a frame's place is its stretch, and the fraction is how far into that it lies.
+    place = (np.cumsum(lengths) - lengths / 2) / lengths.sum() * count
+    in_middle = np.abs(place % 1 - 0.5) < _MIDDLE
+    merit = sharpness * np.where(in_middle, 1, _EDGE_MERIT)
     stretches = (np.flatnonzero(place.astype(int) == index) for index in range(count))
     return [int(stretch[merit[stretch].argmax()]) for stretch in stretches if len(stretch)]
 
 
-def pick_frames(path: Path, most: int, progress: ShowProgress) -> Iterator[Image.Image]:
-    """Upright frames in order. The video is decoded twice, so that none need be kept."""
-    sharpness, motion, before = [], [], None
+def _score_frames(path: Path, progress: ShowProgress) -> tuple[np.ndarray, np.ndarray]:
+    """Each frame's sharpness (the variance of its Laplacian), and its motion (its difference from the one before)."""
+    sharpness = []
+    motion = []
+    previous = None
     for index, (frame, total) in enumerate(_decoded(path)):
         if index == 0:
             scale = min(1, _SIDE / max(frame.width, frame.height))
-            size = max(1, round(frame.width * scale)), max(1, round(frame.height * scale))
-        grey = frame.reformat(*size, "gray", interpolation="AREA").to_ndarray().astype(np.float32)
-        coarse = np.asarray(Image.fromarray(grey).resize((32, 32), Image.Resampling.BOX))
+            width = max(1, round(frame.width * scale))
+            height = max(1, round(frame.height * scale))
+        grey = frame.reformat(width, height, "gray", interpolation="AREA").to_ndarray().astype(np.float32)
+        coarse = np.asarray(Image.fromarray(grey).resize(_MOTION_SIZE, Image.Resampling.BOX))
         sharpness.append(laplace(grey).var())
-        motion.append(0 if before is None else np.abs(coarse - before).mean())
-        before = coarse
+        motion.append(0 if previous is None else np.abs(coarse - previous).mean())
+        previous = coarse
         progress("Scoring frames", index + 1, max(total, index + 1), "frame")
-    chosen = set(choose(np.array(sharpness), np.array(motion, float), most)) if motion else set()
-    for done, frame in enumerate((frame for index, (frame, _) in enumerate(_decoded(path)) if index in chosen), 1):
-        yield frame.to_image().rotate(frame.rotation, expand=True)
-        progress("Extracting frames", done, len(chosen), "frame")
+    return np.array(sharpness), np.array(motion, float)
+
+
+def pick_frames(path: Path, most: int, progress: ShowProgress) -> Iterator[Image.Image]:
+    """Upright frames in order. The video is decoded twice, so that none need be kept."""
+    sharpness, motion = _score_frames(path, progress)
+    if not len(motion):
+        return
+    chosen = set(choose(sharpness, motion, most))
+    done = 0
+    for index, (frame, _) in enumerate(_decoded(path)):
+        if index in chosen:
+            yield frame.to_image().rotate(frame.rotation, expand=True)
+            done += 1
+            progress("Extracting frames", done, len(chosen), "frame")

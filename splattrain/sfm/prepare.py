@@ -8,18 +8,21 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from splattrain.errors import SplatTrainError, missing_extra, reason
 from splattrain.scene.names import photos_under
-from splattrain.scene.photo_files import UnreadablePhotoError, eight_bit, exif_orientation, open_image
+from splattrain.scene.orientation import UPRIGHT, exif_orientation
+from splattrain.scene.photo_files import UnreadablePhotoError, eight_bit, open_image
 from splattrain.sfm.attempt import ShowProgress, run_attempt
 from splattrain.sfm.frames import pick_frames
 from splattrain.sfm.workspace import workspace
 
 _ENOUGH = 0.9  # the share of photos that must register, or a stronger attempt follows
 _ATTEMPTS = ("", "more features", "affine-invariant features and guided matching, which is slow")
-_EXIF, _FOCAL_LENGTH = 0x8769, 0x920A
+_FEWEST_PHOTOS = 3
+_JPEG_QUALITY = 95
+_FULL_CHROMA = 0  # Pillow's number for 4:4:4
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")  # how Python holds a byte of a file name that is not UTF-8
 
 
@@ -27,6 +30,13 @@ class Reporter(NamedTuple):
     say: Callable[[str], None]
     warn: Callable[[str], None]
     progress: ShowProgress
+
+
+class _CameraKind(NamedTuple):
+    """What tells one photo's camera from another's."""
+
+    size: tuple[int, int]
+    focal_length: str | None = None
 
 
 def _shrink(image: Image.Image, max_size: int) -> Image.Image:
@@ -40,34 +50,51 @@ def _utf8_name(name: PurePath) -> str:
     return _STRAY_BYTE.sub(lambda stray: "%" + os.fsencode(stray[0]).hex(), str(name))
 
 
-def _copy_photo(path: Path, target: Path, max_size: int) -> tuple[object, ...]:
-    """Copy a photo upright and within `max_size`. Gives what tells its camera from another."""
+def _needs_no_change(image: Image.Image, max_size: int) -> bool:
+    is_plain = image.format in ("JPEG", "PNG") and image.mode in ("RGB", "RGBA", "L")
+    is_small_enough = not max_size or max(image.size) <= max_size
+    return is_plain and is_small_enough and exif_orientation(image) == UPRIGHT
+
+
+def _with_ending(path: Path, usual: str, *others: str) -> Path:
+    """The usual ending is added to the whole name, so that a.tif and a.png stay apart."""
+    if path.suffix.lower() in (usual, *others):
+        return path
+    return path.with_name(path.name + usual)
+
+
+def _copy_photo(path: Path, target: Path, max_size: int) -> _CameraKind:
+    """Copy a photo upright and within `max_size`."""
     with open_image(path) as image:
         try:
             image.load()
-            focal, upright = image.getexif().get_ifd(_EXIF).get(_FOCAL_LENGTH), ImageOps.exif_transpose(image)
+            focal_length = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.FocalLength)
+            upright = ImageOps.exif_transpose(image)
         except Exception as error:  # Pillow's plugins raise all kinds
             raise UnreadablePhotoError(reason(error)) from error
-        plain = image.format in ("JPEG", "PNG") and image.mode in ("RGB", "RGBA", "L") and exif_orientation(image) == 1
         target.parent.mkdir(parents=True, exist_ok=True)
-        if plain and max(image.size) <= (max_size or max(image.size)):
+        if _needs_no_change(image, max_size):
             shutil.copyfile(path, target)
-            return (*image.size, str(focal))
-        exif, upright = upright.getexif(), _shrink(eight_bit(upright), max_size)
-        endings = (".jpg", ".jpeg") if upright.mode == "RGB" and image.format != "PNG" else (".png",)
-        name = target.name if target.suffix.lower() in endings else target.name + endings[0]
-        upright.save(target.with_name(name), quality=95, subsampling=0, exif=exif)
-        return (*upright.size, str(focal))
+            return _CameraKind(image.size, str(focal_length))
+        exif = upright.getexif()
+        upright = _shrink(eight_bit(upright), max_size)
+        if upright.mode == "RGB" and image.format != "PNG":
+            target = _with_ending(target, ".jpg", ".jpeg")
+        else:
+            target = _with_ending(target, ".png")
+        upright.save(target, quality=_JPEG_QUALITY, subsampling=_FULL_CHROMA, exif=exif)
+        return _CameraKind(upright.size, str(focal_length))
 
 
-def _gather(source: Path, images: Path, frames: int, max_size: int, report: Reporter) -> list[tuple[object, ...]]:
+def _gather(source: Path, images: Path, frames: int, max_size: int, report: Reporter) -> list[_CameraKind]:
     """Fill `images`, and give each photo's kind of camera."""
     images.mkdir()
-    cameras: list[tuple[object, ...]] = []
+    cameras = []
     if source.is_file():
-        for frame in pick_frames(source, frames, report.progress):
-            cameras.append(_shrink(frame, max_size).size)
-            frame.save(images / f"{len(cameras):05d}.jpg", quality=95, subsampling=0)
+        for number, frame in enumerate(pick_frames(source, frames, report.progress), 1):
+            picture = _shrink(frame, max_size)
+            picture.save(images / f"{number:05d}.jpg", quality=_JPEG_QUALITY, subsampling=_FULL_CHROMA)
+            cameras.append(_CameraKind(picture.size))
         return cameras
     folder = source / "images" if (source / "images").is_dir() else source
     paths = list(photos_under(folder))
@@ -103,15 +130,16 @@ def prepare_scene(source: Path, output: Path, frames: int, max_size: int, report
 def _build(source: Path, work: Path, frames: int, max_size: int, report: Reporter) -> None:
     images = work / "images"
     cameras = _gather(source, images, frames, max_size, report)
-    if len(cameras) < 3:
+    if len(cameras) < _FEWEST_PHOTOS:
         raise SplatTrainError(
-            f"{source} gives {len(cameras)} usable photos. Give at least 3 that overlap; 20 or more do much better."
+            f"{source} gives {len(cameras)} usable photos. "
+            f"Give at least {_FEWEST_PHOTOS} that overlap; 20 or more do much better."
         )
     one_camera = len(set(cameras)) == 1
     attempts: dict[Path, set[str]] = {}  # each one's folder, and the photos that it registered
-    for strength, means in enumerate(_ATTEMPTS):
-        if strength:
-            report.say(f"Trying again with {means}")
+    for strength, method in enumerate(_ATTEMPTS):
+        if strength > 0:
+            report.say(f"Trying again with {method}")
         folder = work / str(strength)
         attempts[folder] = run_attempt(images, folder, strength, len(cameras), one_camera, report.progress)
         report.say(f"Registered {len(attempts[folder])} of {len(cameras)} photos")

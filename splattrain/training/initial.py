@@ -17,20 +17,27 @@ from splattrain.training.seeding import seed_points
 
 _MOST_SEEDS = 100_000
 FEW_POINTS = 100  # below this, a scene is mostly seeds, and the user is warned
+_SEED_SHARE_WITH_FEW_POINTS = 0.25  # of the budget
+_NEAREST_OTHERS = [2, 3, 4]  # a point's nearest neighbour is itself
+_SMALLEST_SCALE = 1e-5  # of the scene's extent
 
 
 def _in_spatial_order(positions: np.ndarray) -> np.ndarray:
     return morton_order(torch.from_numpy(positions.astype(np.float32))).numpy()
 
 
-def _from_points(points: Points, size: float, config: Config, threads: int) -> Gaussians:
+def _from_points(points: Points, scene_extent: float, config: Config, threads: int) -> Gaussians:
+    """Round Gaussians, sized by the RMS distance to their three nearest neighbours."""
     order = _in_spatial_order(points.positions)
-    positions, colours = points.positions[order], points.colours[order]
-    neighbours = KDTree(positions, balanced_tree=False).query(positions, [2, 3, 4], workers=threads)[0]
-    gaps = np.sqrt(np.mean(np.minimum(neighbours, size) ** 2, axis=1))
+    positions = points.positions[order]
+    colours = points.colours[order]
+    distances, _ = KDTree(positions, balanced_tree=False).query(positions, _NEAREST_OTHERS, workers=threads)
+    gaps = np.sqrt(np.mean(np.minimum(distances, scene_extent) ** 2, axis=1))
+    scales = np.maximum(config.recipe.start_scale * gaps, _SMALLEST_SCALE * scene_extent)
+
     start = Gaussians(np.zeros((len(positions), column_count(config.sh_degree)), np.float32))
     start.means[:] = positions
-    start.log_scales[:] = np.log(np.maximum(config.recipe.start_scale * gaps, 1e-5 * size))[:, None]
+    start.log_scales[:] = np.log(scales)[:, None]
     start.quaternions[:, 0] = 1
     start.logit_opacities[:] = logit(config.recipe.start_opacity)
     start.sh[:, 0] = (colours / 255 - 0.5) / SH_FACTORS[0]
@@ -56,24 +63,45 @@ def given_splat(scene: LoadedScene, config: Config) -> Gaussians | None:
     return splat
 
 
+def _from_splat(given: Gaussians, sh_degree: int, budget: int) -> Gaussians:
+    """The most opaque Gaussians, with their spherical harmonics cut or padded to `sh_degree`."""
+    rows = np.argsort(-given.logit_opacities, kind="stable")[:budget]
+    rows = rows[_in_spatial_order(given.means[rows])]
+    table = np.zeros((len(rows), column_count(sh_degree)), np.float32)
+    shared_columns = min(table.shape[1], given.table.shape[1])
+    table[:, :shared_columns] = given.table[rows, :shared_columns]
+    return Gaussians(table)
+
+
+def _distinct_rows(positions: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """One row for each position. Copies of a point add nothing, and make the neighbour search quadratic."""
+    hashes = positions @ random.normal(size=3)  # far quicker to sort than whole rows
+    _, rows = np.unique(hashes, return_index=True)
+    return rows
+
+
+def _seed_count(known_points: int, config: Config, budget: int) -> int:
+    share = config.recipe.seed_share if known_points >= FEW_POINTS else _SEED_SHARE_WITH_FEW_POINTS
+    count = min(int(share * budget), _MOST_SEEDS)
+    if known_points == 0:
+        return max(count, 1)
+    return count
+
+
 def initial_gaussians(
     scene: LoadedScene, given: Gaussians | None, store: ImageStore, config: Config, budget: int, threads: int
 ) -> Gaussians:
     if given is not None:
-        rows = np.argsort(-given.logit_opacities, kind="stable")[:budget]
-        rows = rows[_in_spatial_order(given.means[rows])]
-        table = np.zeros((len(rows), column_count(config.sh_degree)), np.float32)
-        table[:, : given.table.shape[1]] = given.table[rows, : table.shape[1]]
-        return Gaussians(table)
-    random, points = np.random.default_rng([config.seed, SEEDING]), scene.points
-    # Copies of a point add nothing, and make the neighbour search quadratic.
-    rows = np.unique(points.positions @ random.normal(size=3), return_index=True)[1]
-    share = config.recipe.seed_share if len(rows) >= FEW_POINTS else 0.25
-    wanted = max(min(int(share * budget), _MOST_SEEDS), int(not len(rows)))
-    if len(rows) > budget - wanted:
-        rows = random.choice(rows, budget - wanted, replace=False)
-    parts = [Points(points.positions[rows], points.colours[rows])]
-    if wanted:
-        parts.append(seed_points(store, wanted, parts[0].positions, random))
-    points = Points(np.concatenate([p.positions for p in parts]), np.concatenate([p.colours for p in parts]))
-    return _from_points(points, scene.extent, config, threads)
+        return _from_splat(given, config.sh_degree, budget)
+    random = np.random.default_rng([config.seed, SEEDING])
+    rows = _distinct_rows(scene.points.positions, random)
+    seed_count = _seed_count(len(rows), config, budget)
+    if len(rows) > budget - seed_count:
+        rows = random.choice(rows, budget - seed_count, replace=False)
+    positions = scene.points.positions[rows]
+    colours = scene.points.colours[rows]
+    if seed_count:
+        seeds = seed_points(store, seed_count, positions, random)
+        positions = np.concatenate([positions, seeds.positions])
+        colours = np.concatenate([colours, seeds.colours])
+    return _from_points(Points(positions, colours), scene.extent, config, threads)

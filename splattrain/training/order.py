@@ -1,8 +1,8 @@
 """The order in which the views are trained on.
 
-A shuffle often gives several views of one side in a row, and the model leans towards them. Here the
-views are halved by pose again and again, and the halves take turns, so that any short stretch of steps
-covers the scene evenly.
+A shuffle often gives several views of one side in a row, and the model leans towards them. Here
+consecutive steps use cameras that are far apart, so a few steps cover the whole scene: the views are
+split in two by pose, each half is ordered in the same way, and the two orders are interleaved.
 """
 
 from functools import lru_cache
@@ -29,7 +29,8 @@ def _spread(poses: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return random.permutation(len(poses))
     centred = poses - poses.mean(0)
     across = centred.T @ random.normal(size=len(poses))  # a random direction, mostly along the group's length
-    ranked, order = np.argsort(centred @ across, kind="stable"), np.empty(len(poses), np.int64)
+    ranked = np.argsort(centred @ across, kind="stable")
+    order = np.empty(len(poses), np.int64)
     for turn, half in enumerate(np.array_split(ranked, 2)):
         order[turn::2] = half[_spread(poses[half], random)]
     return order
@@ -39,15 +40,19 @@ class ViewOrder:
     """Each of this process's views once in every epoch, as a function of the seed and the step."""
 
     def __init__(self, cameras: list[Camera], schedule: Schedule) -> None:
-        poses, config = _pose_vectors(cameras), schedule.config
+        poses = _pose_vectors(cameras)
 
         @lru_cache(maxsize=2)
         def of_epoch(epoch: int) -> np.ndarray:
             random = schedule.random(ORDER, epoch)
-            return _spread(poses, random) if config.recipe.view_order == "spread" else random.permutation(len(poses))
+            if schedule.config.recipe.view_order == "spread":
+                return _spread(poses, random)
+            return random.permutation(len(poses))
 
-        self._of_epoch, self._count, self._batch = of_epoch, len(poses), schedule.batch
+        self._of_epoch = of_epoch
+        self._view_count = len(poses)
+        self._batch = schedule.batch
 
     def index(self, step: int) -> int:
-        epoch, place = divmod(step // self._batch, self._count)
+        epoch, place = divmod(step // self._batch, self._view_count)
         return int(self._of_epoch(epoch)[place])

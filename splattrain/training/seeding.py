@@ -11,14 +11,25 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from splattrain.camera import Camera, project, shrunk
+from splattrain.sampling import spaced
 from splattrain.scene import extent
 from splattrain.scene.model import Points
-from splattrain.scene.store import ImageStore, reduced
+from splattrain.scene.reduction import reduced
+from splattrain.scene.store import ImageStore
 
-_PHOTOS, _SIDE = 64, 96  # how many photos are used, and their shorter side
-_NEIGHBOURS = 8  # photos that judge a depth, and known points that suggest one
+_PHOTOS = 64  # how many are used
+_SIDE = 96  # their shorter side
+_MOST_KNOWN_POINTS = 20_000
+_JUDGES = 8  # photos that judge a depth
+_NEIGHBOURS = 8  # known points that suggest a depth
+_RAYS_TRIED = 3  # for each one that gets a seed
 _NEAR_KNOWN = np.geomspace(0.9, 1.5, 17)  # edges of the depth bins, over the known points' depth
 _BLIND = np.geomspace(0.4, 4, 49)  # the same, over the distance at which the cameras' axes meet
+_SOLID_ALPHA = 128
+
+# Colour differences, summed over 8-bit RGB.
+_WORST_MISMATCH = 90  # a cap, because the point may be hidden from the judge
+_OUT_OF_VIEW_MISMATCH = 50
 
 
 class _Thumbnail(NamedTuple):
@@ -29,55 +40,83 @@ class _Thumbnail(NamedTuple):
 
 def _thumbnail(store: ImageStore, index: int) -> _Thumbnail:
     camera = store.views[index].camera
-    size = shrunk(camera.width, camera.height, max(1, min(camera.width, camera.height) / _SIDE))
-    photo = reduced(store.photo(index), *size)
-    solid = np.ones(size[::-1], bool)
-    for plane, least in ((photo.alpha, 128), (photo.keep, 1)):
-        if plane is not None:
-            solid &= plane.numpy() >= least
-    return _Thumbnail(camera.resized(*size), photo.pixels.permute(1, 2, 0).numpy().astype(np.float32), solid)
+    factor = max(1, min(camera.width, camera.height) / _SIDE)
+    width, height = shrunk(camera.width, camera.height, factor)
+    photo = reduced(store.photo(index), width, height)
+    solid = np.ones((height, width), bool)
+    if photo.alpha is not None:
+        solid &= photo.alpha.numpy() >= _SOLID_ALPHA
+    if photo.keep is not None:
+        solid &= photo.keep.numpy() > 0
+    pixels = photo.pixels.permute(1, 2, 0).numpy().astype(np.float32)
+    return _Thumbnail(camera.resized(width, height), pixels, solid)
 
 
 def _candidates(
     photo: _Thumbnail, count: int, known: np.ndarray, distance: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each of `count` rays, the points on it to try, `[count, depths, 3]`, and its colour."""
-    camera, usable = photo.camera, np.flatnonzero(photo.solid) if photo.solid.any() else photo.solid.size
-    y, x = np.divmod(random.choice(usable, 3 * count), camera.width)
-    places = np.stack([x, y], 1) + random.random((3 * count, 2))
-    u, v, depth, inside = project(camera, known)
-    chosen, edges = np.arange(count), np.tile(distance * _BLIND, (count, 1))
-    if inside.sum() > _NEIGHBOURS:  # prefer the rays that are far from any known point
-        gaps, nearest = KDTree(np.stack([u, v], 1)[inside]).query(places, _NEIGHBOURS)
-        chosen = np.argsort(-gaps.mean(1) / random.exponential(size=len(places)), kind="stable")[:count]
-        edges = np.median(depth[inside][nearest[chosen]], axis=1)[:, None] * _NEAR_KNOWN
-    depths = edges[:, :-1] + np.diff(edges) * random.random((count, 1))
-    slopes = (places[chosen] - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
-    rays = np.hstack([slopes, np.ones((count, 1))]) @ camera.rotation
-    return camera.position + depths[..., None] * rays[:, None], photo.pixels[y[chosen], x[chosen]]
+    camera = photo.camera
+    tried = _RAYS_TRIED * count
+    usable_pixels = np.flatnonzero(photo.solid) if photo.solid.any() else np.arange(photo.solid.size)
+    y, x = np.divmod(random.choice(usable_pixels, tried), camera.width)
+    places = np.stack([x, y], 1) + random.random((tried, 2))
+
+    seen = project(camera, known)
+    if seen.in_view.sum() > _NEIGHBOURS:
+        known_places = np.stack([seen.u, seen.v], 1)[seen.in_view]
+        gaps, nearest = KDTree(known_places).query(places, _NEIGHBOURS)
+        # Sample without replacement, weighted by the gap, to prefer the rays that are far from any known point.
+        priority = gaps.mean(1) / random.exponential(size=tried)
+        chosen = np.argsort(-priority, kind="stable")[:count]
+        known_depths = np.median(seen.depth[seen.in_view][nearest[chosen]], axis=1)
+        bin_edges = known_depths[:, None] * _NEAR_KNOWN
+    else:
+        chosen = np.arange(count)
+        bin_edges = np.tile(distance * _BLIND, (count, 1))
+
+    depths = bin_edges[:, :-1] + np.diff(bin_edges) * random.random((count, 1))
+    at_unit_depth = (places[chosen] - (camera.cx, camera.cy)) / (camera.fx, camera.fy)
+    rays = np.hstack([at_unit_depth, np.ones((count, 1))]) @ camera.rotation
+    points = camera.position + depths[..., None] * rays[:, None]
+    return points, photo.pixels[y[chosen], x[chosen]]
 
 
 def _mismatch(judge: _Thumbnail, candidates: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """Capped, because the point may be hidden from this photo, and middling where it is out of view."""
-    u, v, _, inside = project(judge.camera, candidates.reshape(-1, 3))
-    found = judge.pixels[np.where(inside, v, 0).astype(int), np.where(inside, u, 0).astype(int)]
-    difference = np.abs(found.reshape(candidates.shape) - colours[:, None]).sum(-1)
-    return np.where(inside.reshape(difference.shape), np.minimum(difference, 90), 50)
+    """`[count, depths]`: how far each ray's colour is from what this photo shows at each of its candidates."""
+    seen = project(judge.camera, candidates.reshape(-1, 3))
+    rows = np.where(seen.in_view, seen.v, 0).astype(int)
+    columns = np.where(seen.in_view, seen.u, 0).astype(int)
+    shown = judge.pixels[rows, columns].reshape(candidates.shape)
+    difference = np.abs(shown - colours[:, None]).sum(-1)
+    in_view = seen.in_view.reshape(difference.shape)
+    return np.where(in_view, np.minimum(difference, _WORST_MISMATCH), _OUT_OF_VIEW_MISMATCH)
+
+
+def _judges(poses: np.ndarray, pose: np.ndarray) -> np.ndarray:
+    """The photos taken nearest to `pose`. Where there are enough, every second one, for a wider baseline."""
+    apart = np.linalg.norm(poses - pose, axis=2).sum(1)
+    others = np.argsort(apart, kind="stable")[1:]
+    if len(others) < 2 * _JUDGES:
+        return others
+    return others[: 2 * _JUDGES : 2]
 
 
 def seed_points(store: ImageStore, count: int, known: np.ndarray, random: np.random.Generator) -> Points:
     """`count` more points, from the training photos and the `known` positions."""
     cameras = [view.camera for view in store.views]
     distance = extent.viewing_distance(cameras, known) or extent.focus_distance(cameras)
-    photos = [_thumbnail(store, index) for index in extent.spaced(len(cameras), min(_PHOTOS, count))]
+    photos = [_thumbnail(store, index) for index in spaced(len(cameras), min(_PHOTOS, count))]
     poses = np.array([[photo.camera.position / distance, photo.camera.rotation[2]] for photo in photos])
-    known, each, positions, colours = known[extent.spaced(len(known), 20_000)], count // len(photos), [], []
+    known = known[spaced(len(known), _MOST_KNOWN_POINTS)]
+    per_photo = count // len(photos)
+    positions = []
+    colours = []
     for photo, pose in zip(photos, poses, strict=True):
-        candidates, colour = _candidates(photo, each, known, distance, random)
-        nearest = np.argsort(np.linalg.norm(poses - pose, axis=2).sum(1), kind="stable")[1 : 1 + 2 * _NEIGHBOURS]
+        candidates, colour = _candidates(photo, per_photo, known, distance, random)
         cost = random.random(candidates.shape[:2])  # where the photos cannot tell, any depth will do
-        for judge in nearest[:: 2 if len(nearest) == 2 * _NEIGHBOURS else 1]:
+        for judge in _judges(poses, pose):
             cost += _mismatch(photos[judge], candidates, colour)
-        positions.append(candidates[np.arange(each), cost.argmin(1)])
+        positions.append(candidates[np.arange(per_photo), cost.argmin(1)])
         colours.append(colour.astype(np.uint8))
     return Points(np.concatenate(positions), np.concatenate(colours))

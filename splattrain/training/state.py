@@ -10,7 +10,7 @@ import numpy as np
 
 from splattrain.backends.base import Backend
 from splattrain.config import Config
-from splattrain.formats.ply import is_sound
+from splattrain.formats.ply import is_drawable
 from splattrain.gaussians import Gaussians
 from splattrain.scene.model import LoadedScene
 from splattrain.training.checkpoint import CHUNK, Header
@@ -66,5 +66,5 @@ def drawable_chunks(backend: Backend) -> Iterator[np.ndarray]:
     """The Gaussians, a chunk at a time, without any that a viewer could not draw."""
     for start in range(0, backend.count, CHUNK):
         rows = backend.read("values", start, start + CHUNK).cpu().numpy()
-        drawable = is_sound(rows)
+        drawable = is_drawable(rows)
         yield rows if drawable.all() else rows[drawable]

@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from splattrain.camera import Camera
+from splattrain.sampling import spaced
 from splattrain.scene import extent
 
 _KEYS = 200  # the most cameras that shape a path
@@ -19,6 +20,17 @@ _GAP_IN_STEPS = 4  # times the upper quartile of the distances between nearest n
 _STEADY_STRIDE = 0.5  # the most that a step of a steady walk differs from the one before, as a share of its length
 _SMALLEST_GROUP = 3  # positions; a group with fewer is stray
 _MOST_STRAYS = 1 / 3  # as a share of the positions; with more, the cameras are just far apart
+
+_SWAPS_PER_CAMERA = 10  # the most that the search for a tour makes
+_WORTHWHILE_TOUR = 0.8  # a tour must be shorter than this share of the cameras' own order
+_SAMPLES = 2000  # along the path, while it is smoothed
+_FEWEST_BENDS = 8  # the smoothing is as wide as the path over its cameras, counted within these bounds
+_MOST_BENDS = 40
+
+# A pose is 12 numbers: the position, then the forward, down and right axes.
+_POSITION = slice(0, 3)
+_AXES = slice(3, 12)
+_POSITION_AND_FORWARD = slice(0, 6)  # distances between poses are measured in these
 
 
 def _strides(positions: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -54,41 +66,58 @@ def _without_strays(cameras: list[Camera]) -> list[Camera]:
 
 def _tour(poses: np.ndarray) -> np.ndarray:
     """The cameras' own order if it is a walk. If it jumps about, a short tour found by 2-opt."""
-    apart, order = np.linalg.norm(poses[:, None] - poses, axis=2), np.arange(len(poses))
-    given = apart[order[:-1], order[1:]].sum()
-    for _ in range(10 * len(poses)):
-        a, b = order[:-1], order[1:]
-        gain = np.triu(apart[a, b][:, None] + apart[a, b] - apart[np.ix_(a, a)] - apart[np.ix_(b, b)], 2)
+    apart = np.linalg.norm(poses[:, None] - poses, axis=2)
+
+    def length(order: np.ndarray) -> float:
+        return float(apart[order[:-1], order[1:]].sum())
+
+    own_order = np.arange(len(poses))
+    order = own_order.copy()
+    for _ in range(_SWAPS_PER_CAMERA * len(poses)):
+        starts = order[:-1]
+        ends = order[1:]
+        legs = apart[starts, ends]
+        # Reversing the stretch between legs i and j joins start to start and end to end in their place.
+        gain = legs[:, None] + legs - apart[np.ix_(starts, starts)] - apart[np.ix_(ends, ends)]
+        gain = np.triu(gain, 2)
         i, j = np.unravel_index(gain.argmax(), gain.shape)
         if gain[i, j] <= 1e-9:
             break
         order[i + 1 : j + 1] = order[i + 1 : j + 1][::-1].copy()
-    return order if apart[order[:-1], order[1:]].sum() < 0.8 * given else np.arange(len(poses))
+    return order if length(order) < _WORTHWHILE_TOUR * length(own_order) else own_order
 
 
-def _evenly(values: np.ndarray, pace: np.ndarray, count: int) -> np.ndarray:
-    """`count` rows of `values`, equally far apart as measured in `pace`."""
-    travelled = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(pace, axis=0), axis=1) + 1e-9)])
-    return np.stack([np.interp(np.linspace(0, travelled[-1], count), travelled, column) for column in values.T], 1)
+def _evenly(poses: np.ndarray, count: int) -> np.ndarray:
+    """`count` poses at equal distances along the path through `poses`."""
+    legs = np.linalg.norm(np.diff(poses[:, _POSITION_AND_FORWARD], axis=0), axis=1)
+    travelled = np.concatenate([[0], np.cumsum(legs + 1e-9)])
+    stops = np.linspace(0, travelled[-1], count)
+    return np.stack([np.interp(stops, travelled, column) for column in poses.T], 1)
+
+
+def _nearest_rotations(matrices: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrices)
+    left[..., 2] *= np.sign(np.linalg.det(left @ right))[:, None]  # never a reflection
+    return np.asarray(Rotation.from_matrix(left @ right).as_matrix())
 
 
 def fly_through(cameras: list[Camera], frames: int) -> list[Camera]:
     """A path near the cameras, smoothed and at a steady pace, with the lens of the first that is not stray."""
-    keys = _without_strays([cameras[index] for index in extent.spaced(len(cameras), _KEYS)])
+    keys = _without_strays([cameras[index] for index in spaced(len(cameras), _KEYS)])
     lens = replace(keys[0], cx=keys[0].width / 2, cy=keys[0].height / 2)
     if len(keys) < 2:
         return [lens] * frames
-    unit, origin = extent.camera_radius(keys) or 1.0, keys[0].position
+    unit = extent.camera_radius(keys) or 1.0
+    origin = keys[0].position
     poses = np.array([[*(key.position - origin) / unit, *key.rotation[::-1].ravel()] for key in keys])
-    poses = poses[_tour(poses[:, :6])]
-    path = gaussian_filter1d(
-        _evenly(poses, poses[:, :6], 2000), 2000 / min(max(len(keys), 8), 40), axis=0, mode="nearest"
-    )
-    path = _evenly(path, path[:, :6], frames)
-    left, _, right = np.linalg.svd(path[:, 3:].reshape(-1, 3, 3)[:, ::-1])  # the rotations nearest to the blends
-    left[..., 2] *= np.sign(np.linalg.det(left @ right))[:, None]
-    rotations = Rotation.from_matrix(left @ right).as_matrix()
+    poses = poses[_tour(poses[:, _POSITION_AND_FORWARD])]
+
+    bends = min(max(len(keys), _FEWEST_BENDS), _MOST_BENDS)
+    smoothed = gaussian_filter1d(_evenly(poses, _SAMPLES), _SAMPLES / bends, axis=0, mode="nearest")
+    path = _evenly(smoothed, frames)
+    rotations = _nearest_rotations(path[:, _AXES].reshape(-1, 3, 3)[:, ::-1])
+    positions = origin + unit * path[:, _POSITION]
     return [
-        replace(lens, rotation=rotation, position=origin + unit * pose[:3])
-        for rotation, pose in zip(rotations, path, strict=True)
+        replace(lens, rotation=rotation, position=position)
+        for rotation, position in zip(rotations, positions, strict=True)
     ]

@@ -138,9 +138,11 @@ def test_text_forms(scene, tiny, form):
     np.testing.assert_array_equal(loaded.points.positions, load(tiny).points.positions)
 
 
-def test_utf16(scene):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["\ufeff", ""], ids=["BOM", "no BOM"])
+def test_wide_encodings(scene, encoding, mark):
     for path in (scene / "sparse/0").iterdir():
-        path.write_text(path.read_text(), encoding="utf-16")
+        path.write_text(mark + path.read_text(), encoding=encoding)
     assert_same_cameras(load(scene))
 
 

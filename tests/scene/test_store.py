@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from splattrain.scene.shelf import Shelf
+from splattrain.scene.byte_store import ByteStore
 from splattrain.scene.store import ImageStore, Placement
 from splattrain.training.seeding import seed_points
 from tests.support.gpu_memory import GPU, GpuMemory
@@ -142,7 +142,7 @@ def test_photos_for_the_cpu_have_nowhere_to_move(tiny):
 
 @pytest.mark.parametrize("retried", [4, 2])
 def test_reducing_can_be_retried_after_running_out_of_memory(tiny, gpu, monkeypatch, retried):
-    monkeypatch.setattr("splattrain.scene.shelf._SMALLEST_SLAB", 1)
+    monkeypatch.setattr("splattrain.scene.byte_store._SMALLEST_SLAB", 1)
     with filled(load(tiny), device=GPU) as store:
         full_size = gpu.used
         store.reduce_by(4)
@@ -169,7 +169,7 @@ def test_an_upload_that_ran_out_of_memory_is_made_again(tiny, gpu):
 @pytest.mark.parametrize(("pinned", "most"), [(False, 1), (True, 2)])
 def test_a_huge_photo_reserves_little_more_than_its_size(gpu, pinned, most):
     huge = torch.zeros(1, dtype=torch.uint8).expand(140_000_000)
-    stored = Shelf(HOST, pinned, 2**40, None, 0).put([huge])
+    stored = ByteStore(HOST, pinned, 2**40, None, 0).put([huge])
     assert stored.untyped_storage().nbytes() <= most * len(huge)
 
 

@@ -36,10 +36,11 @@ def _allocate(size: int, device: torch.device, pinned: bool) -> Tensor:
     return torch.empty(size, dtype=torch.uint8, device=device)
 
 
-class Shelf:
+class ByteStore:
     def __init__(self, device: torch.device, pinned: bool, budget: int, scratch: Path | None, reserve: int) -> None:
         """`scratch` is the folder for the overflow, which leaves `reserve` bytes of its disk free."""
-        self._scratch, self._reserve = scratch, max(reserve, _DISK_RESERVE)
+        self._scratch = scratch
+        self._reserve = max(reserve, _DISK_RESERVE)
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
         self.on_disk = 0
@@ -62,10 +63,12 @@ class Shelf:
                 room = self._budget - self._reserved
                 if size > room:
                     return self._spill(parts, size)
-                self._free = _allocate(min(_slab_size(size, self._pinned), room), self._device, self._pinned)
+                slab_size = min(_slab_size(size, self._pinned), room)
+                self._free = _allocate(slab_size, self._device, self._pinned)
                 self._reserved += len(self._free)
             self.in_memory += size
-            place, self._free = self._free[:size], self._free[size:]
+            place = self._free[:size]
+            self._free = self._free[size:]
         for part, target in zip(parts, place.split([len(part) for part in parts]), strict=True):
             target.copy_(part)
         return place
@@ -74,7 +77,9 @@ class Shelf:
         try:
             if self._scratch is None or shutil.disk_usage(self._scratch).free < size + self._reserve:
                 return None
-            file = self._file = self._file or tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+            file = self._file
             start = file.seek(self.on_disk)
             for part in parts:
                 file.write(part.cpu().numpy().data)

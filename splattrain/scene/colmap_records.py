@@ -1,0 +1,30 @@
+"""The records of a COLMAP model, as its binary and text readers both give them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class CameraRecord(NamedTuple):
+    where: str  # such as "line 3" or "byte 8"
+    camera_id: int
+    model: str
+    width: int
+    height: int
+    parameters: Sequence[float]
+
+
+class ImageRecord(NamedTuple):
+    where: str
+    image_id: int
+    quaternion: Sequence[float]  # wxyz, world to camera
+    translation: Sequence[float]  # world to camera
+    camera_id: int
+    name: str
+
+
+class PointRecords(NamedTuple):
+    ids: np.ndarray  # [N]
+    positions: np.ndarray  # float64 [N, 3]
+    colours: np.ndarray  # uint8 [N, 3]

@@ -1,0 +1,79 @@
+"""EXIF orientations: reading one, applying it, and choosing the one under which a photo fits its camera."""
+
+from pathlib import Path
+
+from PIL import ExifTags, Image, ImageOps
+
+from splattrain.errors import SplatTrainError
+
+Size = tuple[int, int]  # width and height
+
+UPRIGHT = 1
+_ORIENTATIONS = range(1, 9)
+_SIDEWAYS = (5, 6, 7, 8)
+_INVERSES = {6: 8, 8: 6}  # every other turn is its own inverse
+
+
+def exif_orientation(image: Image.Image) -> int:
+    if image.format == "PNG" and "exif" not in image.info:
+        return UPRIGHT  # it would be decoded whole just to look for a tag at its end
+    try:
+        tag = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Pillow's plugins raise all kinds
+        return UPRIGHT
+    return tag if isinstance(tag, int) and tag in _ORIENTATIONS else UPRIGHT
+
+
+def orientation_applied_by_pillow(image: Image.Image) -> int:
+    """Pillow turns a TIFF file of its own accord. Ask before the image is loaded, which removes the tag."""
+    return exif_orientation(image) if image.format == "TIFF" else UPRIGHT
+
+
+def is_sideways(orientation: int) -> bool:
+    """Whether it swaps width and height."""
+    return orientation in _SIDEWAYS
+
+
+def turned_size(size: Size, orientation: int) -> Size:
+    return size[::-1] if is_sideways(orientation) else size
+
+
+def turned(image: Image.Image, orientation: int) -> Image.Image:
+    """The pixels as a viewer would show them under this orientation, whatever the image's own tag says."""
+    if orientation == UPRIGHT:
+        return image
+    tagged = image.copy()
+    tagged.info.clear()
+    tagged.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(tagged, in_place=True)
+    return tagged
+
+
+def turned_back(image: Image.Image, orientation: int) -> Image.Image:
+    return turned(image, _INVERSES.get(orientation, orientation))
+
+
+def same_shape(a: Size, b: Size) -> bool:
+    """Whether one size is the other scaled, give or take a pixel of rounding in the smaller."""
+    small, large = sorted((a, b), key=lambda size: size[0] * size[1])
+    small_width, small_height = small
+    large_width, large_height = large
+    return abs(small_width * large_height - small_height * large_width) <= large_width + large_height
+
+
+def choose_orientation(path: Path, stored: Size, tagged: int, stated: Size, policy: str) -> int:
+    """The turn under which a photo's `stored` size fits its camera's `stated` one. Poses refer to the stored pixels."""
+    allowed = {"auto": (UPRIGHT, tagged), "apply": (tagged,), "ignore": (UPRIGHT,)}
+    for orientation in allowed[policy]:
+        if same_shape(turned_size(stored, orientation), stated):
+            return orientation
+    sizes = f"{path} is {stored[0]}x{stored[1]}, but its camera is {stated[0]}x{stated[1]}"
+    if same_shape(stored[::-1], stated) or same_shape(stored, stated):
+        raise SplatTrainError(
+            f"{sizes}, and no EXIF orientation that --exif {policy} allows makes it fit. "
+            "Use the photos that the poses were computed from."
+        )
+    raise SplatTrainError(
+        f"{sizes}: it was cropped, or belongs to another model. "
+        "Give --images the folder that the poses were computed from."
+    )
