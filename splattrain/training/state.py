@@ -12,7 +12,7 @@ from splattrain.backends.backend import Backend
 from splattrain.backends.model import Model
 from splattrain.camera import NamedCamera
 from splattrain.config import Config
-from splattrain.formats.ply import is_sound
+from splattrain.formats.ply import is_drawable
 from splattrain.gaussians import Gaussians, column_count
 from splattrain.scene.model import LoadedScene
 from splattrain.splat import RenderMode
@@ -88,5 +88,5 @@ def drawable_chunks(model: Model) -> Iterator[np.ndarray]:
     """The Gaussians, a chunk at a time, without any that a viewer could not draw."""
     for start in range(0, model.count, CHUNK):
         rows = model.read("values", start, start + CHUNK).cpu().numpy()
-        drawable = is_sound(rows)
+        drawable = is_drawable(rows)
         yield rows if drawable.all() else rows[drawable]
