@@ -1,14 +1,21 @@
-"""What a release promises: the wheel works anywhere, stored files open, and the docs' examples run."""
+"""What a release promises: the wheel works anywhere, stored files open, and the docs are true to the code."""
 
+import ast
 import inspect
 import re
 import sys
 import zipfile
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from PIL import Image
 from plyfile import PlyData
+from scipy.ndimage import gaussian_filter
 
 import splattrain
 from splattrain import Config
@@ -16,14 +23,22 @@ from splattrain.formats.record import read_record
 from splattrain.provenance import open_splat
 from splattrain.scene.synthetic import write_demo_scene
 from splattrain.training import checkpoint
-from tests.support.runs import PROGRAM, succeed, train
+from tests.support.runs import succeed, train
 from tests.support.scenes import CAMERAS, NAMES
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*ROOT.glob("README.md"), *ROOT.glob("CONTRIBUTING.md"), *sorted(ROOT.glob("docs/*.md"))]
+LONG_FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*(?![\w-])")
+CODE_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout(tiny, tmp_path):
     succeed("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, program=[sys.executable], cwd=ROOT)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -96,21 +111,51 @@ def test_the_public_api_is_documented():
     )
 
 
-def test_every_flag_is_documented():
-    pages = "".join(page.read_text() for page in PAGES)
-    for command in ("train", "prepare", "render"):
-        flags = set(re.findall(r"(?<![\w-])--[a-z][a-z-]+(?![\w])", succeed(command, "--help", program=PROGRAM))) - {
-            "--help"
-        }
-        assert len(flags) > 2 and [flag for flag in flags if flag not in pages] == []
+def test_every_command_and_flag_is_documented():
+    manual = "\n".join(page.read_text() for page in PAGES)
+    documented = {"--help", *LONG_FLAG.findall(manual)}
+    overview = succeed("--help")
+    commands = re.findall(r"^  (\w+)  ", overview.partition("Commands:")[2], re.MULTILINE)
+    assert {"demo", "train", "doctor"} <= set(commands)
+    assert [command for command in commands if not re.search(rf"splattrain {command}\b", manual)] == []
+
+    helps = {command: succeed(command, "--help") for command in commands}
+    helps["splattrain"] = overview
+    missing = {f"{command} {flag}" for command in helps for flag in set(LONG_FLAG.findall(helps[command])) - documented}
+    assert sorted(missing) == []
+
+
+def anchors_of(page):
+    """As GitHub makes them from the headings. A repeated one gets -1, -2 and so on."""
+    anchors = set()
+    seen = Counter()
+    for heading in re.findall(r"^#+ +(.+)", CODE_BLOCK.sub("", page.read_text()), re.MULTILINE):
+        anchor = re.sub(r"[^\w -]", "", heading.strip().lower()).replace(" ", "-")
+        anchors.add(f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor)
+        seen[anchor] += 1
+    return anchors
+
+
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not target.exists():
+        return False
+    return not anchor or target.suffix != ".md" or anchor in anchors_of(target)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_links_lead_to_a_file_and_a_heading(page):
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)", CODE_BLOCK.sub("", page.read_text()))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_docs_rely_on_nothing_that_a_reader_lacks(page):
+    assert re.findall(r".*(?:\.\./shared|sketch|judge).*", page.read_text(), re.IGNORECASE) == []
+
+
+@pytest.mark.slow
 def test_the_python_examples_run(tmp_path):
     write_demo_scene(tmp_path / "demo/scene", 10, 48, 36)
     examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
@@ -127,6 +172,125 @@ def test_the_toml_examples_load(tmp_path):
         assert Config.load(tmp_path / "a.toml") != Config()
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_over_the_stand_ins():
     log = succeed(ROOT / "scripts/benchmark_gpu.py", "--stand-ins", program=[sys.executable])
     assert len(re.findall(r" ms \(render .* Adam [\d.]+\)", log)) == 4 and log.count("over plain") == 3
+
+
+def textbook_ssim(first, second):
+    """Wang et al. (2004) on `[H, W, 3]` images, with an 11x11 Gaussian window and zeros beyond the edge."""
+
+    def blur(image):
+        return gaussian_filter(image, sigma=1.5, radius=5, mode="constant", axes=(0, 1))
+
+    mean_first = blur(first)
+    mean_second = blur(second)
+    variances = blur(first**2) - mean_first**2 + blur(second**2) - mean_second**2
+    covariance = blur(first * second) - mean_first * mean_second
+    luminance = (2 * mean_first * mean_second + 0.01**2) / (mean_first**2 + mean_second**2 + 0.01**2)
+    structure = (2 * covariance + 0.03**2) / (variances + 0.03**2)
+    return np.mean(luminance * structure)
+
+
+def test_the_reported_scores_are_the_textbook_psnr_and_ssim(tiny):
+    scene = splattrain.load_scene(tiny, Config(eval=True))
+    splat = splattrain.load_splat(FIXTURES / "0.1.0/run/splat.ply")
+    renderer = splattrain.Renderer(splat, device="cpu")
+    scores = splattrain.evaluate(scene, splat, device="cpu")
+    assert [score.name for score in scores] == NAMES[::8]
+    for view, score in zip(scene.held_out_views, scores, strict=True):
+        with Image.open(tiny / "images" / view.name) as image:
+            photo = np.asarray(image) / 255
+        render = renderer.render(view.camera) / 255
+        assert score.psnr == pytest.approx(-10 * np.log10(np.mean((photo - render) ** 2)), abs=0.01)
+        assert score.ssim == pytest.approx(textbook_ssim(photo, render), abs=0.003)
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name != "_"
+
+
+def names_defined_by(tree):
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name) | ast.Name(id=name, ctx=ast.Store()):
+                yield name
+            case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name, ctx=ast.Store()):
+                yield name
+
+
+def private_names_from_other_packages(top):
+    """An attribute's owner cannot be told from the syntax, so it is taken to be the packages that define its name."""
+    trees = {path: ast.parse(path.read_text()) for path in sorted(top.rglob("*.py"))}
+    homes = defaultdict(set)
+    for path, tree in trees.items():
+        for name in names_defined_by(tree):
+            homes[name].add(path.parent)
+
+    for path, tree in trees.items():
+        for node in ast.walk(tree):
+            match node:
+                case ast.ImportFrom(module=str(module), level=0) if module.split(".")[0] == top.name:
+                    source = top.parent.joinpath(*module.split("."))
+                    owners = {source if source.is_dir() else source.parent}
+                    names = [alias.name for alias in node.names]
+                case ast.Attribute(attr=name):
+                    owners = homes[name]
+                    names = [name]
+                case _:
+                    continue
+            if owners and path.parent not in owners:
+                yield from (f"{path.relative_to(top)}:{node.lineno} {name}" for name in names if is_private(name))
+
+
+def test_no_package_reads_anothers_private_names():
+    assert list(private_names_from_other_packages(ROOT / "splattrain")) == []
+
+
+def test_the_search_for_private_names_finds_imports_and_attributes(tmp_path):
+    sources = {
+        "top/a/own.py": "_LIMIT = 1\nclass Thing:\n    def __init__(self):\n        self._state = 0\n",
+        "top/a/sibling.py": "from top.a.own import _LIMIT\nthing._state\n",
+        "top/b/other.py": "from top.a.own import _LIMIT\nthing._state\ntorch._foreach_add_\n",
+    }
+    for name, text in sources.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(private_names_from_other_packages(tmp_path / "top")) == ["b/other.py:1 _LIMIT", "b/other.py:2 _state"]
+
+
+def declared_requirements(*extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = project["dependencies"] + [line for extra in extras for line in project["optional-dependencies"][extra]]
+    return [requirement for requirement in map(Requirement, lines) if requirement.name != "splattrain"]
+
+
+def locked_versions(name):
+    """A package may have a version for each Python."""
+    versions = defaultdict(list)
+    for package, version in re.findall(r"^([\w.-]+)==(\S+)", (ROOT / ".ci/locks" / name).read_text(), re.MULTILINE):
+        versions[package].append(Version(version))
+    return versions
+
+
+def test_the_lock_covers_what_ci_installs():
+    locked = locked_versions("tested.txt")
+    for requirement in declared_requirements("cuda", "sfm", "video", "view", "export", "dev", "ci"):
+        versions = locked[canonicalize_name(requirement.name)]
+        assert versions, f"run scripts/lock.sh for {requirement}"
+        assert all(version in requirement.specifier for version in versions), f"run scripts/lock.sh for {requirement}"
+
+
+def test_the_oldest_lock_holds_the_declared_lower_bounds():
+    locked = locked_versions("oldest.txt")
+    for requirement in declared_requirements("sfm", "video", "view", "export"):
+        bounds = [Version(clause.version) for clause in requirement.specifier if clause.operator in (">=", "==")]
+        assert locked[canonicalize_name(requirement.name)] == bounds, f"run scripts/lock.sh, or raise {requirement}"
+
+
+@pytest.mark.parametrize("dockerfile", ["Dockerfile.cuda", "Dockerfile.rocm"])
+def test_the_package_accepts_the_torch_of_each_image(dockerfile):
+    (torch,) = [requirement for requirement in declared_requirements() if requirement.name == "torch"]
+    versions = re.findall(r"(?:pytorch/pytorch:|pytorch_release_)([\d.]+)", (ROOT / dockerfile).read_text())
+    assert versions and all(version in torch.specifier for version in versions)
