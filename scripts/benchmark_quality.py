@@ -1,164 +1,178 @@
-"""Quality and wall time beside the sketch, scored by the independent judge.
+"""Held-out quality and the time of a whole run, for several configs, step counts and scenes.
 
-    python scripts/benchmark_quality.py [CASE ...] [--work FOLDER] [--plot FILE]
+    python scripts/benchmark_quality.py garden room --configs default classic --steps 3000 7000 --plot a.png -- -d 2
 
-Every run holds out each 8th photo. Results are kept in the work folder and reused, so an
-interrupted benchmark goes on where it stopped. Remove the folder after a change.
+Each run is `splattrain train SCENE --config CONFIG --eval`, with the flags that follow `--`.
+The time includes start-up, loading, scoring and saving, but not the compiling of kernels.
 """
 
-import argparse
+import dataclasses
+import hashlib
 import json
-import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-import pycolmap
-from benchmarking import SHARED, SPLATTRAIN, judge, print_machine, require_shared, run, verdict
+from benchmarking import (
+    HELD_OUT_PSNR,
+    HELD_OUT_SSIM,
+    SPLATTRAIN,
+    WARM_UP_STEPS,
+    new_parser,
+    parse_with_train_flags,
+    print_header,
+    print_machine,
+    print_row,
+    run,
+)
+
+import splattrain
+
+PRESETS = ("default", "fast", "quality", "classic")
+COLUMNS = ("Scene", "Config", "Steps", "PSNR", "SSIM", "Gaussians", "Time", "Time over the scene's first run")
+PANEL_INCHES = (6.4, 3.6)
+PLOT_DPI = 110
+LABEL_OFFSET_POINTS = (6, -11)
+LABEL_ROOM = 1.25  # the time axis, over the longest run
 
 
-class Result(NamedTuple):
+@dataclass(frozen=True)
+class Case:
+    scene: Path
+    config: str
+    steps: int | None  # None leaves it to the config
+
+
+@dataclass(frozen=True)
+class Result:
+    steps: int
     psnr: float
+    ssim: float
+    gaussians: int
     seconds: float
-    own_psnr: float | None
 
 
-class Bench:
-    def __init__(self, work: Path, long_shrink: int) -> None:
-        self.work, self.long_shrink, self._warm = work, long_shrink, set()
+class Runner:
+    """Trains the cases. A result that is in the work folder already is not measured again."""
 
-    def _measure(self, program: list[object], scene: Path, flags: str, shrink: int, judged_on: Path) -> Result:
-        who = "splattrain" if "splattrain" in program else "sketch"
-        name = "_".join([who, scene.name, *flags.replace("-", " ").split()])
-        record, splat = self.work / f"{name}.json", self.work / f"{name}.ply"
-        if not record.exists():
-            command = [*program, scene, *(["--eval", "-o"] if who == "splattrain" else []), splat, *flags.split()]
-            if who not in self._warm:  # compile the kernels
-                run(*command, "-n", 110, "--shrink" if who == "sketch" else "-d", 8)
-                self._warm.add(who)
-            done = run(*command)
-            own = done.number(r"Held out: PSNR (\S+)") if who == "splattrain" else None
-            record.write_text(json.dumps([judge(judged_on, splat, shrink) if judged_on else own, done.seconds, own]))
-        result = Result(*json.loads(record.read_text()))
-        print(f"  {who} {scene.name} {flags}: {result.psnr:.2f} dB in {result.seconds:.0f} s", flush=True)
+    def __init__(self, work: Path, train_flags: list[str]) -> None:
+        self._work = work
+        self._train_flags = train_flags
+        self._compiled_configs: set[str] = set()
+
+    def _flags(self, case: Case) -> list[str]:
+        flags = [str(case.scene.resolve()), "--config", case.config, "--eval", *self._train_flags]
+        if case.steps is not None:
+            flags += ["-n", str(case.steps)]
+        return flags
+
+    def _compile_kernels(self, case: Case) -> None:
+        if case.config in self._compiled_configs:
+            return
+        short = dataclasses.replace(case, steps=WARM_UP_STEPS)
+        with tempfile.TemporaryDirectory() as folder:
+            run(*SPLATTRAIN, "train", *self._flags(short), "-o", Path(folder, "splat.ply"))
+        self._compiled_configs.add(case.config)
+
+    def _train(self, case: Case, splat: Path) -> Result:
+        self._compile_kernels(case)
+        done = run(*SPLATTRAIN, "train", *self._flags(case), "--overwrite", "-o", splat)
+        return Result(
+            steps=int(done.number(r"Finished (\d+) steps")),
+            psnr=done.number(HELD_OUT_PSNR),
+            ssim=done.number(HELD_OUT_SSIM),
+            gaussians=len(splattrain.load_splat(splat)),
+            seconds=done.seconds,
+        )
+
+    def measure(self, case: Case) -> Result:
+        digest = hashlib.sha256(json.dumps(self._flags(case)).encode()).hexdigest()
+        folder = self._work / f"{name_of(case.scene)}-{Path(case.config).stem}-{digest[:8]}"
+        stored = folder / "result.json"
+        if stored.exists():
+            return Result(**json.loads(stored.read_text()))
+        result = self._train(case, folder / "splat.ply")
+        stored.write_text(json.dumps(dataclasses.asdict(result)))
         return result
 
-    def ours(self, scene: str | Path, flags: str, shrink: int = 1, judged: bool = True) -> Result:
-        path = SHARED / "scenes" / scene
-        return self._measure([*SPLATTRAIN, "train"], path, f"{flags} -d {shrink}", shrink, judged and path)
 
-    def sketch(self, scene: str | Path, steps: int, budget: int, shrink: int = 1) -> Result:
-        path, flags = SHARED / "scenes" / scene, f"-n {steps} --budget {budget} --shrink {shrink}"
-        return self._measure([sys.executable, SHARED / "sketch/train.py"], path, flags, shrink, path)
+def name_of(scene: Path) -> str:
+    return scene.resolve().name
 
-    def beside_sketch(self, scene: str | Path, steps: int, budget: int, gain: float, shrink: int = 1) -> None:
-        theirs, ours = (
-            self.sketch(scene, steps, budget, shrink),
-            self.ours(scene, f"-n {steps} --max-gaussians {budget}", shrink),
+
+def measure_and_print(runner: Runner, cases: list[Case]) -> dict[Case, Result]:
+    results = {}
+    first_seconds = {}
+    print_header(COLUMNS)
+    for case in cases:
+        result = runner.measure(case)
+        results[case] = result
+        first_seconds.setdefault(case.scene, result.seconds)
+        print_row(
+            name_of(case.scene),
+            case.config,
+            f"{result.steps:,}",
+            f"{result.psnr:.2f} dB",
+            f"{result.ssim:.4f}",
+            f"{result.gaussians:,}",
+            f"{result.seconds:.0f} s",
+            f"{result.seconds / first_seconds[case.scene]:.2f}",
         )
-        verdict("dB over the sketch", ours.psnr - theirs.psnr, low=gain)
-        verdict("time over the sketch's", ours.seconds / theirs.seconds, high=1.25)
-        verdict("our PSNR off the judge's by", abs(ours.own_psnr - ours.psnr), high=0.1)
-
-    def thinned(self, scene: str, every: int) -> Path:
-        """Every so-manieth photo, and only the points that two of those see."""
-        source, target = SHARED / "scenes" / scene, self.work / f"{scene}-thinned"
-        if not target.exists():
-            model = pycolmap.Reconstruction(source / "sparse/0")
-            for index, image in enumerate(sorted(model.images.values(), key=lambda image: image.name)):
-                if index % every:
-                    model.deregister_frame(image.frame_id)
-            (target / "sparse/0").mkdir(parents=True)
-            model.write(target / "sparse/0")
-            (target / "images").symlink_to(source / "images")
-        return target
+    return results
 
 
-def fast(bench: Bench) -> None:
-    theirs, ours = bench.sketch("bonsai", 3000, 200_000), bench.ours("bonsai", "--config fast")
-    verdict("dB over the sketch", ours.psnr - theirs.psnr, low=0)
-    verdict("time over the sketch's", ours.seconds / theirs.seconds, high=1 / 3)
-
-
-def long(bench: Bench) -> None:
-    short, full = (bench.ours("bonsai", f"-n {steps}", bench.long_shrink) for steps in (7000, 30_000))
-    verdict("dB over 7,000 steps", full.psnr - short.psnr, low=1)
-
-
-def dense(bench: Bench) -> None:
-    flags = "-n 3000 --max-gaussians 50000"
-    visible, every_row = bench.ours("fox", flags, 2), bench.ours("fox", f"{flags} --optimizer dense", 2)
-    verdict("dB over visible-only Adam", every_row.psnr - visible.psnr, low=-0.3)
-
-
-def no_points(bench: Bench) -> None:
-    flags = "-n 3000 --max-gaussians 50000"
-    colmap, nerf = (
-        bench.ours("fox", flags, 2),
-        bench.ours("fox-nerf", flags, 2, judged=False),
-    )  # the judge reads only COLMAP
-    verdict("dB over fox", nerf.psnr - colmap.psnr, low=-2)
-
-
-def few_photos(bench: Bench) -> None:
-    for scene, every in (("bonsai", 12), ("fox", 3)):
-        bench.beside_sketch(bench.thinned(scene, every), 1500, 50_000, 0, shrink=2)
-
-
-CASES = {
-    "fox": lambda bench: bench.beside_sketch("fox", 2000, 100_000, 0.5),
-    "bonsai": lambda bench: bench.beside_sketch("bonsai", 3000, 200_000, -0.2),
-    "fast": fast,
-    "bonsai-7000": lambda bench: bench.beside_sketch("bonsai", 7000, 300_000, 1),
-    "long": long,
-    "dense": dense,
-    "no-points": no_points,
-    "few-photos": few_photos,
-}
-
-
-def plot(bench: Bench, path: Path) -> None:
+def plot(results: dict[Case, Result], path: Path) -> None:
+    """A panel for each scene, and in it a line for each config."""
     from matplotlib.figure import Figure
 
-    sizes = {"3,000 steps": (3000, 200_000), "7,000 steps": (7000, 300_000)}
-    ours = {label: bench.ours("bonsai", f"-n {n} --max-gaussians {budget}") for label, (n, budget) in sizes.items()}
-    curves = {
-        "splattrain": {"fast": bench.ours("bonsai", "--config fast"), **ours},
-        "baseline sketch": {label: bench.sketch("bonsai", *size) for label, size in sizes.items()},
-    }
-    figure = Figure((6.4, 3.6), layout="constrained")
-    axes = figure.subplots()
-    for name, runs in curves.items():
-        axes.plot([each.seconds for each in runs.values()], [each.psnr for each in runs.values()], "o-", label=name)
-        for label, each in runs.items():
-            axes.annotate(label, (each.seconds, each.psnr), (6, -11), textcoords="offset points", fontsize=8)
-    axes.set(xlabel="wall time of a whole run (s)", ylabel="held-out PSNR (dB)", title="bonsai, 800x533")
-    axes.margins(0.15)
-    axes.set_xlim(left=0)
-    axes.grid(alpha=0.3)
-    axes.legend()
-    figure.savefig(path, dpi=110)
+    curves: dict[Path, dict[str, list[Result]]] = {}
+    for case, result in results.items():
+        curves.setdefault(case.scene, {}).setdefault(case.config, []).append(result)
+
+    width, height = PANEL_INCHES
+    figure = Figure((width, height * len(curves)), layout="constrained")
+    for index, (scene, by_config) in enumerate(curves.items(), 1):
+        axes = figure.add_subplot(len(curves), 1, index)
+        for config, runs in by_config.items():
+            runs.sort(key=lambda each: each.steps)
+            axes.plot([each.seconds for each in runs], [each.psnr for each in runs], "o-", label=config)
+            for each in runs:
+                label = f"{each.steps:,} steps"
+                place = (each.seconds, each.psnr)
+                axes.annotate(label, place, LABEL_OFFSET_POINTS, textcoords="offset points", fontsize=8)
+        axes.set(title=name_of(scene), xlabel="time of a whole run (s)", ylabel="held-out PSNR (dB)")
+        axes.margins(0.15)
+        axes.set_xlim(0, LABEL_ROOM * axes.dataLim.xmax)
+        axes.grid(alpha=0.3)
+        axes.legend()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=PLOT_DPI)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
-    parser.add_argument("--work", type=Path)
-    parser.add_argument("--long-shrink", type=int, default=2, help="-d for the 30,000-step case")
-    parser.add_argument("--plot", type=Path, help="draw PSNR against time")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
-        parser.error(f"there is no case {unknown.pop()}")
-    require_shared()
+    parser = new_parser(__doc__)
+    parser.add_argument("scenes", nargs="+", type=Path, metavar="SCENE")
+    parser.add_argument("--configs", nargs="+", default=PRESETS, help="presets or TOML files; all presets by default")
+    parser.add_argument("--steps", nargs="+", type=int, default=[None], help="each config's own by default")
+    parser.add_argument("--work", type=Path, help="keep the runs here and reuse them; empty it after a change")
+    parser.add_argument("--plot", type=Path, help="draw PSNR against time into this file; needs matplotlib")
+    arguments, train_flags = parse_with_train_flags(parser)
+    for scene in arguments.scenes:
+        if not scene.exists():
+            parser.error(f"there is no scene {scene}")
+
+    cases = [
+        Case(scene, config, steps)
+        for scene in arguments.scenes
+        for config in arguments.configs
+        for steps in arguments.steps
+    ]
     print_machine()
     with tempfile.TemporaryDirectory() as temporary:
-        bench = Bench(arguments.work or Path(temporary), arguments.long_shrink)
-        bench.work.mkdir(parents=True, exist_ok=True)
-        for name in arguments.cases or CASES:
-            print(f"\n{name}", flush=True)
-            CASES[name](bench)
-        if arguments.plot:
-            plot(bench, arguments.plot)
+        runner = Runner(arguments.work or Path(temporary), train_flags)
+        results = measure_and_print(runner, cases)
+    if arguments.plot:
+        plot(results, arguments.plot)
 
 
 if __name__ == "__main__":

@@ -1,125 +1,178 @@
-"""Large inputs: thousands of photos under a memory budget, and a model of millions of points.
+"""Large inputs, which the script generates: a model of millions of points, and thousands of photos.
 
-python scripts/benchmark_scale.py [--photos 3000] [--points 5000000]
+    python scripts/benchmark_scale.py --points 5000000 --photos 3000 --image-memory 1
+
+It needs Linux, and pycolmap to compare with.
 """
 
-import argparse
+import os
 import resource
+import struct
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from benchmarking import SPLATTRAIN, print_machine, run, verdict
+from benchmarking import SPLATTRAIN, WARM_UP_STEPS, Run, new_parser, print_header, print_machine, print_row, run
 from PIL import Image
 
-from splattrain.scene.synthetic import write_demo_scene
+GIBIBYTE = 2**30
 
-WIDTH, HEIGHT, DISTINCT = 800, 532, 20
-READ = """
-import sys, time, pathlib
-if sys.argv[1] == "pycolmap":
-    from pycolmap import Reconstruction as read
-else:
-    from splattrain.scene import colmap, model
-    def read(folder):
-        files, report = colmap.model_files(folder), model.Report()
-        return colmap.read_photos(files, report), colmap.read_points(files, report)
+PHOTO_WIDTH = 800
+PHOTO_HEIGHT = 600
+JPEG_QUALITY = 92
+FEW_PHOTOS = 100  # the run that the memory of a larger one is compared with
+GAUSSIANS = 20_000
+OPEN_FILES = 64  # far fewer than the photos
+AMPLE_GIBIBYTES = 1024
+
+# COLMAP's binary records.
+SIMPLE_PINHOLE = 0
+CAMERA_ID = 1
+IMAGE_IDS = (1, 2)
+FOCAL_LENGTH = 500
+CAMERA_DISTANCE = 5
+POINT_3D = np.dtype(
+    [
+        ("id", "<u8"),
+        ("position", "<f8", 3),
+        ("colour", "u1", 3),
+        ("error", "<f8"),
+        ("track_length", "<u8"),
+        ("track", [("image_id", "<u4"), ("point_2d_index", "<u4")], len(IMAGE_IDS)),
+    ]
+)
+POINT_2D = np.dtype([("position", "<f8", 2), ("point_3d_id", "<u8")])
+
+# Each reader gets a new process, and its imports are not timed.
+READ_TIMED = """
+import sys, time
+from {module} import {function} as read
 started = time.perf_counter()
-kept = read(pathlib.Path(sys.argv[2]))
+kept = read(sys.argv[1])
 print("seconds", time.perf_counter() - started)
 """
 
 
-def many_photos(scene: Path, count: int) -> None:
-    """The demo scene as JPEG files, repeated under `count` names."""
-    if not scene.exists():
-        write_demo_scene(scene, DISTINCT, WIDTH // 4, HEIGHT // 4)
-        for path in list((scene / "images").iterdir()):
-            Image.open(path).resize((WIDTH, HEIGHT)).save(path.with_suffix(".jpg"), quality=92)
-            path.unlink()
-        (scene / "sparse/0/images.txt").rename(scene / "poses.txt")
-    poses, lines = (scene / "poses.txt").read_text().split("\n\n"), []
-    for index in range(count):
-        _, *pose, name = poses[index % DISTINCT].split()
-        if not (link := scene / "images" / f"copy{index}.jpg").exists():
-            link.hardlink_to((scene / "images" / name).with_suffix(".jpg"))
-        lines.append(" ".join([str(index), *pose, link.name]))
-    (scene / "sparse/0/images.txt").write_text("\n\n".join(lines))
+def write_large_model(scene: Path, count: int) -> None:
+    """Two photos, and `count` points that both of them see."""
+    model = scene / "sparse/0"
+    model.mkdir(parents=True)
+    (scene / "images").mkdir()
+    indices = np.arange(count)
+
+    points = np.zeros(count, POINT_3D)
+    points["id"] = indices + 1
+    points["position"] = np.random.default_rng(0).normal(size=(count, 3))
+    points["track_length"] = len(IMAGE_IDS)
+    points["track"]["image_id"] = IMAGE_IDS
+    points["track"]["point_2d_index"] = indices[:, None]
+    (model / "points3D.bin").write_bytes(struct.pack("<Q", count) + points.tobytes())
+
+    with open(model / "cameras.bin", "wb") as file:
+        file.write(struct.pack("<Q", 1))
+        file.write(struct.pack("<IIQQ", CAMERA_ID, SIMPLE_PINHOLE, PHOTO_WIDTH, PHOTO_HEIGHT))
+        file.write(struct.pack("<3d", FOCAL_LENGTH, PHOTO_WIDTH / 2, PHOTO_HEIGHT / 2))
+
+    observations = np.zeros(count, POINT_2D)
+    observations["point_3d_id"] = points["id"]
+    with open(model / "images.bin", "wb") as file:
+        file.write(struct.pack("<Q", len(IMAGE_IDS)))
+        for image_id in IMAGE_IDS:
+            name = f"{image_id}.jpg"
+            Image.new("RGB", (PHOTO_WIDTH, PHOTO_HEIGHT)).save(scene / "images" / name)
+            quaternion = (1, 0, 0, 0)
+            translation = (image_id, 0, CAMERA_DISTANCE)
+            file.write(struct.pack("<I4d3dI", image_id, *quaternion, *translation, CAMERA_ID))
+            file.write(name.encode() + b"\0")
+            file.write(struct.pack("<Q", count))
+            file.write(observations.tobytes())
 
 
-def photos(folder: Path, count: int) -> None:
-    def train(count: int, steps: int, gibibytes: float) -> object:
-        many_photos(folder / "scene", count)
-        flags = ("-n", steps, "--max-gaussians", 20_000, "--image-memory", gibibytes, "-o", folder / "splat.ply")
-        return run(*SPLATTRAIN, "train", folder / "scene", *flags)
+def seconds_to_read(module: str, function: str, path: Path) -> float:
+    code = READ_TIMED.format(module=module, function=function)
+    return run(sys.executable, "-c", code, path).number(r"^seconds (\S+)")
 
-    resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    train(100, 20, 64)  # compiles the kernels
-    few, cached, tight = train(100, 50, 64), train(count, 500, 64), train(count, 500, 1)
-    for name, each in (("all in memory", cached), ("1 GiB budget", tight)):
-        print(
-            f"{count} photos of {WIDTH}x{HEIGHT}, {name}: {each.training_seconds:.1f} s of training, "
-            f"{each.seconds:.1f} s in all, peak {each.peak_bytes / 2**30:.2f} GiB"
+
+def measure_points(scene: Path, count: int) -> None:
+    write_large_model(scene, count)
+    pycolmap_seconds = seconds_to_read("pycolmap", "Reconstruction", scene / "sparse/0")
+    own_seconds = seconds_to_read("splattrain", "load_scene", scene)
+    print(f"{count:,} points: pycolmap.Reconstruction {pycolmap_seconds:.1f} s, load_scene {own_seconds:.1f} s")
+    print(f"Time over pycolmap's: {own_seconds / pycolmap_seconds:.2f}\n")
+
+
+class RepeatedScene:
+    """The demo's photos as larger JPEG files, repeated under any number of names."""
+
+    def __init__(self, folder: Path) -> None:
+        run(*SPLATTRAIN, "demo", "-n", 1, "-o", folder)
+        self.path = folder / "scene"
+        self._images_txt = self.path / "sparse/0/images.txt"
+        self._poses_and_photos = []
+        for line in filter(None, self._images_txt.read_text().splitlines()):
+            _, *pose, name = line.split()
+            original = self.path / "images" / name
+            enlarged = original.with_suffix(".jpg")
+            with Image.open(original) as image:
+                image.resize((PHOTO_WIDTH, PHOTO_HEIGHT)).save(enlarged, quality=JPEG_QUALITY)
+            self._poses_and_photos.append((pose, enlarged))
+
+    def set_photo_count(self, count: int) -> None:
+        lines = []
+        for index in range(count):
+            pose, photo = self._poses_and_photos[index % len(self._poses_and_photos)]
+            link = photo.with_name(f"copy{index}.jpg")
+            if not link.exists():
+                os.link(photo, link)
+            lines.append(" ".join([str(index), *pose, link.name]))
+        self._images_txt.write_text("\n\n".join(lines))
+
+
+def train(scene: RepeatedScene, photos: int, steps: int, image_memory: float) -> Run:
+    scene.set_photo_count(photos)
+    flags = ["-n", steps, "--max-gaussians", GAUSSIANS, "--image-memory", image_memory, "--cpu", "--overwrite"]
+    return run(*SPLATTRAIN, "train", scene.path, *flags, "-o", scene.path.with_name("splat.ply"))
+
+
+def measure_photos(folder: Path, count: int, steps: int, image_memory: float) -> None:
+    scene = RepeatedScene(folder)
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, hard_limit))
+    train(scene, FEW_PHOTOS, WARM_UP_STEPS, AMPLE_GIBIBYTES)
+    few = train(scene, FEW_PHOTOS, WARM_UP_STEPS, AMPLE_GIBIBYTES)
+    in_memory = train(scene, count, steps, AMPLE_GIBIBYTES)
+    on_budget = train(scene, count, steps, image_memory)
+
+    print_header((f"{count:,} photos of {PHOTO_WIDTH}x{PHOTO_HEIGHT}", "Training", "Whole run", "Peak memory"))
+    for name, done in (("All in memory", in_memory), (f"`--image-memory {image_memory:g}`", on_budget)):
+        print_row(
+            name,
+            f"{done.training_seconds:.1f} s",
+            f"{done.seconds:.1f} s",
+            f"{done.peak_bytes / GIBIBYTE:.2f} GiB",
         )
-    verdict("speed under the budget over fully cached", cached.training_seconds / tight.training_seconds, low=0.8)
-    growth = (cached.peak_bytes - few.peak_bytes) / (count - 100) / (3 * WIDTH * HEIGHT)
-    verdict("peak memory for each further photo, over its 8-bit size", growth, high=1.5)
-
-
-def points(folder: Path, count: int) -> None:
-    """Each point is seen in both of two photos."""
-    index, random = np.arange(count), np.random.default_rng(0)
-    records = np.zeros(
-        count,
-        [
-            ("id", "<u8"),
-            ("xyz", "<f8", 3),
-            ("rgb", "u1", 3),
-            ("error", "<f8"),
-            ("length", "<u8"),
-            ("track", "<u4", (2, 2)),
-        ],
-    )
-    records["id"], records["xyz"], records["length"] = index + 1, random.normal(size=(count, 3)), 2
-    records["track"][..., 0], records["track"][..., 1] = (1, 2), index[:, None]
-    seen = np.zeros(count, [("xy", "<f8", 2), ("id", "<u8")])
-    seen["id"] = index + 1
-
-    def packed(kind: str, *values: float) -> bytes:
-        return np.array(values, f"<{kind}").tobytes()
-
-    folder.mkdir()
-    (folder / "points3D.bin").write_bytes(packed("u8", count) + records.tobytes())
-    (folder / "cameras.bin").write_bytes(
-        packed("u8", 1) + packed("u4", 1, 0) + packed("u8", 640, 480) + packed("f8", 500, 320, 240)
-    )
-    images = [
-        packed("u4", i)
-        + packed("f8", 1, 0, 0, 0, i, 0, 5)
-        + packed("u4", 1)
-        + b"%d.jpg\0" % i
-        + packed("u8", count)
-        + seen.tobytes()
-        for i in (1, 2)
-    ]
-    (folder / "images.bin").write_bytes(packed("u8", 2) + b"".join(images))
-    theirs, ours = (
-        run(sys.executable, "-c", READ, reader, folder).number(r"seconds (\S+)") for reader in ("pycolmap", "ours")
-    )
-    print(f"{count} points: pycolmap {theirs:.1f} s, splattrain {ours:.1f} s")
-    verdict("reading time over pycolmap's", ours / theirs, high=2)
+    speed = in_memory.training_seconds / on_budget.training_seconds
+    bytes_per_photo = (in_memory.peak_bytes - few.peak_bytes) / (count - FEW_PHOTOS)
+    decoded_bytes = 3 * PHOTO_WIDTH * PHOTO_HEIGHT
+    print(f"\nSpeed on the budget over speed in memory: {speed:.2f}")
+    print(f"Peak memory for each further photo, over its 8-bit size: {bytes_per_photo / decoded_bytes:.2f}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--photos", type=int, default=3000)
-    parser.add_argument("--points", type=int, default=5_000_000)
+    parser = new_parser(__doc__)
+    parser.add_argument("--points", type=int, default=5_000_000, help="default: %(default)s")
+    parser.add_argument("--photos", type=int, default=3000, help="default: %(default)s")
+    parser.add_argument("--steps", type=int, default=500, help="default: %(default)s")
+    parser.add_argument("--image-memory", type=float, default=1, help="the budget in GiB; default: %(default)s")
     arguments = parser.parse_args()
+    if arguments.photos <= FEW_PHOTOS:
+        parser.error(f"--photos must be more than {FEW_PHOTOS}")
+
     print_machine()
     with tempfile.TemporaryDirectory() as folder:
-        points(Path(folder, "model"), arguments.points)
-        photos(Path(folder), arguments.photos)
+        measure_points(Path(folder, "points"), arguments.points)
+        measure_photos(Path(folder, "photos"), arguments.photos, arguments.steps, arguments.image_memory)
 
 
 if __name__ == "__main__":

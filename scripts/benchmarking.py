@@ -1,80 +1,106 @@
-"""What the benchmarks share."""
+"""What the benchmarks have in common: timed commands, their command lines, and tables."""
 
+import argparse
 import os
 import platform
 import re
 import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+
+from llvmlite.binding import get_host_cpu_name
 
 ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"  # the real scenes, the sketch and the judge
 SPLATTRAIN = [sys.executable, "-m", "splattrain"]
+HELD_OUT_PSNR = r"Held out: PSNR (\S+)"
+HELD_OUT_SSIM = r"Held out: PSNR .* SSIM (\S+)"
+WARM_UP_STEPS = 110  # enough to compile every kernel that a run uses
+ERROR_LINES = 20
 
-# The sketch and the judge must write nothing beside themselves.
-os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(tempfile.gettempdir()) / "splattrain-benchmark-kernels"))
-os.environ["PYTHONDONTWRITEBYTECODE"], sys.dont_write_bytecode = "1", True
+
+@dataclass(frozen=True)
+class Line:
+    seconds: float  # since the command started
+    text: str
 
 
-class Run(NamedTuple):
-    lines: list[tuple[float, str]]  # each with the seconds since the start
+@dataclass(frozen=True)
+class Run:
+    lines: list[Line]
     seconds: float
     peak_bytes: int
 
     def number(self, pattern: str) -> float:
-        """The group of the last line that matches."""
-        return [float(found[1]) for _, line in self.lines if (found := re.search(pattern, line))][-1]
+        """The pattern's group in the last line that matches."""
+        for line in reversed(self.lines):
+            if found := re.search(pattern, line.text):
+                return float(found[1])
+        sys.exit(f"Error: the command printed nothing like {pattern!r}.")
 
     @property
     def training_seconds(self) -> float:
         """From the first report of a step to the last."""
-        times = [when for when, line in self.lines if line.startswith("Step ")]
+        times = [line.seconds for line in self.lines if line.text.startswith("Step ")]
+        if len(times) < 2:
+            sys.exit("Error: the run was too short to time. Give it more steps.")
         return times[-1] - times[0]
 
 
 def _peak_bytes(pid: int) -> int:
-    """On Linux. `ru_maxrss` would count this process's memory as its child's."""
+    """On Linux, and 0 elsewhere. `ru_maxrss` would count this process's memory as its child's."""
     try:
-        return 1024 * int(re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[0])
-    except (OSError, IndexError):
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
         return 0
+    found = re.search(r"VmHWM:\s+(\d+) kB", status)
+    return 1024 * int(found[1]) if found else 0
 
 
 def run(*command: object, **variables: str) -> Run:
+    """Run a command with further environment variables. If it fails, exit with the end of its output."""
+    words = [str(word) for word in command]
+    lines = []
+    peak_bytes = 0
     started = time.perf_counter()
-    process = subprocess.Popen(
-        list(map(str, command)), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
-    )
-    lines, peak = [], 0
-    for line in process.stdout:
-        lines.append((time.perf_counter() - started, line.rstrip()))
-        peak = max(peak, _peak_bytes(process.pid))
-    if process.wait():
-        sys.exit("\n".join(line for _, line in lines[-20:]))
-    return Run(lines, time.perf_counter() - started, peak)
+    try:
+        process = subprocess.Popen(
+            words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
+        )
+    except FileNotFoundError:
+        sys.exit(f"Error: {words[0]} is not on PATH.")
+    with process:
+        for text in process.stdout:
+            lines.append(Line(time.perf_counter() - started, text.rstrip()))
+            peak_bytes = max(peak_bytes, _peak_bytes(process.pid))
+    if process.returncode != 0:
+        sys.exit("\n".join(line.text for line in lines[-ERROR_LINES:]))
+    return Run(lines, time.perf_counter() - started, peak_bytes)
 
 
-def judge(scene: Path, splat: Path, shrink: int = 1) -> float:
-    return run(sys.executable, SHARED / "tools/judge.py", scene, splat, "--shrink", shrink).number(r"^([\d.]+)$")
+def new_parser(description: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
 
 
-def require_shared() -> None:
-    if not (SHARED / "sketch").is_dir():
-        sys.exit(f"Error: this benchmark needs the scenes, sketch and judge in {SHARED}.")
+def parse_with_train_flags(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[str]]:
+    """The script's own arguments, and those after `--`, which are for `splattrain train`."""
+    words = sys.argv[1:]
+    split = words.index("--") if "--" in words else len(words)
+    return parser.parse_args(words[:split]), words[split + 1 :]
 
 
 def print_machine() -> None:
-    from llvmlite.binding import get_host_cpu_name
-
-    from splattrain.backends.cpu.totals import register_lanes
-    from splattrain.system import thread_count
-
-    print(f"{platform.machine()} {get_host_cpu_name()}, {register_lanes()} lanes, {thread_count()} threads", flush=True)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    print(f"{platform.machine()} {get_host_cpu_name()}, {cores} cores\n", flush=True)
 
 
-def verdict(name: str, value: float, low: float = -float("inf"), high: float = float("inf")) -> None:
-    target = f">= {low:g}" if low > -float("inf") else f"<= {high:g}"
-    print(f"{name}: {value:.3f} (target {target}: {'met' if low <= value <= high else 'MISSED'})", flush=True)
+def print_row(*cells: object) -> None:
+    """A row of a Markdown table."""
+    print("| " + " | ".join(str(cell) for cell in cells) + " |", flush=True)
+
+
+def print_header(titles: Sequence[str]) -> None:
+    print_row(*titles)
+    print_row(*["---"] * len(titles))
