@@ -1,18 +1,21 @@
-"""Marks the test files that are slow as a whole. A single slow test carries `pytest.mark.slow` itself."""
+"""Marks tests as slow by the start of their id. A test may also carry `pytest.mark.slow` itself."""
 
 import pytest
 
-SLOW_FILES = (
+SLOW_TESTS = (
     "tests/backends/test_cpu.py",
     "tests/backends/test_gpu.py",
     "tests/backends/test_kernel_cache.py",
     "tests/backends/test_triton.py",
     "tests/cli/",
+    "tests/scene/test_store.py::test_each_further_photo_adds",
     "tests/sfm/",
+    "tests/test_provenance.py::test_cameras_follow_an_export",
     "tests/training/test_distributed.py",
     "tests/training/test_faults.py",
     "tests/training/test_runs.py",
     "tests/training/test_size_and_memory.py",
+    "tests/training/test_succession.py",
     "tests/viewer/test_browser.py",
 )
 
@@ -20,5 +23,5 @@ SLOW_FILES = (
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
-        if item.nodeid.startswith(SLOW_FILES):
+        if item.nodeid.startswith(SLOW_TESTS):
             item.add_marker(pytest.mark.slow)
