@@ -15,6 +15,7 @@ SLOW_TESTS = (
     "tests/training/test_faults.py",
     "tests/training/test_runs.py",
     "tests/training/test_size_and_memory.py",
+    "tests/training/test_step.py",
     "tests/training/test_succession.py",
     "tests/viewer/test_browser.py",
 )

@@ -96,7 +96,7 @@ def _has_landmarks(cameras: list[NamedCamera], landmarks: np.ndarray) -> bool:
 
 def _mostly_face(cameras: list[NamedCamera], means: np.ndarray) -> bool:
     sample = means[spaced(len(means), 5000)]
-    sees = [project(cameras[index].camera, sample)[3].any() for index in spaced(len(cameras), 200)]
+    sees = [project(cameras[index].camera, sample).in_view.any() for index in spaced(len(cameras), 200)]
     return bool(np.mean(sees) >= 0.25)
 
 

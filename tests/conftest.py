@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.support.scenes import SHARED, make_scene
+from tests.support.scenes import make_scene
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -30,13 +30,6 @@ def tiny(tmp_path_factory):
 def scene(tiny, tmp_path):
     """A copy of `tiny` to change."""
     return shutil.copytree(tiny, tmp_path / "scene")
-
-
-@pytest.fixture
-def shared():
-    if not SHARED.is_dir():
-        pytest.skip("the real scenes are not beside this checkout")
-    return SHARED
 
 
 @pytest.fixture

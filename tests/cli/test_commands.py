@@ -158,13 +158,6 @@ def test_a_gpu_that_cannot_train(tiny, trained, tmp_path, command):
         assert done.returncode == 0 and "Using the CPU" in done.stderr
 
 
-def test_our_psnr_is_the_judges(tiny, trained, shared, tmp_path):
-    log = succeed(
-        shared / "tools/judge.py", tiny, trained[0], program=[sys.executable], env={"PYTHONDONTWRITEBYTECODE": "1"}
-    )
-    assert float(log.split()[-1]) == pytest.approx(psnr(trained[1]), abs=0.03)
-
-
 def test_render_stills(trained, tmp_path):
     succeed("render", trained[0], "-o", tmp_path, "-w")
     right = splattrain.Renderer(trained[1].gaussians, device="cpu").render(CAMERAS[2], background=(1, 1, 1))

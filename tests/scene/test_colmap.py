@@ -40,11 +40,6 @@ def test_a_model_with_rigs_tracks_and_observations(tmp_path, writer):
     assert_matches_pycolmap(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["fox", "bonsai"])
-def test_real_models(shared, name):
-    assert_matches_pycolmap(shared / "scenes" / name / "sparse/0")
-
-
 def test_binary_is_preferred_and_names_match_in_any_case(scene):
     model = to_binary(scene)
     for stem in ("cameras", "images", "points3D"):

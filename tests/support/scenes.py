@@ -1,7 +1,6 @@
 """Tiny scenes, and ways to bend them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pycolmap
@@ -12,7 +11,6 @@ from splattrain import Config, SplatTrainError, load_scene
 from splattrain.scene import synthetic
 from splattrain.scene.decode import Decoder
 
-SHARED = Path(__file__).parents[3] / "shared"
 COUNT, WIDTH, HEIGHT = 10, 48, 36
 CAMERAS = synthetic.ring_of_cameras(COUNT, WIDTH, HEIGHT)
 NAMES = [f"{index:04d}.png" for index in range(1, COUNT + 1)]
