@@ -14,6 +14,7 @@ from splattrain import Config, Progress, Refined, SplatTrainError, load_splat
 from splattrain.backends import reference
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.model import TABLES
+from splattrain.backends.rasterizer import Projection
 from splattrain.backends.selfcheck import fixed_scene
 from splattrain.scene.store import ImageStore
 from splattrain.training import checkpoint, recovery, resources
@@ -147,7 +148,9 @@ def test_a_budget_that_the_user_chose():
 def test_the_estimate_of_tile_overlaps_covers_a_trained_splat(tiny, tile_size):
     values = torch.from_numpy(train(tiny, num_iters=200)[0].gaussians.table).double()
     camera = load(tiny).views[0].camera.resized(480, 360)
-    centres, covariances, _ = reference.project(values, camera)
+    projected = reference.project(values, Projection(camera, sh_degree=0))
+    centres = projected.centres
+    covariances = projected.conics[:, [0, 1, 1, 2]].view(-1, 2, 2).inverse()
     reach = 3.33 * covariances.diagonal(dim1=1, dim2=2).sqrt()
     tiles = torch.tensor([480, 360]) / tile_size
     first, last = (((centres + side * reach) / tile_size).clamp(min=0).minimum(tiles) for side in (-1, 1))
