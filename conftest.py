@@ -7,6 +7,7 @@ SLOW_TESTS = (
     "tests/backends/test_gpu.py",
     "tests/backends/test_kernel_cache.py",
     "tests/backends/test_triton.py",
+    "tests/captures/",
     "tests/cli/",
     "tests/scene/test_store.py::test_each_further_photo_adds",
     "tests/sfm/",

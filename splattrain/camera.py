@@ -55,6 +55,19 @@ def project(camera: Camera, positions: np.ndarray) -> Projection:
     return Projection(u, v, z, in_view)
 
 
+def unproject(camera: Camera, u: np.ndarray, v: np.ndarray, depths: np.ndarray) -> np.ndarray:
+    """The points at those places in the picture, and at those depths along the camera's axis."""
+    at_unit_depth = np.stack([(u - camera.cx) / camera.fx, (v - camera.cy) / camera.fy, np.ones_like(u)], -1)
+    return np.asarray(camera.position + depths[..., None] * at_unit_depth @ camera.rotation)
+
+
+def pixel_rays(camera: Camera) -> np.ndarray:
+    """`[H, W, 3]`: the unit direction of each pixel, in world axes."""
+    rows, columns = np.indices((camera.height, camera.width)) + 0.5
+    rays = np.stack([(columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy, np.ones_like(rows)], -1)
+    return np.asarray(rays / np.linalg.norm(rays, axis=-1, keepdims=True) @ camera.rotation)
+
+
 def near_plane(viewing_distance: float) -> float:
     """The usual near plane, or a closer one for a scene whose units make it tiny."""
     return Camera.near * min(1.0, viewing_distance)

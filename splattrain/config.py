@@ -19,12 +19,13 @@ MaskMode = Literal["ignore", "empty"]
 
 # The groups of settings, in the order of the help.
 TRAINING = "Training"
+CAPTURE = "Casual captures"
 PHOTO_SIZE = "Photo size"
 HELD_OUT = "Held-out photos"
 OUTPUT = "Output"
 MACHINE = "Device and memory"
 SCENE_FILES = "Scene files and masks"
-GROUPS = (TRAINING, PHOTO_SIZE, HELD_OUT, OUTPUT, MACHINE, SCENE_FILES)
+GROUPS = (TRAINING, CAPTURE, PHOTO_SIZE, HELD_OUT, OUTPUT, MACHINE, SCENE_FILES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,35 @@ class Config:
     init: Path | None = setting(
         None, "Start from any tool's splat, in the scene's coordinates.", group=TRAINING, metavar="FILE"
     )
+
+    sky: bool = setting(
+        True, "If the photos show a sky, put it on a far dome of Gaussians.", group=CAPTURE, other_flags=("--no-sky",)
+    )
+    exposure: bool = setting(
+        True,
+        "Allow for each photo's exposure and white balance, and for the lens's vignetting.",
+        group=CAPTURE,
+        other_flags=("--no-exposure",),
+    )
+    refine_poses: bool | None = setting(
+        None,
+        "Correct small errors in the cameras' poses.",
+        group=CAPTURE,
+        other_flags=("--no-refine-poses",),
+        default_text="only for poses from a phone's tracking or a network",
+    )
+    ignore_passers_by: bool = setting(False, "Ignore people and cars that only some photos show.", group=CAPTURE)
+    antialias: bool = setting(
+        False, "Train a splat that also looks right when drawn smaller. The file records it.", group=CAPTURE
+    )
+    depths: Path | None = setting(
+        None,
+        "A folder of depth maps, metric or relative, to guide training.",
+        group=CAPTURE,
+        metavar="FOLDER",
+        default_text="those that the scene has",
+    )
+    no_depths: bool = setting(False, "Use no depth maps.", group=CAPTURE)
 
     # Giving a factor, even 1, lifts the automatic cap. So these two start as None, for "not given",
     # and `__post_init__` fills them in.

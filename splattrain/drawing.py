@@ -12,7 +12,7 @@ from splattrain.errors import SplatTrainError
 from splattrain.gaussians import Gaussians
 from splattrain.photo import Colour
 from splattrain.scene.model import LoadedScene
-from splattrain.splat import RenderMode
+from splattrain.splat import mode_of
 from splattrain.threads import one_torch_thread
 from splattrain.training.evaluate import Comparison, Drawable, compare_views, to_bytes
 
@@ -31,7 +31,8 @@ class Drawer:
         self._warn = warn
         rasterizer = open_rasterizer(device, warn)
         values = torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"]))
-        self._drawable = Drawable(rasterizer, rasterizer.projector.upload(values, gaussians.sh_degree), RenderMode())
+        parameters = rasterizer.projector.upload(values, gaussians.sh_degree)
+        self._drawable = Drawable(rasterizer, parameters, mode_of(gaussians))
 
     def draw(self, camera: Camera, background: Colour) -> np.ndarray:
         """A uint8 image, `[height, width, 3]`."""

@@ -15,6 +15,8 @@ class Score:
     name: str
     psnr: float
     ssim: float
+    fitted_psnr: float | None = None
+    """After the render's exposure, colour and vignetting are fitted to the photo. The other two are raw."""
 
 
 @dataclass(frozen=True)
@@ -116,4 +118,5 @@ def requests_of(control: Control) -> Requests:
 def mean_score(scores: list[Score]) -> Score:
     psnr = statistics.fmean(score.psnr for score in scores)
     ssim = statistics.fmean(score.ssim for score in scores)
-    return Score("mean", psnr, ssim)
+    fitted = [score.fitted_psnr for score in scores if score.fitted_psnr is not None]
+    return Score("mean", psnr, ssim, statistics.fmean(fitted) if fitted else None)

@@ -1,7 +1,7 @@
 """A set of 3D Gaussians, and the columns of the table that holds it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -79,6 +79,8 @@ class Gaussians:
     table: np.ndarray
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
     """Add this float64 vector to the means to get the source's coordinates."""
+    antialiased: bool = False
+    """Whether it was trained antialiased, and so must be drawn that way."""
 
     def __post_init__(self) -> None:
         shape = tuple(np.shape(self.table))
@@ -125,7 +127,7 @@ def moved_to(splat: Gaussians, offset: np.ndarray) -> Gaussians:
     """The splat about another origin. Origins differ only for georeferenced data."""
     if np.array_equal(offset, splat.offset):
         return splat
-    moved = Gaussians(splat.table.copy(), offset)
+    moved = replace(splat, table=splat.table.copy(), offset=offset)
     shift = splat.offset - offset
     # Compressed formats record no offset, so a splat without one may be recentred already.
     if splat.offset.any() or _brings_near_origin(shift, splat.means):
@@ -140,7 +142,7 @@ def _brings_near_origin(shift: np.ndarray, means: np.ndarray) -> bool:
 
 def turned_about_x(splat: Gaussians) -> Gaussians:
     """Half a turn, which takes y down and z forward to y up and z back."""
-    turned = Gaussians(splat.table.copy(), splat.offset * (1, -1, -1))
+    turned = replace(splat, table=splat.table.copy(), offset=splat.offset * (1, -1, -1))
     turned.means[:, 1:] *= -1
     turned.quaternions[:, 2:] *= -1  # each Gaussian is its own image under half a turn about its x axis
     negated = [index for index in _SH_NEGATED_BY_HALF_TURN if index < turned.sh.shape[1]]

@@ -51,7 +51,9 @@ class Opened:
 def _from_record(gaussians: Gaussians, record: Record, source: str, offset_was_dropped: bool) -> Opened:
     offset = np.array(record.offset)
     if offset_was_dropped:
-        gaussians = Gaussians(gaussians.table, offset)
+        gaussians = replace(gaussians, offset=offset)
+    if record.antialiased:  # a .splat, or another program's copy, may not say so itself
+        gaussians = replace(gaussians, antialiased=True)
     cameras = shifted(cameras_json.from_entries(record.cameras), offset - gaussians.offset)
     training = None
     if record.run is not None:

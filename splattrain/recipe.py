@@ -81,7 +81,21 @@ class Recipe:
     refine_until: Fraction = setting(0.8, "When densifying and culling end.")
     cull_opacity: Annotated[float, between(0, 0.5)] = setting(0.05, "Gaussians fainter than this are culled.")
     clearance: Fraction = setting(
-        0.6, "Gaussians nearer to a camera than this share of the way to its nearest points are culled."
+        0.2, "Gaussians nearer to a camera than this share of the way to its nearest points are culled."
+    )
+    floater_views: Annotated[int, between(0, 10**6)] = setting(
+        5,
+        "A Gaussian well before a camera's nearest points is culled if fewer cameras than this have it in view. "
+        "0 also keeps those that lie where photos with alpha are empty.",
+    )
+    smallest_width: Annotated[float, between(0, 10)] = setting(
+        0.15, "Against needles: the least standard deviation across a Gaussian, in pixels of the nearest photo."
+    )
+    free_space_weight: Annotated[float, between(0, 10)] = setting(
+        0.05, "The weight of the loss on what is drawn nearer than the scene's points, against haze and floaters."
+    )
+    depth_weight: Annotated[float, between(0, 100)] = setting(
+        0.3, "The weight of the loss on the relative error of depth, where there are depth maps. It falls to a fifth."
     )
 
     def __post_init__(self) -> None:

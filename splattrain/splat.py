@@ -15,13 +15,20 @@ class RenderMode:
     antialiased: bool = False  # opacities make up for the blur of projection, as in Mip-Splatting's 2D filter
 
 
+def mode_of(gaussians: Gaussians) -> RenderMode:
+    return RenderMode(gaussians.antialiased)
+
+
 @dataclass(frozen=True, eq=False)
 class Splat:
     """The frame is `gaussians.offset`. The cameras' positions are relative to it, as the means are."""
 
     gaussians: Gaussians
     cameras: list[NamedCamera] = field(default_factory=list)
-    mode: RenderMode = field(default_factory=RenderMode)
+
+    @property
+    def mode(self) -> RenderMode:
+        return mode_of(self.gaussians)
 
 
 def shifted(cameras: list[NamedCamera], shift: np.ndarray) -> list[NamedCamera]:

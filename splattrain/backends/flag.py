@@ -1,22 +1,32 @@
-"""A truth value that a GPU works out, and that the host can read later without draining the GPU's queue."""
+"""Values that a GPU works out, and that the host can read later without draining the GPU's queue."""
 
 import torch
 from torch import Tensor
 
 
-class Flag:
-    def __init__(self, value: Tensor) -> None:
-        """`value` is a bool scalar. Its copy to the host starts now, and does not block."""
-        self.on_device = value
-        self._on_host = value
+class HostCopy:
+    def __init__(self, tensor: Tensor) -> None:
+        """The copy to the host starts now, and does not block."""
         self._copied: torch.cuda.Event | None = None
-        if value.is_cuda:
-            self._on_host = torch.empty((), dtype=torch.bool, pin_memory=True).copy_(value, non_blocking=True)
+        if tensor.is_cuda:
+            self._on_host = torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor, non_blocking=True)
             self._copied = torch.cuda.Event()  # type: ignore[no-untyped-call]
-            self._copied.record(torch.cuda.current_stream(value.device))
+            self._copied.record(torch.cuda.current_stream(tensor.device))
+        else:
+            self._on_host = tensor.clone()
 
-    def read(self) -> bool:
-        """Waits for the work that was queued before the flag was made, and not for any that came after."""
+    def read(self) -> Tensor:
+        """Waits for the work that was queued before the copy, and not for any that came after."""
         if self._copied is not None:
             self._copied.synchronize()
-        return bool(self._on_host)
+        return self._on_host
+
+
+class Flag:
+    def __init__(self, value: Tensor) -> None:
+        """`value` is a bool scalar."""
+        self.on_device = value
+        self._copy = HostCopy(value)
+
+    def read(self) -> bool:
+        return bool(self._copy.read())

@@ -99,6 +99,10 @@ class Meter:
         self._job = ""
 
 
+def fitted_line(mean: Score) -> str:
+    return f"Those are raw scores. With each render's colours fitted to its photo: {mean.fitted_psnr:.2f} dB"
+
+
 def _scores_text(scores: list[Score]) -> str:
     mean = mean_score(scores)
     return f"PSNR {mean.psnr:.2f} dB, SSIM {mean.ssim:.4f} over {counted(len(scores), 'view')}"
@@ -147,3 +151,4 @@ class TrainingLog(Meter):
                 say(f"Held out at step {step}: {_scores_text(scores)}")
             case Evaluated(scores):
                 say(f"Held out: {_scores_text(scores)}")
+                say(fitted_line(mean_score(scores)))

@@ -99,7 +99,9 @@ def evaluate(
             _say_score(comparison.score, name_width)
         if not scores:
             raise SplatTrainError(f"None of the held-out photos of {scene} can be read. Replace them.")
-        _say_score(mean_score(list(scores.values())), name_width)
+        mean = mean_score(list(scores.values()))
+        _say_score(mean, name_width)
+        console.say(console.fitted_line(mean))
         scores_json.write_scores(Path(waiting, scores_path.name), scores, len(gaussians))
         scores_path.unlink(missing_ok=True)
         for name in (*scores, scores_path.name):

@@ -108,7 +108,7 @@ def _parameter(name: str, kind: Any, option: Any) -> inspect.Parameter:
 def _setting_parameter(setting: Field[Any], declaration: Declaration, group: str | None) -> inspect.Parameter:
     shape = shape_of(setting.type)
     flags = spellings(setting, declaration)
-    if flags[-1] == f"--no-{setting.name}":
+    if flags[-1] == flag_of(f"no_{setting.name}"):
         flags = ["/".join(flags)]
     metavar = "|".join(map(str, shape.values)) if isinstance(shape, shapes.LiteralType) else declaration.metavar
     default = default_text(setting, declaration)

@@ -8,7 +8,7 @@ from splattrain.camera import Camera, NamedCamera
 from splattrain.files import atomic_write
 from splattrain.formats.cameras_json import to_entries
 from splattrain.formats.record import Record, Run, choose_anchors, encode_record, fingerprint, record_path
-from splattrain.formats.splat import check_format, holds_offset, write_gaussians
+from splattrain.formats.splat import check_format, holds_mode, holds_offset, write_gaussians
 from splattrain.gaussians import Gaussians
 from splattrain.splat import Splat
 
@@ -22,13 +22,15 @@ def export_splat(
     with atomic_write(path, make_room) as file:
         write_gaussians(file, path, gaussians, [camera for _, camera in splat.cameras])
     loses_offset = gaussians.offset.any() and not holds_offset(path)
-    if not splat.cameras and run is None and not loses_offset:
+    loses_mode = gaussians.antialiased and not holds_mode(path)
+    if not (splat.cameras or run or loses_offset or loses_mode):
         return
     record = Record(
         kind="export",
         run=run,
         fingerprint=fingerprint(path),
         offset=gaussians.offset.tolist(),
+        antialiased=gaussians.antialiased,
         anchors=choose_anchors([gaussians.table], len(gaussians)),
         cameras=to_entries(splat.cameras),
     )

@@ -1,17 +1,35 @@
 """The standard splat PLY."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from splattrain.errors import SplatTrainError
+from splattrain.formats.render_mode import ANTIALIASED_LINE, comments_say_antialiased
 from splattrain.formats.vertices import REMEDY, Vertices, read_vertices
 from splattrain.gaussians import OPACITY, ROTATION, SCALE, SH, Gaussians, column_count
 
 VERSION = 1
 _CHUNK = 65_536
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Gaussians that come a chunk at a time, so that writing a PLY needs no copy of them all."""
+
+    chunks: Iterable[np.ndarray]
+    count: int
+    sh_degree: int
+    offset: np.ndarray
+    antialiased: bool = False
+
+    @staticmethod
+    def of(gaussians: Gaussians) -> "Rows":
+        chunks = chunks_of(gaussians.table)
+        return Rows(chunks, len(gaussians), gaussians.sh_degree, gaussians.offset, gaussians.antialiased)
 
 
 def _properties(sh_degree: int) -> dict[str, int | None]:
@@ -33,18 +51,20 @@ def chunks_of(table: np.ndarray) -> Iterator[np.ndarray]:
     return (table[start : start + _CHUNK] for start in range(0, len(table), _CHUNK))
 
 
-def write_ply(
-    file: BinaryIO, chunks: Iterable[np.ndarray], count: int, sh_degree: int, offset: np.ndarray, absolute: bool = False
-) -> None:
-    """Write `count` rows as they come. With `absolute`, the offset goes into float64 positions."""
-    properties, doubles = _properties(sh_degree), ("x", "y", "z") if absolute and offset.any() else ()
+def write_ply(file: BinaryIO, source: Rows, absolute: bool = False) -> None:
+    """Write the rows as they come. With `absolute`, the offset goes into float64 positions."""
+    offset = source.offset
+    properties = _properties(source.sh_degree)
+    doubles = ("x", "y", "z") if absolute and offset.any() else ()
     header = ["ply", "format binary_little_endian 1.0", f"comment splattrain {VERSION}"]
     if offset.any() and not doubles:
         header.append("comment offset " + " ".join(repr(float(value)) for value in offset))
-    header.append(f"element vertex {count}")
+    if source.antialiased:
+        header.append(ANTIALIASED_LINE)
+    header.append(f"element vertex {source.count}")
     header += [f"property {'double' if name in doubles else 'float'} {name}" for name in properties]
     file.write("\n".join([*header, "end_header\n"]).encode())
-    for chunk in chunks:
+    for chunk in source.chunks:
         rows = chunk.take([column or 0 for column in properties.values()], axis=1).astype("<f4", copy=False)
         rows[:, 3:6] = 0
         if doubles:
@@ -101,4 +121,5 @@ def gaussians_of(vertices: Vertices, path: Path) -> Gaussians:
     # Exporters write a fully opaque Gaussian's logit as infinity.
     table[:, OPACITY] = np.nan_to_num(table[:, OPACITY], nan=np.nan, posinf=20, neginf=-20)
     drawable = is_drawable(table)
-    return Gaussians(table if drawable.all() else table[drawable], offset + shift)
+    antialiased = comments_say_antialiased(vertices.comments)
+    return Gaussians(table if drawable.all() else table[drawable], offset + shift, antialiased)

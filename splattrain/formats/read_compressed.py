@@ -10,6 +10,7 @@ from splattrain.errors import SplatTrainError, import_extra
 from splattrain.formats import expander
 from splattrain.formats.headers import REMEDY, check_sog, check_spz
 from splattrain.formats.ply import gaussians_of
+from splattrain.formats.render_mode import file_says_antialiased
 from splattrain.formats.vertices import vertices_in
 from splattrain.gaussians import Gaussians
 
@@ -46,6 +47,8 @@ def read_compressed(path: Path, kind: str) -> Gaussians:
     with tempfile.TemporaryFile() as expanded:  # it has no name, so not even a killed process leaves it behind
         _expand(path, kind, expanded)
         try:
-            return gaussians_of(vertices_in(expanded, path), path)
+            gaussians = gaussians_of(vertices_in(expanded, path), path)
         except SplatTrainError as error:  # gaussforge gives an empty result for some damage
             raise SplatTrainError(f"{path} is damaged. {REMEDY}") from error
+    gaussians.antialiased = file_says_antialiased(path, kind)
+    return gaussians

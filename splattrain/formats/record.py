@@ -92,6 +92,7 @@ class Record(msgspec.Struct, kw_only=True):
     fingerprint: str  # of the splat file
     cameras_json: str | None = None  # the fingerprint of the cameras.json that was written with it
     offset: Vector
+    antialiased: bool = False
     anchors: list[Vector]  # some Gaussians' means, by which a converted or cropped copy is known
     cameras: list[CameraEntry]
 

@@ -16,6 +16,7 @@ from scipy.special import expit
 
 from splattrain.camera import Camera
 from splattrain.formats.palette import build_codebook, build_palette
+from splattrain.formats.render_mode import SOG_ANTIALIASED
 from splattrain.formats.sightlines import as_base_colour
 from splattrain.gaussians import Gaussians
 
@@ -124,4 +125,6 @@ def write_sog(file: BinaryIO, splat: Gaussians, cameras: Sequence[Camera]) -> No
                 palette_error = sh_rest - entries[labels].reshape(sh_rest.shape)
                 sh_base = sh_base + as_base_colour(splat.means, palette_error, cameras)
         writer.add_base_colours(sh_base, splat.logit_opacities)
+        if splat.antialiased:
+            writer.meta["model"] = SOG_ANTIALIASED
         archive.writestr(zipfile.ZipInfo("meta.json"), json.dumps(writer.meta))

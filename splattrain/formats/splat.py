@@ -2,8 +2,8 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,24 +12,14 @@ import numpy as np
 from splattrain import limits
 from splattrain.camera import Camera
 from splattrain.errors import SplatTrainError, import_extra
-from splattrain.formats import compressed
-from splattrain.formats.ply import chunks_of, is_drawable, read_ply, write_ply
+from splattrain.formats import compressed, render_mode
+from splattrain.formats.ply import Rows, is_drawable, read_ply, write_ply
 from splattrain.formats.read_compressed import read_compressed
 from splattrain.formats.sog import write_sog
 from splattrain.formats.vertices import element_counts
 from splattrain.gaussians import Gaussians
 
 ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat")
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Gaussians that come a chunk at a time, so that writing a PLY needs no copy of them all."""
-
-    chunks: Iterable[np.ndarray]
-    count: int
-    sh_degree: int
-    offset: np.ndarray
 
 
 def split_name(path: Path) -> tuple[str, str]:
@@ -61,32 +51,39 @@ def holds_offset(path: Path) -> bool:
     return _format(path) == "ply"
 
 
+def holds_mode(path: Path) -> bool:
+    """Whether this kind of file records that a splat is antialiased."""
+    return _format(path) != "splat"
+
+
 def write_rows(file: BinaryIO, path: Path, rows: Rows, cameras: Sequence[Camera], absolute: bool = False) -> None:
     """Write to `file` in the format of `path`. With `absolute`, a PLY's positions include the offset."""
     check_format(path)
     kind = _format(path)
     if kind == "ply":
-        write_ply(file, rows.chunks, rows.count, rows.sh_degree, rows.offset, absolute)
+        write_ply(file, rows, absolute)
         return
     if not rows.count:
         raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
-    gaussians = Gaussians(np.concatenate(list(rows.chunks)))
+    gaussians = Gaussians(np.concatenate(list(rows.chunks)), antialiased=rows.antialiased)
     if kind == "sog":
         write_sog(file, gaussians, cameras)
         return
     compressed.fit(gaussians, kind, path)
     plain = io.BytesIO()
-    write_ply(plain, chunks_of(gaussians.table), rows.count, rows.sh_degree, np.zeros(3))
+    write_ply(plain, Rows.of(gaussians))
     data = compressed.convert(plain.getvalue(), "ply", kind, path)
     if kind == "spz":
-        data = compressed.with_finer_harmonics(data, gaussians)
+        data = compressed.finished_spz(data, gaussians)
+    if kind == "compressed.ply" and rows.antialiased:
+        data = render_mode.with_antialiased_line(data)
     file.write(data)
 
 
 def write_gaussians(file: BinaryIO, path: Path, gaussians: Gaussians, cameras: Sequence[Camera]) -> None:
     drawable = is_drawable(gaussians.table)
     table = gaussians.table if drawable.all() else gaussians.table[drawable]
-    write_rows(file, path, Rows(chunks_of(table), len(table), gaussians.sh_degree, gaussians.offset), cameras)
+    write_rows(file, path, Rows.of(replace(gaussians, table=table)), cameras)
 
 
 def load_splat(path: str | os.PathLike[str]) -> Gaussians:

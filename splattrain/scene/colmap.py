@@ -17,12 +17,13 @@ from splattrain.formats.point_cloud import read_point_cloud
 from splattrain.scene import colmap_binary, colmap_text
 from splattrain.scene.colmap_records import ImageRecord
 from splattrain.scene.lenses import Lens
-from splattrain.scene.model import Points, PosedPhoto, Report
+from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report
 from splattrain.scene.names import entries
 
 _REMEDY = "Export the model again, or copy it afresh."
 _SHORTEST_QUATERNION = 1e-9
 _NAME_SHOWN = 200  # characters, in an error
+_UNTRACKED = 1.5  # photos for each point. A network gives one or none, and triangulation at least two
 T = TypeVar("T")
 
 
@@ -109,7 +110,7 @@ def _points(path: Path, reader: ModuleType, report: Report) -> Points:
     repeated = ids[1:][ids[1:] == ids[:-1]]
     if len(repeated):
         raise ValueError(f"point {int(repeated[0])}: its id is used twice")
-    return Points(points.positions, points.colours)
+    return Points(points.positions, points.colours, is_triangulated=points.track_length > _UNTRACKED)
 
 
 def read_photos(files: dict[str, Path], report: Report) -> list[PosedPhoto]:
@@ -125,3 +126,11 @@ def read_points(files: dict[str, Path], report: Report) -> Points:
         report.notes.append(f"Points: {files['cloud']}")
         points = Points(*read_point_cloud(files["cloud"]))
     return points
+
+
+def read_colmap(files: dict[str, Path], report: Report) -> Reconstruction:
+    photos = read_photos(files, report)
+    points = read_points(files, report)
+    # Phones and networks estimate a focal length for each frame, and match no features.
+    has_a_lens_each = len({photo.lens for photo in photos}) > len(photos) / 2
+    return Reconstruction(photos, points, has_rough_poses=has_a_lens_each and not points.is_triangulated)

@@ -126,4 +126,5 @@ def points(path: Path, _warnings: list[str]) -> PointRecords:
     window_count = max(0, len(cursor.data) - _POINT.itemsize + 1)
     windows = np.ndarray(window_count, f"V{_POINT.itemsize}", cursor.data, strides=1)
     found = windows[starts].view(_POINT)
-    return PointRecords(found["id"], found["position"].copy(), found["colour"].copy())
+    track_length = (cursor.at / max(1, count) - _SMALLEST_POINT) / _TRACK_ENTRY_BYTES
+    return PointRecords(found["id"], found["position"].copy(), found["colour"].copy(), track_length)

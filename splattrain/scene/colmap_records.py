@@ -28,3 +28,4 @@ class PointRecords(NamedTuple):
     ids: np.ndarray  # [N]
     positions: np.ndarray  # float64 [N, 3]
     colours: np.ndarray  # uint8 [N, 3]
+    track_length: float  # the photos in which a typical point was found

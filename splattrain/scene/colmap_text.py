@@ -154,12 +154,16 @@ def points(path: Path, warnings: list[str]) -> PointRecords:
     lines = _Lines(path, "points", limits.POINTS)
     parts = [np.zeros(0, _POINT)]
     count = 0
+    track_length = 0.0
     remaining = iter(lines)
     while batch := list(islice(remaining, _POINTS_AT_ONCE)):
+        if not count:
+            fields = np.mean([len(line.split()) for _, line in batch])
+            track_length = float(fields - _POINT_FIELDS - 1) / 2  # after the error come pairs of numbers
         count += len(batch)
         lines.check_limit(count)
         parts.append(_parse_points(batch))
     lines.finish(count, warnings)
     found = np.concatenate(parts)
     colours = np.nan_to_num(found["colour"]).clip(0, 255).astype(np.uint8)
-    return PointRecords(found["id"], found["position"].copy(), colours)
+    return PointRecords(found["id"], found["position"].copy(), colours, track_length)

@@ -16,7 +16,7 @@ from splattrain.scene import colmap, extent
 from splattrain.scene.layout import Layout, find_layout
 from splattrain.scene.lenses import Lens
 from splattrain.scene.masks import MaskFinder
-from splattrain.scene.model import LoadedScene, Points, PosedPhoto, Report, Scene, Source, View
+from splattrain.scene.model import LoadedScene, Points, PosedPhoto, Reconstruction, Report, Scene, Source, View
 from splattrain.scene.names import photos_under
 from splattrain.scene.photo_files import UnreadablePhotoError, read_header
 from splattrain.scene.photo_finder import PhotoFinder
@@ -48,7 +48,7 @@ def _photo_finder(path: Path, layout: Layout, config: Config) -> PhotoFinder:
     return PhotoFinder(folder, layout.model.is_file(), chosen)
 
 
-def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Report) -> tuple[list[PosedPhoto], Points]:
+def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Report) -> Reconstruction:
     def size_of(name: str) -> tuple[int, int] | None:
         file = finder.find(name, requested_factor(config))
         if file is None:
@@ -60,15 +60,15 @@ def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Rep
         return header.width * file.reduced_by, header.height * file.reduced_by
 
     if files := colmap.model_files(layout.model):
-        photos = colmap.read_photos(files, report)
-        points = colmap.read_points(files, report)
+        model = colmap.read_colmap(files, report)
     else:
-        photos, points = read_transforms(layout.model, size_of, report)
+        model = read_transforms(layout.model, size_of, report)
+    points = model.points
     finite = (np.abs(points.positions) < limits.COORDINATE).all(1)
     if not finite.all():
         report.warnings.append(f"Dropped {np.count_nonzero(~finite)} points that are not finite")
         points = Points(points.positions[finite], points.colours[finite])
-    return sorted(photos, key=lambda photo: photo.name), points
+    return replace(model, photos=sorted(model.photos, key=lambda photo: photo.name), points=points)
 
 
 def _describe(layout: Layout, sources: Sources, listed: int, report: Report) -> None:
@@ -148,8 +148,8 @@ def _landmarks(photos: list[PosedPhoto]) -> np.ndarray:
     return np.array([[*photo.position, *photo.rotation[2]] for photo in sample])
 
 
-def _mask_root(path: Path, layout: Layout) -> Path:
-    """The folder that holds the folders of masks."""
+def _root(path: Path, layout: Layout) -> Path:
+    """The folder that holds the folders of masks and depth maps."""
     if layout.photos == path and path.is_dir():
         return path
     if layout.model.is_file():
@@ -197,8 +197,10 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
     report = Report()
     layout = find_layout(path, config.model, report)
     finder = _photo_finder(path, layout, config)
-    photos, points = _read_model(layout, finder, config, report)
-    masks = None if config.no_masks else MaskFinder(_mask_root(path, layout), config.masks, photos)
+    model = _read_model(layout, finder, config, report)
+    photos = model.photos
+    points = model.points
+    masks = None if config.no_masks else MaskFinder(_root(path, layout), config.masks, photos)
     sources = find_sources(photos, finder, masks, config, report)
     if masks:
         masks.summarise(report)
@@ -230,4 +232,7 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
         capped=sources.capped,
         photo_count=len(photos),
         lens_count=len(_lens_ids(photos)),
+        root=_root(path, layout),
+        has_rough_poses=model.has_rough_poses,
+        depth_unit=model.depth_unit,
     )

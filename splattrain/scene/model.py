@@ -10,7 +10,7 @@ from splattrain.camera import Camera
 from splattrain.config import Config
 from splattrain.scene.lenses import Lens
 from splattrain.scene.orientation import UPRIGHT
-from splattrain.scene.warp import Warp
+from splattrain.scene.warp import Warp, plan_views
 
 
 @dataclass
@@ -33,12 +33,24 @@ class PosedPhoto:
     position: np.ndarray
     mask: str | None = None
     split: str | None = None  # "train", "val" or "test", where the data set has its own
+    depth: Path | None = None  # the depth map that the model names
 
 
 @dataclass(frozen=True, eq=False)
 class Points:
     positions: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # float64 [N, 3]
     colours: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.uint8))  # uint8 [N, 3]
+    is_triangulated: bool = False  # whether the model lists several photos for a typical point
+
+
+@dataclass(frozen=True, eq=False)
+class Reconstruction:
+    """What a reader finds in a model."""
+
+    photos: list[PosedPhoto]
+    points: Points
+    has_rough_poses: bool = False  # they seem to be from a phone's tracking or a network, with no bundle adjustment
+    depth_unit: float | None = None  # what a 1 in a depth map stands for, if the model says
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +64,7 @@ class Source:
     mask: Path | None = None
     mask_mode: str = "ignore"
     invert_mask: bool = False
+    depth: Path | None = None  # the depth map that the model names
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +80,11 @@ class View:
     """Its photo's index among all that the model lists, by name. Held-out and skipped photos count too."""
     lens_id: int = 0
     """Shared by the photos that have the same camera in the model, numbered in the order of their first photo."""
+
+    @property
+    def is_whole_photo(self) -> bool:
+        """False for the views of a photo that gives several."""
+        return self._warp is None or len(plan_views(self._warp.lens)) == 1
 
     @property
     def label(self) -> str:
@@ -108,3 +126,10 @@ class LoadedScene(Scene):
     capped: bool  # whether `max_size` made any view smaller
     photo_count: int  # every `View.photo_id` is below this; the id of a skipped photo has no view
     lens_count: int  # the same, for `View.lens_id`
+    root: Path  # the folder that holds the folders of masks and depth maps
+    has_rough_poses: bool
+    depth_unit: float | None
+
+    def training_cameras_by_photo(self) -> dict[int, Camera]:
+        """By photo id: the camera of each training photo's first view."""
+        return {view.photo_id: view.camera for view in reversed(self.training_views)}

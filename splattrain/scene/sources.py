@@ -134,6 +134,7 @@ def find_sources(
             mask=mask.path,
             mask_mode=config.mask_mode,
             invert_mask=mask.keeps_black != config.invert_masks,
+            depth=photo.depth,
         )
     folders = {choice.file.folder: choice.file.reduced_by for choice in choices.values()}
     return Sources(sources, folders, capped=any(choice.is_capped for choice in choices.values()))

@@ -163,6 +163,10 @@ class ImageStore:
         self._decoder = Decoder()  # lets go of the undistortion maps
 
     @property
+    def has_alpha(self) -> bool:
+        return any(entry.has_alpha for entry in self._full)
+
+    @property
     def summary(self) -> Summary:
         undecoded = sum(entry.handle is None for entry in self._full)
         return Summary(self._full_bytes.in_memory, self._full_bytes.on_disk, undecoded)

@@ -13,11 +13,13 @@ from splattrain import limits
 from splattrain.errors import SplatTrainError, reason
 from splattrain.formats.point_cloud import read_point_cloud
 from splattrain.scene import colmap
-from splattrain.scene.model import Points, PosedPhoto, Report
+from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report
 from splattrain.scene.names import Finder, entries
 from splattrain.scene.transforms_lens import INTRINSICS, Fields, read_lens, stand_in_for, states_size
 from splattrain.text import excerpt, open_text
 
+_DEPTH_KEYS = ("depth_file_path", "depth_path")  # nerfstudio's, and instant-ngp's
+_DEPTH_UNIT_KEYS = ("depth_unit_scale_factor", "integer_depth_scale")
 _REMEDY = "Correct it, or export the scene again."
 _SPLITS = ("train", "val", "test")
 _OPENGL_TO_COLMAP = (1, -1, -1)  # the signs of a camera's axes
@@ -82,14 +84,39 @@ def _listed_splits(document: dict[str, Any]) -> dict[str, str]:
     return splits
 
 
-def _fields(frame: dict[str, Any], document: dict[str, Any]) -> Fields:
+def _frame_fields(frame: dict[str, Any], document: dict[str, Any]) -> Fields:
     not_null = {key: value for key, value in frame.items() if value is not None}
     return ChainMap(not_null, document)
 
 
+def _depth_path(frame: dict[str, Any], folder: Path) -> Path | None:
+    for key in _DEPTH_KEYS:
+        name = frame.get(key)
+        if name and isinstance(name, str):
+            return folder / name.replace("\\", "/")
+    return None
+
+
+def _depth_unit(document: dict[str, Any]) -> float | None:
+    for key in _DEPTH_UNIT_KEYS:
+        unit = document.get(key)
+        if isinstance(unit, int | float) and 0 < unit < limits.COORDINATE:
+            return float(unit)
+    return None
+
+
+def _is_from_a_phone(document: dict[str, Any], photos: list[PosedPhoto]) -> bool:
+    """A phone's tracking records depth, velocities, or the focal length of each frame as it focuses."""
+    first_frame = document["frames"][0] if document["frames"] else {}
+    if "colmap_im_id" in first_frame or "applied_transform" in document:
+        return False
+    has_a_lens_each = len({photo.lens_key for photo in photos}) > max(1, len(photos) / 2)
+    return has_a_lens_each or any(key in first_frame for key in (*_DEPTH_KEYS, "camera_linear_velocity"))
+
+
 def _photo(frame: dict[str, Any], document: dict[str, Any], size_of: SizeOf) -> PosedPhoto:
     name = _text(frame, "file_path")
-    fields = _fields(frame, document)
+    fields = _frame_fields(frame, document)
     if states_size(fields):
         lens = read_lens(fields, None)
         lens_key = lens
@@ -108,7 +135,7 @@ def _warn_of_nulls(path: Path, document: dict[str, Any], report: Report) -> None
         stated = ChainMap(frame, document)
         null_keys = [key for key in INTRINSICS if key in stated and stated[key] is None]
         for key in null_keys:
-            if stand_in := stand_in_for(_fields(frame, document), key):
+            if stand_in := stand_in_for(_frame_fields(frame, document), key):
                 replaced[key, stand_in] += 1
     for (key, stand_in), count in replaced.items():
         report.warnings.append(
@@ -128,7 +155,9 @@ def _frames(
             photo = _photo(frame, document, size_of)
         except ValueError as error:
             raise SplatTrainError(f"{path}: frame {index}: {error}. {_REMEDY}") from error
-        photos.append(replace(photo, split=split or listed_splits.get(photo.name)))
+        photos.append(
+            replace(photo, split=split or listed_splits.get(photo.name), depth=_depth_path(frame, path.parent))
+        )
     _warn_of_nulls(path, document, report)
     return photos
 
@@ -159,7 +188,7 @@ def _held_out_files(path: Path) -> dict[str, Path]:
     return {split: siblings[name] for split, name in names.items() if name in siblings}
 
 
-def read_transforms(path: Path, size_of: SizeOf, report: Report) -> tuple[list[PosedPhoto], Points]:
+def read_transforms(path: Path, size_of: SizeOf, report: Report) -> Reconstruction:
     """`size_of` gives a named photo's size, for files that state none."""
     document = _document(path)
     held_out_files = _held_out_files(path)
@@ -170,4 +199,9 @@ def read_transforms(path: Path, size_of: SizeOf, report: Report) -> tuple[list[P
     for split, file in held_out_files.items():
         for photo in _frames(file, _document(file), split, size_of, report):
             photos.setdefault(photo.name, photo)
-    return list(photos.values()), _points(path, document, report)
+    return Reconstruction(
+        photos=list(photos.values()),
+        points=_points(path, document, report),
+        has_rough_poses=_is_from_a_phone(document, frames),
+        depth_unit=_depth_unit(document),
+    )

@@ -40,7 +40,9 @@ _MEMBERS: dict[Table, str] = {
 }
 _LARGEST_COUNTER = 2 * 10**9
 _COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
-# Version 1 lacks these parts of the recipe, and its runs go on without them.
+# Earlier versions lack these parts of the recipe, and their runs go on without them.
+_SETTINGS_OF_VERSION_2 = {"sky": False, "exposure": False, "refine_poses": False, "no_depths": True}
+_RECIPE_OF_VERSION_2 = {"floater_views": 0, "smallest_width": 0.0, "free_space_weight": 0.0}
 _RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "opacity_noise": 0.0, "mean_rate_by_size": 0.0}
 
 
@@ -155,6 +157,9 @@ def _parse(path: Path, run: Any) -> Header:
         raise SplatTrainError(
             f"{path} is not in checkpoint format 1 to {VERSION}, so a later splattrain wrote it. Upgrade splattrain."
         )
+    if run["version"] <= 2:
+        run["config"] |= _SETTINGS_OF_VERSION_2
+        run["config"]["recipe"] |= _RECIPE_OF_VERSION_2
     if run["version"] == 1:
         run["config"]["recipe"] |= _RECIPE_OF_VERSION_1
     counters = {name: run[name] for name in _COUNTERS}

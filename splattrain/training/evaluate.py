@@ -50,7 +50,21 @@ def _psnr(mean_square_error: float) -> float:
     return min(_PERFECT, -10 * math.log10(mean_square_error)) if mean_square_error else _PERFECT
 
 
-def _compare(name: str, render: torch.Tensor, photo: Photo, background: Colour, ssim_weight: float) -> Comparison:
+def colour_fitted(render: torch.Tensor, truth: torch.Tensor, keep: torch.Tensor, camera: Camera) -> torch.Tensor:
+    """The render with the gain, vignetting and offset in each channel that bring it nearest to the photo."""
+    longer_side = max(camera.width, camera.height)
+    x = (torch.arange(camera.width, device=render.device) + 0.5 - camera.cx) / longer_side
+    y = (torch.arange(camera.height, device=render.device) + 0.5 - camera.cy) / longer_side
+    squared_radii = x.square() + y.square()[:, None]
+    channels = []
+    for drawn, taken in zip(render, truth, strict=True):
+        terms = (torch.stack([drawn, drawn * squared_radii, torch.ones_like(drawn)]) * keep).flatten(1).double()
+        factors = torch.linalg.pinv((terms @ terms.T).nan_to_num(0, 0, 0)) @ (terms @ taken.flatten().double())
+        channels.append((factors @ terms).view_as(drawn))
+    return torch.stack(channels).clamp(0, 1).float()
+
+
+def _compare(view: View, render: torch.Tensor, photo: Photo, background: Colour, ssim_weight: float) -> Comparison:
     keep = (torch.ones(()) if photo.keep is None else photo.keep).to(render.device)
     truth = photo.over(background).to(render.device) * keep
     render = render.clamp(0, 1) * keep
@@ -59,7 +73,8 @@ def _compare(name: str, render: torch.Tensor, photo: Photo, background: Colour, 
     ssim = float((ssim_map(render, truth) * keep).sum()) / values
     l1 = float((render - truth).abs().sum()) / values
     loss = (1 - ssim_weight) * l1 + ssim_weight * (1 - ssim)
-    return Comparison(Score(name, psnr, ssim), loss, truth, render)
+    fitted_psnr = _psnr(float((colour_fitted(render, truth, keep, view.camera) - truth).square().sum()) / values)
+    return Comparison(Score(view.label, psnr, ssim, fitted_psnr), loss, truth, render)
 
 
 def compare_views(
@@ -76,4 +91,4 @@ def compare_views(
         if photo.kept == 0:
             warn(f"Cannot score {view.label}: its mask excludes every pixel")
             continue
-        yield _compare(view.label, drawable.draw(view.camera, background), photo, background, ssim_weight)
+        yield _compare(view, drawable.draw(view.camera, background), photo, background, ssim_weight)

@@ -26,7 +26,7 @@ def _in_spatial_order(positions: np.ndarray) -> np.ndarray:
     return morton_order(torch.from_numpy(positions.astype(np.float32))).numpy()
 
 
-def _from_points(points: Points, scene_extent: float, config: Config, threads: int) -> Gaussians:
+def gaussians_at(points: Points, scene_extent: float, config: Config, threads: int) -> Gaussians:
     """Round Gaussians, sized by the RMS distance to their three nearest neighbours."""
     order = _in_spatial_order(points.positions)
     positions = points.positions[order]
@@ -104,4 +104,4 @@ def initial_gaussians(
         seeds = seed_points(store, seed_count, positions, random)
         positions = np.concatenate([positions, seeds.positions])
         colours = np.concatenate([colours, seeds.colours])
-    return _from_points(Points(positions, colours), scene.extent, config, threads)
+    return gaussians_at(Points(positions, colours), scene.extent, config, threads)

@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+import torch
 
+from splattrain.backends.model import Edit
 from splattrain.backends.photometric import LossWeights
 from splattrain.errors import SplatTrainError, is_out_of_memory
 from splattrain.events import Control, Listener, Message, Progress, Refined, Scored, requests_of
@@ -136,6 +138,8 @@ class Loop:
         step = self.step
         if schedule.densifies_at(step):
             self._within_memory(self._densify)
+        if schedule.constrains_at(step):
+            self._within_memory(self._constrain)
         if self._reports_now() or self.state.finished:
             self._report()
         if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.group.is_leader:
@@ -178,6 +182,7 @@ class Loop:
         state = self.state
         geometry = self.model.geometry()
         statistics = self.model.read("statistics", 0, self.model.count)
+        state.terms.constrain(geometry, self.step)
         also_cull = state.terms.to_cull(geometry, self.step)
         return plan_densification(
             geometry, statistics, self.schedule, self.step, state.start.start_count, state.budget, also_cull
@@ -189,6 +194,15 @@ class Loop:
         self.model.edit(replicas.leaders_edit(plan.edit if plan else None, self.group, self.model.device))
         if plan is not None:
             self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
+
+    def _constrain(self) -> None:
+        edit = None
+        if self.group.is_leader:
+            geometry = self.model.geometry()
+            self.state.terms.constrain(geometry, self.step)
+            rows = torch.arange(len(geometry), device=geometry.device)
+            edit = Edit(rows, geometry, reset_moments=torch.zeros_like(rows, dtype=torch.bool))
+        self.model.edit(replicas.leaders_edit(edit, self.group, self.model.device))
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed

@@ -63,7 +63,8 @@ class Outputs:
 
     def _write_splat(self, state: RunState, path: Path, kind: Kind) -> Record:
         count = sum(len(rows) for rows in drawable_chunks(state.model))
-        rows = Rows(drawable_chunks(state.model), count, state.config.sh_degree, state.scene.offset)
+        config = state.config
+        rows = Rows(drawable_chunks(state.model), count, config.sh_degree, state.scene.offset, config.antialias)
         with atomic_write(path, lambda: self.succession.make_room_for_splat(path)) as file:
             write_rows(file, path, rows, [view.camera for view in state.scene.training_views], state.config.keep_crs)
         record = Record(
@@ -71,6 +72,7 @@ class Outputs:
             run=describe_run(state, self.paths.splat),
             fingerprint=fingerprint(path),
             offset=state.scene.offset.tolist(),
+            antialiased=config.antialias,
             anchors=choose_anchors(drawable_chunks(state.model), count),
             cameras=to_entries(state.cameras()),
         )

@@ -26,7 +26,7 @@ _NOISE_VIEWS_POWER = 1.5
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
 # An exponential decay cannot reach zero, so `mean_rate_end = 0` stands for this fraction of `mean_rate`.
 _END_RATE_FOR_ZERO = 1e-3
-ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE = range(5)  # independent streams of random numbers
+ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE, DEPTH_SEEDING = range(6)  # independent streams of random numbers
 
 
 @dataclass(frozen=True)
@@ -117,3 +117,8 @@ class Schedule:
 
     def densifies_at(self, step: int) -> bool:
         return self.passed(step, self.densify_every) and self.progress(step) < self.config.recipe.refine_until
+
+    def constrains_at(self, step: int) -> bool:
+        """After densifying has ended, the limits on a Gaussian's shape are still applied at its interval."""
+        is_due = self.passed(step, self.densify_every) and step < self.config.num_iters
+        return is_due and not self.densifies_at(step) and self.config.recipe.smallest_width > 0

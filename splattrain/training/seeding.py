@@ -5,17 +5,15 @@ its colour. Near known points, only depths at or a little behind theirs are trie
 behind a surface is hidden, and one in front of it becomes a floater.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.spatial import KDTree
 
-from splattrain.camera import Camera, project, shrunk
+from splattrain.camera import project
 from splattrain.sampling import spaced
 from splattrain.scene import extent
 from splattrain.scene.model import Points
-from splattrain.scene.reduction import reduced
 from splattrain.scene.store import ImageStore
+from splattrain.training.thumbnails import Thumbnail, thumbnail
 
 _PHOTOS = 64  # how many are used
 _SIDE = 96  # their shorter side
@@ -25,35 +23,14 @@ _NEIGHBOURS = 8  # known points that suggest a depth
 _RAYS_TRIED = 3  # for each one that gets a seed
 _NEAR_KNOWN = np.geomspace(0.9, 1.5, 17)  # edges of the depth bins, over the known points' depth
 _BLIND = np.geomspace(0.4, 4, 49)  # the same, over the distance at which the cameras' axes meet
-_SOLID_ALPHA = 128
 
 # Colour differences, summed over 8-bit RGB.
 _WORST_MISMATCH = 90  # a cap, because the point may be hidden from the judge
 _OUT_OF_VIEW_MISMATCH = 50
 
 
-class _Thumbnail(NamedTuple):
-    camera: Camera
-    pixels: np.ndarray  # float32 [H, W, 3]
-    solid: np.ndarray  # [H, W]: neither masked nor empty
-
-
-def _thumbnail(store: ImageStore, index: int) -> _Thumbnail:
-    camera = store.views[index].camera
-    factor = max(1, min(camera.width, camera.height) / _SIDE)
-    width, height = shrunk(camera.width, camera.height, factor)
-    photo = reduced(store.photo(index), width, height)
-    solid = np.ones((height, width), bool)
-    if photo.alpha is not None:
-        solid &= photo.alpha.numpy() >= _SOLID_ALPHA
-    if photo.keep is not None:
-        solid &= photo.keep.numpy() > 0
-    pixels = photo.pixels.permute(1, 2, 0).numpy().astype(np.float32)
-    return _Thumbnail(camera.resized(width, height), pixels, solid)
-
-
 def _candidates(
-    photo: _Thumbnail, count: int, known: np.ndarray, distance: float, random: np.random.Generator
+    photo: Thumbnail, count: int, known: np.ndarray, distance: float, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each of `count` rays, the points on it to try, `[count, depths, 3]`, and its colour."""
     camera = photo.camera
@@ -82,7 +59,7 @@ def _candidates(
     return points, photo.pixels[y[chosen], x[chosen]]
 
 
-def _mismatch(judge: _Thumbnail, candidates: np.ndarray, colours: np.ndarray) -> np.ndarray:
+def _mismatch(judge: Thumbnail, candidates: np.ndarray, colours: np.ndarray) -> np.ndarray:
     """`[count, depths]`: how far each ray's colour is from what this photo shows at each of its candidates."""
     seen = project(judge.camera, candidates.reshape(-1, 3))
     rows = np.where(seen.in_view, seen.v, 0).astype(int)
@@ -106,7 +83,7 @@ def seed_points(store: ImageStore, count: int, known: np.ndarray, random: np.ran
     """`count` more points, from the training photos and the `known` positions."""
     cameras = [view.camera for view in store.views]
     distance = extent.viewing_distance(cameras, known) or extent.focus_distance(cameras)
-    photos = [_thumbnail(store, index) for index in spaced(len(cameras), min(_PHOTOS, count))]
+    photos = [thumbnail(store, index, _SIDE) for index in spaced(len(cameras), min(_PHOTOS, count))]
     poses = np.array([[photo.camera.position / distance, photo.camera.rotation[2]] for photo in photos])
     known = known[spaced(len(known), _MOST_KNOWN_POINTS)]
     per_photo = count // len(photos)

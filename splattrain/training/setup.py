@@ -83,7 +83,15 @@ class Setup:
 
     def _check_agreement(self) -> None:
         shared_settings = dataclasses.replace(
-            self.config, init=None, images=None, model=None, masks=None, device="", data_device="", image_memory=None
+            self.config,
+            init=None,
+            images=None,
+            model=None,
+            masks=None,
+            depths=None,
+            device="",
+            data_device="",
+            image_memory=None,
         )
         names = name_digests(["/".join(view.name for view in self.scene.views)])
         everyone = self.group.gather([repr(shared_settings), np.round(self.scene.landmarks, 3).tolist(), names])
@@ -103,7 +111,10 @@ class Setup:
         if self.config.eval_every and not self.scene.held_out_views:
             raise SplatTrainError(f"--eval-every has no photo of {self.scene.path} to score. Add --eval or --val.")
         if self.resume is None:
-            return initial.given_splat(self.scene, self.config)
+            given = initial.given_splat(self.scene, self.config)
+            if given is not None and given.antialiased and not self.config.antialias:
+                self.warn(f"{self.config.init} is antialiased, and this run is not; --antialias keeps its look")
+            return given
         header = checkpoint.read_header(self.resume)
         checkpoint.check_fits(self.resume, header, self.scene, self.config)
         if self.config.init is not None and self.config.init != header.config.init:
@@ -223,11 +234,12 @@ class Setup:
             return _Counters(origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree)
         given = origin if isinstance(origin, Gaussians) else None
         first = initial.initial_gaussians(self.scene, given, store, config, budget, thread_count())
-        model.load(torch.from_numpy(first.table), config.sh_degree, budget)
         if given:
             self.say(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}")
         elif (points := len(self.scene.points.positions)) < initial.FEW_POINTS:
             self.warn(f"{self.scene.path} has {points or 'no'} points, so more were seeded inside the cameras' views")
+        first = terms.adjust_start(first, budget)
+        model.load(torch.from_numpy(first.table), config.sh_degree, budget)
         first_sh_degree = given.sh_degree if given else 0
         return _Counters(
             step=0, count=len(first), dense_steps=0, start_count=len(first), first_sh_degree=first_sh_degree

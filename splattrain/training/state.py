@@ -53,7 +53,7 @@ class RunState:
 
     @property
     def mode(self) -> RenderMode:
-        return RenderMode()
+        return RenderMode(self.config.antialias)
 
     @property
     def history(self) -> History:
@@ -81,7 +81,7 @@ class RunState:
         for rows in drawable_chunks(self.model):
             table[filled : filled + len(rows)] = rows
             filled += len(rows)
-        return Gaussians(table[:filled], self.scene.offset.copy())
+        return Gaussians(table[:filled], self.scene.offset.copy(), self.config.antialias)
 
 
 def drawable_chunks(model: Model) -> Iterator[np.ndarray]:

@@ -5,12 +5,14 @@ import io
 import math
 import socket
 import time
+from dataclasses import replace
 
 import numpy as np
 import viser
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
+from splattrain.backends.rasterizer import BLUR
 from splattrain.camera import Camera, upward
 from splattrain.errors import SplatTrainError, reason
 from splattrain.gaussians import SH_FACTORS, Gaussians
@@ -52,7 +54,14 @@ def _most_prominent(splat: Gaussians, count: int) -> Gaussians:
     """Ranked by opacity times the middle one of the three scales."""
     middle_scales = np.exp(np.median(splat.log_scales, axis=1).clip(max=20))
     prominence = expit(splat.logit_opacities) * middle_scales
-    return Gaussians(splat.table[np.argpartition(-prominence, count)[:count]])
+    return replace(splat, table=splat.table[np.argpartition(-prominence, count)[:count]])
+
+
+def _blur_compensation(splat: Gaussians, pixel_size: float) -> np.ndarray:
+    """The page cannot antialias. This is the factor on each opacity for a view from the first camera's distance."""
+    _, *face_on = np.sort(splat.log_scales, axis=1).T
+    log_blur = math.log(BLUR * pixel_size**2)
+    return np.asarray(np.sqrt(np.prod([expit(2 * log_scale - log_blur) for log_scale in face_on], axis=0)))
 
 
 class Stage:
@@ -64,6 +73,7 @@ class Stage:
         self._origin = first.position + distance * first.rotation[2]
         self._scale = _DISTANCE / distance
         self._turn = Rotation.align_vectors([[0, 0, 1]], [upward(cameras)])[0]
+        self._pixel_size = distance / first.fx
         self._splat: viser.GaussianSplatHandle | None = None
 
         port = _free_port(host, port)
@@ -125,6 +135,8 @@ class Stage:
         covariances = self._covariances(splat)
         colours = (0.5 + SH_FACTORS[0] * splat.sh[:, 0]).clip(0, 1)
         opacities = expit(splat.logit_opacities)[:, None]
+        if splat.antialiased:
+            opacities *= _blur_compensation(splat, self._pixel_size)[:, None]
         if self._splat is None:
             self._splat = self.server.scene.add_gaussian_splats("/splat", centres, covariances, colours, opacities)
         else:

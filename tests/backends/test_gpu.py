@@ -15,7 +15,6 @@ from functools import partial
 
 import pytest
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from splattrain import Refined, SplatTrainError
@@ -33,58 +32,11 @@ from splattrain.training.loop import Loop
 from tests.support import standins
 from tests.support.runs import psnr, train
 from tests.support.steps import ADAM, BLACK, random_photo, step, table, up_to_the_projector
+from tests.support.waits import counting
 
 HOST = torch.device("cpu")
 GPU = torch.device("cuda", 0)
-WAITS = {
-    "_local_scalar_dense",
-    "nonzero",
-    "masked_select",
-    "_unique2",
-    "bincount",
-    "equal",
-    "allclose",
-    "_linalg_check_errors",
-}
 SMALL = {"num_iters": 50, "max_gaussians": 250, "eval": True}
-
-
-class Operators(TorchDispatchMode):
-    def __init__(self, found):
-        super().__init__()
-        self.found = found
-
-    def __torch_dispatch__(self, operator, kinds, args=(), kwargs=None):
-        name, result = operator.overloadpacket.__name__, operator(*args, **kwargs or {})
-        masked = (
-            name.startswith("index")
-            and isinstance(args[1], list | tuple)
-            and any(i is not None and i.dtype == torch.bool for i in args[1])
-        )
-        if not standins.depth[0] and (name in WAITS or masked):
-            self.found[name] += 1
-        if not standins.depth[0] and name == "cat" and result.shape[-2:] in ((16, 3), (result.shape[0], 48)):
-            self.found["concatenated harmonics"] += 1
-        return result
-
-
-class Methods(TorchFunctionMode):
-    def __init__(self, found):
-        super().__init__()
-        self.found = found
-
-    def __torch_function__(self, function, kinds, args=(), kwargs=None):
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        upload = name == "to" and any(isinstance(a, torch.device) for a in args) and not kwargs.get("non_blocking")
-        if not standins.depth[0] and (name in ("tolist", "numpy", "cpu", "__repr__", "tensor", "new_tensor") or upload):
-            self.found[name] += 1
-        return function(*args, **kwargs)
-
-
-@contextlib.contextmanager
-def counting(found):
-    with Methods(found), Operators(found):
-        yield
 
 
 def test_the_counter_of_waits_counts():
@@ -173,7 +125,8 @@ def test_trains_like_the_cpu_back_end_and_never_rebuilds_its_state(gsplat_on_cpu
         patch.setattr(Loop, "train_step", watched)
         result, events = train(tiny, backend=backend, **SMALL)
     replaced = [index for index in range(1, 50) if means_by_step[index] is not means_by_step[index - 1]]
-    assert replaced == [event.step for event in events if isinstance(event, Refined)] != []
+    densified = [event.step for event in events if isinstance(event, Refined)]
+    assert (densified, replaced) == ([7, 14, 21, 28, 35], [*densified, 42, 49])  # the last two only limit the shapes
     on_cpu, _ = train(tiny, optimizer="visible" if optimizer == "visible" else "dense", **SMALL)
     assert psnr(result) == pytest.approx(psnr(on_cpu), abs=0.3)
     assert psnr(result) > psnr(train(tiny, **SMALL | {"num_iters": 1})[0]) + 2

@@ -13,7 +13,7 @@ from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.training.loop import Loop
 from splattrain.training.morton import morton_order
 from splattrain.training.process_group import SharedError, join_group
-from tests.support import standins, steps
+from tests.support import standins, steps, street
 from tests.support.runs import train
 
 ADAM = AdamSettings(LearningRates(*[1e-3] * 6))
@@ -35,10 +35,13 @@ def step_together(backend, camera, background=steps.BLACK):
 def recorded(loop):
     plain(loop)
     digests.append(digest(loop.backend, loop.state.terms.state().values()))
+    found.setdefault("terms", [term.name for term in loop.state.terms._terms])
     found["photos"] = [view.name for view in loop.store.views]
 
 
 Loop._advance = recorded
+digests = found["digests"]["every term"] = []
+train(sys.argv[2], num_iters=60, max_gaussians=400, **street.EVERY_TERM)
 with standins.installed():
     for name, make, group.pack_below in (
         ("cpu", cpu_backend, 0),

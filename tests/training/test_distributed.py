@@ -17,6 +17,7 @@ import torch
 
 from splattrain import SplatTrainError, load_splat
 from splattrain.training import checkpoint, distributed
+from tests.support import street
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
 from tests.support.scenes import save
 
@@ -62,12 +63,14 @@ def ranks(launch, *commands):
     ]
 
 
-def test_replicas_stay_identical_and_gradients_are_summed(tiny):
+def test_replicas_stay_identical_and_gradients_are_summed(tiny, tmp_path):
     script = Path(__file__).parents[1] / "support" / "replicas.py"
-    log = succeed(script, tiny, program=torchrun(2), env=LOOPBACK | {"PYTHONPATH": str(script.parents[2])})
+    scenes = (tiny, street.write_scene_for_every_term(tmp_path))
+    log = succeed(script, *scenes, program=torchrun(2), env=LOOPBACK | {"PYTHONPATH": str(script.parents[2])})
     first, second = json.loads(log.splitlines()[-1])
     assert not set(first["photos"]) & set(second["photos"]) and len(first["photos"]) == len(second["photos"]) == 5
     assert first["digests"] == second["digests"]
+    assert {"poses", "exposure", "passers-by", "depth", "sky", "free space"} < set(first["terms"])
     assert len(set(first["digests"]["cpu"])) > 3
     assert first["digests"]["cpu"] == first["digests"]["cpu, packed"]
     assert first["sum error"] < 1e-6 and first["packed share"] < 0.7

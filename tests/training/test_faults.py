@@ -43,7 +43,8 @@ def test_numpy_opens_a_checkpoint_without_pickle(tiny, tmp_path):
     result, _ = train(tiny, tmp_path / "splat.ply")
     with np.load(tmp_path / "splat.ckpt", allow_pickle=False) as stored:
         np.testing.assert_array_equal(stored["values"], result.gaussians.table)
-        assert sorted(stored) == ["first", "run.json", "second", "statistics", "steps", "values"]
+        terms = {f"terms/exposure/{name}" for name in ("bias", "falloffs", "log_gains")}
+        assert set(stored) == {"first", "run.json", "second", "statistics", "steps", "values", *terms}
 
 
 def test_a_checkpoint_moves_between_back_ends_and_optimizers(tiny, tmp_path, gsplat_on_cpu):

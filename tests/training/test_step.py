@@ -31,6 +31,8 @@ def plain_table(tiny):
         {"recipe": {"view_order": "shuffled"}},
         {"recipe": {"cooldown": 0}},
         {"recipe": {"betas": (0.9, 0.999)}},
+        {"recipe": {"smallest_width": 0}},
+        {"recipe": {"free_space_weight": 0}},
         {"ssim_weight": 0},
     ],
     ids=str,
@@ -48,7 +50,7 @@ def test_a_run_culls_what_stands_in_a_cameras_clearance(tiny, monkeypatch):
     monkeypatch.setattr(Clearance, "around", lambda *_: everywhere)
 
     def first_cull(share):
-        events = train(tiny, recipe={"clearance": share}, **SHORT)[1]
+        events = train(tiny, recipe={"clearance": share, "floater_views": 0}, **SHORT)[1]
         return next(event.culled for event in events if isinstance(event, Refined))
 
     assert first_cull(0.6) > first_cull(0) + 20

@@ -7,12 +7,29 @@ from torch import Tensor
 
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.camera import Camera
+from splattrain.gaussians import Gaussians
 from splattrain.scene.model import View
 from splattrain.training.terms.clearance import CameraClearance
+from splattrain.training.terms.depth import DepthPrior
+from splattrain.training.terms.exposure import Exposure
+from splattrain.training.terms.free_space import FreeSpace
+from splattrain.training.terms.needles import Needles
+from splattrain.training.terms.passers_by import PassersBy
+from splattrain.training.terms.poses import PoseRefinement
+from splattrain.training.terms.silhouettes import Silhouettes
+from splattrain.training.terms.sky import Sky
 from splattrain.training.terms.term import Context, Sample, Term
 
 TERMS: list[type[Term]] = [
+    PoseRefinement,
+    Exposure,
+    PassersBy,
+    DepthPrior,
+    Sky,
+    FreeSpace,
     CameraClearance,
+    Silhouettes,
+    Needles,
 ]
 
 
@@ -28,6 +45,11 @@ class Terms(Term):
 
     def state(self) -> dict[str, Tensor]:
         return {f"{term.name}/{key}": tensor for term in self._terms for key, tensor in term.state().items()}
+
+    def adjust_start(self, start: Gaussians, budget: int) -> Gaussians:
+        for term in self._terms:
+            start = term.adjust_start(start, budget)
+        return start
 
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
         for term in self._terms:
@@ -58,6 +80,10 @@ class Terms(Term):
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         for term in self._terms:
             term.step(sample, camera_gradient)
+
+    def constrain(self, geometry: Tensor, step: int) -> None:
+        for term in self._terms:
+            term.constrain(geometry, step)
 
     def to_cull(self, geometry: Tensor, step: int) -> Tensor:
         union = torch.zeros(len(geometry), dtype=torch.bool, device=geometry.device)

@@ -9,6 +9,7 @@ from torch import Tensor
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.camera import Camera
 from splattrain.config import Config
+from splattrain.gaussians import Gaussians
 from splattrain.photo import Colour, Photo
 from splattrain.scene.model import LoadedScene, View
 from splattrain.scene.store import ImageStore
@@ -40,6 +41,10 @@ class Sample:
     background: Colour
 
 
+def add_gradient(so_far: Tensor | None, gradient: Tensor) -> Tensor:
+    return gradient if so_far is None else so_far + gradient
+
+
 class Term:
     """The hooks are in the order of their calls.
 
@@ -58,6 +63,10 @@ class Term:
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, equal in every process. A checkpoint holds them, and resuming overwrites them."""
         return {}
+
+    def adjust_start(self, start: Gaussians, budget: int) -> Gaussians:
+        """The first Gaussians of a new run. Only the leader is asked."""
+        return start
 
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
         return camera
@@ -79,6 +88,9 @@ class Term:
 
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         """Update the term's own parameters."""
+
+    def constrain(self, geometry: Tensor, step: int) -> None:
+        """Change the Gaussians' geometry in place, before densifying. Only the leader is asked."""
 
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
         """Which Gaussians to remove when densifying. Only the leader is asked."""

@@ -1,0 +1,1 @@
+"""Bringing depth maps into the scene's units."""

@@ -1,0 +1,75 @@
+"""What is culled as a floater and what is kept, the loss on free space, and the limit on needles."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from splattrain import Config
+from splattrain.backends.rasterizer import FrameGradients
+from splattrain.gaussians import ROTATION, SCALE
+from splattrain.training.terms.clearance import CameraClearance
+from splattrain.training.terms.free_space import FreeSpace
+from splattrain.training.terms.needles import Needles
+from splattrain.training.terms.silhouettes import Silhouettes
+from tests.support import street, terms
+from tests.support.scenes import CAMERAS, NAMES, picture, save
+
+
+def geometry_at(*means):
+    geometry = torch.zeros(len(means), 11)
+    geometry[:, :3] = torch.tensor(np.array(means))
+    return geometry
+
+
+def test_near_a_camera_only_what_many_views_hold_is_kept():
+    cameras = [street.camera_at(bearing, 1.4, 96) for bearing in (*np.linspace(0, 0.1, 6), 1, 2, 3, 4)]
+    points = np.random.default_rng(0).uniform(-1, 1, (1000, 3)) + 1.4 * street.UP
+    clearance = CameraClearance(cameras, points, share=0.2, fewest_views=5)
+    in_a_crowd, alone = cameras[0], cameras[7]
+    places = [
+        camera.position + reach * camera.rotation[2]
+        for camera, reach in ((in_a_crowd, 0.5), (in_a_crowd, 2), (alone, 2), (alone, 6))
+    ]
+    assert clearance.to_cull(geometry_at(*places), step=0).tolist() == [True, False, True, False]
+
+
+def test_what_lies_outside_the_silhouettes_is_culled(scene):
+    y, x = np.indices((36, 48))
+    alpha = np.where(np.hypot(x - 24, y - 18) < 6, 255, 0).astype(np.uint8)
+    for name in NAMES:
+        save(scene / "images" / name, np.dstack([picture(scene / "images" / name), alpha]))
+    positions = np.array([camera.position for camera in CAMERAS])
+    axes = np.array([camera.rotation[2] for camera in CAMERAS])
+    across = np.eye(3) - axes[:, :, None] * axes[:, None]
+    focus = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, positions))
+    beside = focus + 0.3 * np.linalg.norm(positions[0] - focus) * CAMERAS[0].rotation[0]
+    with terms.context(scene, Config()) as context:
+        assert Silhouettes.create(context).to_cull(geometry_at(focus, beside), step=0).tolist() == [False, True]
+
+
+def test_free_space_pushes_back_haze_and_leaves_the_true_surfaces(clean):
+    with terms.context(clean, Config()) as context:
+        term = FreeSpace.create(context)
+        sample = terms.sample(context)
+    true_depths = torch.tensor(street.depth_map(sample.camera), dtype=torch.float32).nan_to_num(posinf=0)
+
+    def share_pushed(depths):
+        frame = terms.frame(alpha=(true_depths > 0).float(), depth=depths)
+        gradients = term.backward(FrameGradients(frame.colour), frame, sample)
+        assert (gradients.depth <= 0).all()
+        return float((gradients.depth < 0).sum() / frame.alpha.sum())
+
+    assert share_pushed(true_depths) < 0.1
+    assert share_pushed(true_depths / 2) > 0.5
+
+
+def test_a_needle_is_widened_and_a_disc_stays_flat(clean, cameras):
+    geometry = geometry_at(*np.zeros((3, 3)))
+    geometry[:, SCALE:ROTATION] = torch.tensor([[1, 1e-6, 1e-5], [1, 1, 1e-6], [0.1, 0.2, 0.3]]).log()
+    with terms.context(clean, Config()) as context:
+        Needles.create(context).constrain(geometry, step=0)
+    width = 0.15 * min(math.hypot(*camera.position) for camera in cameras) / cameras[0].fx
+    right = [[1, width / 4, width], [1, 1, width / 4], [0.1, 0.2, 0.3]]
+    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(np.array(right), rel=1e-4)
