@@ -1,12 +1,11 @@
 """The training photos as uint8, each kept once on the data device, with one reduced copy at most."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,9 +20,8 @@ from splattrain.scene.model import View
 from splattrain.scene.photo_files import UnreadablePhotoError
 from splattrain.scene.reduction import reduced
 from splattrain.system import available_memory, local_processes
+from splattrain.threads import in_order
 
-T = TypeVar("T")
-U = TypeVar("U")
 REDUCED_SHARE = 0.3  # of the budget; a copy reduced by 1.5 is 0.31 of the two together
 _HOST_SHARE = 0.75  # of the available host memory, for photos that leave the GPU
 _HOST = torch.device("cpu")
@@ -92,18 +90,6 @@ def _unflatten(data: Tensor, entry: _Entry) -> Photo:
     return Photo(planes[:3], alpha, keep, entry.kept)
 
 
-def _in_order(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
-    """`map` on several threads, never far ahead of the consumer."""
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[U]] = deque()
-        for each in items:
-            pending.append(pool.submit(work, each))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
 class ImageStore:
     def __init__(self, placement: Placement) -> None:
         self._place = placement
@@ -152,7 +138,7 @@ class ImageStore:
     def fill(self, views: list[View]) -> Iterator[int]:
         """Decode the views, yielding how many are done. Unusable ones go to `skipped`."""
         groups = (list(group) for _, group in groupby(views, lambda view: view._source))
-        for results in _in_order(self._load, groups, self._place.threads):
+        for results in in_order(self._load, groups, self._place.threads):
             for view, result in results:
                 if isinstance(result, str):
                     self.skipped.append((view.label, result))
@@ -189,7 +175,7 @@ class ImageStore:
             return self._keep(self._reduced_bytes, camera.resized(*size), reduced(self.photo(index), *size))
 
         try:
-            self._current = list(_in_order(shrink, range(len(self._full)), self._place.threads))
+            self._current = list(in_order(shrink, range(len(self._full)), self._place.threads))
         except BaseException:
             self._drop_reduced()
             raise

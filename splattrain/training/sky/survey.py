@@ -9,6 +9,8 @@ from splattrain.sampling import spaced
 from splattrain.scene.exposure_value import exposure_value
 from splattrain.scene.model import LoadedScene
 from splattrain.scene.store import ImageStore
+from splattrain.system import thread_count
+from splattrain.threads import in_order
 from splattrain.training.process_group import ProcessGroup
 from splattrain.training.sky.masks import Surroundings, sky_mask
 from splattrain.training.thumbnails import thumbnail
@@ -60,14 +62,14 @@ def survey_sky(
         return None
     views = scene.training_views
     trial_labels = {views[index].label for index in spaced(len(views), _TRIAL_VIEWS)}
-    found = {
-        view.label: _find_sky(store, index, surroundings)
-        for index, view in enumerate(store.views)
-        if view.label in trial_labels
-    }
+
+    def find_in(labels: set[str]) -> dict[str, SkyView]:
+        indices = {view.label: index for index, view in enumerate(store.views) if view.label in labels}
+        skies = in_order(lambda index: _find_sky(store, index, surroundings), indices.values(), thread_count())
+        return dict(zip(indices, skies, strict=True))
+
+    found = find_in(trial_labels)
     if not _shows_a_sky(found, surroundings, group):
         return None
-    for index, view in enumerate(store.views):
-        if view.label not in found:
-            found[view.label] = _find_sky(store, index, surroundings)
+    found |= find_in({view.label for view in store.views} - trial_labels)
     return {view.label: found[view.label] for view in store.views if found[view.label].mask.any()}
