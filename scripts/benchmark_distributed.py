@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarking import (
-    HELD_OUT_PSNR,
+    FITTED_PSNR,
     WARM_UP_STEPS,
     Run,
     new_parser,
@@ -21,7 +21,7 @@ from benchmarking import (
     run,
 )
 
-COLUMNS = ("Processes", "PSNR", "Training", "Speed over one process")
+COLUMNS = ("Processes", "Fitted PSNR", "Training", "Speed over one process")
 
 
 def train(flags: list[object], steps: int, processes: int, threads: int) -> Run:
@@ -51,7 +51,7 @@ def main() -> None:
         seconds[processes] = done.training_seconds
         print_row(
             processes,
-            f"{done.number(HELD_OUT_PSNR):.2f} dB",
+            f"{done.number(FITTED_PSNR):.2f} dB",
             f"{seconds[processes]:.1f} s",
             f"{seconds[1] / seconds[processes]:.2f}",
         )

@@ -14,7 +14,7 @@ from benchmarking import new_parser, print_header, print_row, run
 import splattrain
 
 ENDINGS = (".ply", ".compressed.ply", ".spz", ".sog", ".splat")
-COLUMNS = ("Format", "Size", "Size over the PLY's", "PSNR")
+COLUMNS = ("Format", "Size", "Size over the PLY's", "Fitted PSNR")
 MEGABYTE = 1e6
 
 
@@ -22,7 +22,7 @@ def psnr_as_read_back(scene: splattrain.Scene, path: Path) -> float:
     converted = path.with_name("converted.ply")
     run("splat-transform", "--overwrite", path, converted)
     scores = splattrain.evaluate(scene, splattrain.load_splat(converted))
-    return statistics.fmean(score.psnr for score in scores)
+    return statistics.fmean(score.fitted_psnr for score in scores)
 
 
 def main() -> None:

@@ -4,6 +4,7 @@
 
 Each run is `splattrain train SCENE --config CONFIG --eval`, with the flags that follow `--`.
 The time includes start-up, loading, scoring and saving, but not the compiling of kernels.
+It is also given over that of the scene's first run.
 """
 
 import dataclasses
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarking import (
+    FITTED_PSNR,
     HELD_OUT_PSNR,
     HELD_OUT_SSIM,
     SPLATTRAIN,
@@ -29,7 +31,7 @@ from benchmarking import (
 import splattrain
 
 PRESETS = ("default", "fast", "quality", "classic")
-COLUMNS = ("Scene", "Config", "Steps", "PSNR", "SSIM", "Gaussians", "Time", "Time over the scene's first run")
+COLUMNS = ("Scene", "Config", "Steps", "Fitted PSNR", "Raw PSNR", "SSIM", "Gaussians", "Time", "Over the first")
 PANEL_INCHES = (6.4, 3.6)
 PLOT_DPI = 110
 LABEL_OFFSET_POINTS = (6, -11)
@@ -46,6 +48,7 @@ class Case:
 @dataclass(frozen=True)
 class Result:
     steps: int
+    fitted_psnr: float
     psnr: float
     ssim: float
     gaussians: int
@@ -79,6 +82,7 @@ class Runner:
         done = run(*SPLATTRAIN, "train", *self._flags(case), "--overwrite", "-o", splat)
         return Result(
             steps=int(done.number(r"Finished (\d+) steps")),
+            fitted_psnr=done.number(FITTED_PSNR),
             psnr=done.number(HELD_OUT_PSNR),
             ssim=done.number(HELD_OUT_SSIM),
             gaussians=len(splattrain.load_splat(splat)),
@@ -112,6 +116,7 @@ def measure_and_print(runner: Runner, cases: list[Case]) -> dict[Case, Result]:
             name_of(case.scene),
             case.config,
             f"{result.steps:,}",
+            f"{result.fitted_psnr:.2f} dB",
             f"{result.psnr:.2f} dB",
             f"{result.ssim:.4f}",
             f"{result.gaussians:,}",
@@ -135,12 +140,12 @@ def plot(results: dict[Case, Result], path: Path) -> None:
         axes = figure.add_subplot(len(curves), 1, index)
         for config, runs in by_config.items():
             runs.sort(key=lambda each: each.steps)
-            axes.plot([each.seconds for each in runs], [each.psnr for each in runs], "o-", label=config)
+            axes.plot([each.seconds for each in runs], [each.fitted_psnr for each in runs], "o-", label=config)
             for each in runs:
                 label = f"{each.steps:,} steps"
-                place = (each.seconds, each.psnr)
+                place = (each.seconds, each.fitted_psnr)
                 axes.annotate(label, place, LABEL_OFFSET_POINTS, textcoords="offset points", fontsize=8)
-        axes.set(title=name_of(scene), xlabel="time of a whole run (s)", ylabel="held-out PSNR (dB)")
+        axes.set(title=name_of(scene), xlabel="time of a whole run (s)", ylabel="held-out PSNR, fitted (dB)")
         axes.margins(0.15)
         axes.set_xlim(0, LABEL_ROOM * axes.dataLim.xmax)
         axes.grid(alpha=0.3)

@@ -16,6 +16,7 @@ from llvmlite.binding import get_host_cpu_name
 ROOT = Path(__file__).resolve().parents[1]
 SPLATTRAIN = [sys.executable, "-m", "splattrain"]
 HELD_OUT_PSNR = r"Held out: PSNR (\S+)"
+FITTED_PSNR = r"fitted to its photo: (\S+)"
 HELD_OUT_SSIM = r"Held out: PSNR .* SSIM (\S+)"
 WARM_UP_STEPS = 110  # enough to compile every kernel that a run uses
 ERROR_LINES = 20
