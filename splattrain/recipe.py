@@ -39,10 +39,13 @@ class Recipe:
     seed_share: Annotated[float, between(0, 0.9)] = setting(
         0.1, "The share of the budget that is seeded where the photos have few points."
     )
+    stereo_share: Annotated[float, between(0, 0.9)] = setting(
+        0.35, "The share of the budget that is seeded by stereo matching between neighbouring photos."
+    )
 
-    mean_rate: LearningRate = setting(8e-4, "The positions' first learning rate, over the scene's extent.")
+    mean_rate: LearningRate = setting(1.1e-3, "The positions' first learning rate, over the scene's extent.")
     mean_rate_end: LearningRate = setting(
-        1.6e-5, "Their last learning rate. The decay is exponential, so 0 stands for a thousandth of the first."
+        2.2e-5, "Their last learning rate. The decay is exponential, so 0 stands for a thousandth of the first."
     )
     mean_rate_delay: Annotated[float, between(0.1, 100)] = setting(
         2.0, "The decay follows the time raised to this power, so a larger value starts it later."
@@ -50,7 +53,10 @@ class Recipe:
     mean_rate_by_size: Annotated[float, between(0, 2)] = setting(
         0.7, "A position's learning rate grows with the Gaussian's length to this power."
     )
-    scale_rate: LearningRate = setting(0.045, "The learning rate of the scales' logarithms.")
+    mean_rate_by_axis: Annotated[float, between(0, 2)] = setting(
+        0.6, "Along each of its own axes, a Gaussian moves in proportion to that axis's length to this power."
+    )
+    scale_rate: LearningRate = setting(0.06, "The learning rate of the scales' logarithms.")
     rotation_rate: LearningRate = setting(0.008, "The learning rate of the quaternions.")
     opacity_rate: LearningRate = setting(0.12, "The learning rate of the opacities' logits.")
     colour_rate: LearningRate = setting(0.008, "The learning rate of the base colours.")
@@ -58,26 +64,35 @@ class Recipe:
     sh_views: ViewCount = setting(
         250, "With fewer views than this, sh_rate falls as their square root, since few views would overfit."
     )
+    sh_decay: Annotated[float, between(0, 100)] = setting(
+        1.3,
+        "Weight decay on the view-dependent colours, against overfitting. "
+        "It is stronger where few photos overlap, and weaker where many do.",
+    )
     long_run_damping: Fraction = setting(
         0.15, "The learning rates suit 3,000 steps, and are multiplied by (3000 / steps) to this power."
     )
     cooldown: Fraction = setting(
-        0.45, "Over this last part of the run, all learning rates but the positions' fall to 2%."
+        0.3, "Over this last part of the run, all learning rates but the positions' fall to 2%."
     )
     betas: tuple[Beta, Beta] = setting((0.9, 0.95), "Adam's betas.")
+    hidden_transmittance: Annotated[float, between(0, 0.5)] = setting(
+        0.1, "To save time, the CPU gives a Gaussian no gradient where no more than this share of it shows."
+    )
 
     coarse_to_fine: tuple[tuple[StageNumber, StageNumber], ...] = setting(
-        ((0.08, 4), (0.3, 2)), "Pairs of a time and a factor. Until that time, photos are reduced by that factor."
+        ((0.08, 4), (0.3, 2), (0.5, 1.5)),
+        "Pairs of a time and a factor. Until that time, photos are reduced by that factor.",
     )
     sh_interval: Fraction = setting(0.03, "The time between two degrees of spherical harmonics.")
 
     refine_spacing: Annotated[float, between(0.01, 1000)] = setting(
-        1.0, "Densifying and culling happen every so many times the square root of num_iters steps."
+        1.5, "Densifying and culling happen every so many times the square root of num_iters steps."
     )
     budget_scale: Annotated[float, between(0.001, 1000)] = setting(
         1.0, "Multiplies the budget that is chosen when max_gaussians is not set."
     )
-    grow_until: Fraction = setting(0.7, "When the count of Gaussians reaches the budget.")
+    grow_until: Fraction = setting(0.55, "When the count of Gaussians reaches the budget.")
     refine_until: Fraction = setting(0.8, "When densifying and culling end.")
     cull_opacity: Annotated[float, between(0, 0.5)] = setting(0.05, "Gaussians fainter than this are culled.")
     clearance: Fraction = setting(

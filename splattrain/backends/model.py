@@ -13,6 +13,7 @@ from splattrain.gaussians import column_count
 ADAM_EPSILON = 1e-15
 LARGEST_GRADIENT = 1e15  # a row past this is dropped, like a non-finite one: its square would overflow
 SIZE_FACTOR_RANGE = 8  # its size makes a mean's learning rate at most so many times larger or smaller
+LARGEST_LOG_THINNESS = 3  # an axis that is any shorter, beside the longest, slows a mean no further
 
 # Columns of the "statistics" table: sums over the views that saw the Gaussian. The gradients are
 # those of its position in half-image units. The error is the mean over the image of its blend
@@ -52,6 +53,10 @@ class AdamSettings:
     # A mean's learning rate is multiplied by (longest scale / `size`) ** `size_power`, within SIZE_FACTOR_RANGE.
     size_power: float = 0.0
     size: float = 1.0
+    # Unless this is 0, a mean's moments and steps are along the Gaussian's own axes, as they were before the step.
+    # The learning rate along each is multiplied by (its scale / the longest) ** `axis_power`.
+    axis_power: float = 0.0
+    sh_decay: float = 0.0  # the share of its view-dependent colour that a row loses when it is seen, before its step
 
 
 class Gradients(NamedTuple):

@@ -39,6 +39,9 @@ class Projection:
     # `[count]`, on the device: added to the opacities' logits. The gradients take the factor by which
     # that changes an opacity as a constant.
     opacity_noise: Tensor | None = None
+    # To save time, the backward pass may leave a Gaussian out of a pixel where no more than this share of its light
+    # would reach the camera. The render is the same.
+    hidden_transmittance: float = 0.0
 
 
 class ScreenGaussians(NamedTuple):

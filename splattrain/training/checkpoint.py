@@ -42,7 +42,14 @@ _LARGEST_COUNTER = 2 * 10**9
 _COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
 # Earlier versions lack these parts of the recipe, and their runs go on without them.
 _SETTINGS_OF_VERSION_2 = {"sky": False, "exposure": False, "refine_poses": False, "no_depths": True}
-_RECIPE_OF_VERSION_2 = {"floater_views": 0, "smallest_width": 0.0, "free_space_weight": 0.0}
+_RECIPE_OF_VERSION_2 = {
+    "floater_views": 0,
+    "smallest_width": 0.0,
+    "free_space_weight": 0.0,
+    "mean_rate_by_axis": 0.0,
+    "sh_decay": 0.0,
+    "hidden_transmittance": 0.0,
+}
 _RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "opacity_noise": 0.0, "mean_rate_by_size": 0.0}
 
 

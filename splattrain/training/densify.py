@@ -91,9 +91,7 @@ def _grow_to_count(
     source, first = _doubled(survivors, _sampled_by_score(scores, added, random))
     grown = geometry[source]
     _split_along_longest_axis(grown, first)
-    reset_moments = torch.zeros_like(source, dtype=torch.bool)
-    reset_moments[first] = True
-    reset_moments[first + 1] = True
+    reset_moments = torch.zeros_like(source, dtype=torch.bool)  # the halves go on as their parent was going
     return Plan(Edit(source, grown, reset_moments), len(geometry) - len(survivors), added)
 
 

@@ -14,8 +14,10 @@ from splattrain.scene.store import ImageStore
 from splattrain.training.morton import morton_order
 from splattrain.training.schedule import SEEDING
 from splattrain.training.seeding import seed_points
+from splattrain.training.stereo.points import stereo_points
 
 _MOST_SEEDS = 100_000
+_MOST_STEREO_POINTS = 300_000
 FEW_POINTS = 100  # below this, a scene is mostly seeds, and the user is warned
 _SEED_SHARE_WITH_FEW_POINTS = 0.25  # of the budget
 _NEAREST_OTHERS = [2, 3, 4]  # a point's nearest neighbour is itself
@@ -88,6 +90,10 @@ def _seed_count(known_points: int, config: Config, budget: int) -> int:
     return count
 
 
+def _joined(first: Points, second: Points) -> Points:
+    return Points(np.concatenate([first.positions, second.positions]), np.concatenate([first.colours, second.colours]))
+
+
 def initial_gaussians(
     scene: LoadedScene, given: Gaussians | None, store: ImageStore, config: Config, budget: int, threads: int
 ) -> Gaussians:
@@ -98,10 +104,13 @@ def initial_gaussians(
     seed_count = _seed_count(len(rows), config, budget)
     if len(rows) > budget - seed_count:
         rows = random.choice(rows, budget - seed_count, replace=False)
-    positions = scene.points.positions[rows]
-    colours = scene.points.colours[rows]
+    points = Points(scene.points.positions[rows], scene.points.colours[rows])
+
+    room = budget - seed_count - len(rows)
+    stereo_count = min(int(config.recipe.stereo_share * budget), room, _MOST_STEREO_POINTS)
+    if stereo_count > 0:
+        points = _joined(points, stereo_points(store, stereo_count, points.positions, random, threads))
+        seed_count = min(seed_count, _seed_count(len(points.positions), config, budget))
     if seed_count:
-        seeds = seed_points(store, seed_count, positions, random)
-        positions = np.concatenate([positions, seeds.positions])
-        colours = np.concatenate([colours, seeds.colours])
-    return gaussians_at(Points(positions, colours), scene.extent, config, threads)
+        points = _joined(points, seed_points(store, seed_count, points.positions, random))
+    return gaussians_at(points, scene.extent, config, threads)

@@ -18,6 +18,7 @@ from splattrain.training.densify import Plan, plan_densification
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.outputs import Outputs
+from splattrain.training.overlap import overlapping_views
 from splattrain.training.process_group import ProcessGroup
 from splattrain.training.recovery import Recovery
 from splattrain.training.schedule import Schedule
@@ -58,7 +59,13 @@ class Loop:
         cameras = [view.camera for view in scene.training_views]
         short_side = int(np.median([min(camera.width, camera.height) for camera in cameras]))
         self.schedule = Schedule(
-            self.config, scene.extent, short_side, len(cameras), group.world_size, state.start.first_sh_degree
+            self.config,
+            scene.extent,
+            short_side,
+            views=len(cameras),
+            overlapping_views=overlapping_views(cameras, scene.points.positions),
+            batch=group.world_size,
+            first_sh_degree=state.start.first_sh_degree,
         )
         self._order = ViewOrder([view.camera for view in store.views], self.schedule)
         self._noise = OpacityNoise(self.schedule, self.backend.device)
@@ -114,6 +121,7 @@ class Loop:
             sh_degree=self.schedule.sh_degree(self.step),
             mode=self.state.mode,
             opacity_noise=self._noise.at(self.step, self.model.count),
+            hidden_transmittance=self.config.recipe.hidden_transmittance,
             loss_weights=LossWeights(self.config.ssim_weight, self.config.recipe.rms_weight),
             adam=self.schedule.adam(self.step),
         )

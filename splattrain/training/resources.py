@@ -26,7 +26,8 @@ _PROJECTED_BYTES = 400  # for each Gaussian: what projection, its gradients and 
 _BOX_COVERAGE = 400
 
 # The automatic budget is one Gaussian for each pixel of a photo, in a run of so many steps over so many views.
-_BUDGET_STEPS = 14_000
+_BUDGET_STEPS = 6500
+_BUDGET_STEPS_POWER = 0.25  # a short run gains more from further Gaussians than they cost it in time
 _BUDGET_VIEWS = 250
 _BUDGET_FEWEST_VIEWS = 25
 _BUDGET_MOST_PIXELS = 3e6
@@ -112,7 +113,8 @@ def automatic_budget(workload: Workload, on_gpu: bool) -> int:
     config = workload.config
     pixels = min(float(workload.pixels.mean()), _BUDGET_MOST_PIXELS)
     views = max(len(workload.sizes), _BUDGET_FEWEST_VIEWS)
-    budget = config.recipe.budget_scale * pixels * math.sqrt(config.num_iters / _BUDGET_STEPS * views / _BUDGET_VIEWS)
+    for_length = (config.num_iters / _BUDGET_STEPS) ** _BUDGET_STEPS_POWER
+    budget = config.recipe.budget_scale * pixels * for_length * math.sqrt(views / _BUDGET_VIEWS)
     if on_gpu:
         budget *= _BUDGET_GPU_FACTOR
     growth = 1 if config.init else _LEAST_GROWTH * min(1, config.recipe.budget_scale)

@@ -24,6 +24,8 @@ _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side
 SMALLEST_REDUCTION = 1.5  # a copy any larger would cost more than it saves
 _NOISE_VIEWS_POWER = 1.5
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
+_PLAIN_OVERLAP = 25  # overlapping views. With so many, the recipe's `sh_decay` holds as it is
+_LARGEST_DECAY_FACTOR = 4
 # An exponential decay cannot reach zero, so `mean_rate_end = 0` stands for this fraction of `mean_rate`.
 _END_RATE_FOR_ZERO = 1e-3
 ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE, DEPTH_SEEDING = range(6)  # independent streams of random numbers
@@ -35,6 +37,7 @@ class Schedule:
     extent: float
     short_side: int  # of a typical photo
     views: int  # for training, over all processes
+    overlapping_views: float = _PLAIN_OVERLAP
     batch: int = 1
     first_sh_degree: int = 0
 
@@ -94,11 +97,15 @@ class Schedule:
         recipe = self.config.recipe
         # With a batch, the moments age as fast by the view as without.
         first_beta, second_beta = (max(beta**self.batch, min(beta, _SMALLEST_BATCH_BETA)) for beta in recipe.betas)
+        learning_rates = self.learning_rates(step)
+        for_overlap = min(_LARGEST_DECAY_FACTOR, (_PLAIN_OVERLAP / self.overlapping_views) ** 2)
         return AdamSettings(
-            learning_rates=self.learning_rates(step),
+            learning_rates=learning_rates,
             betas=(first_beta, second_beta),
             size_power=recipe.mean_rate_by_size,
             size=_PLAIN_SIZE * self.extent,
+            axis_power=recipe.mean_rate_by_axis,
+            sh_decay=min(1.0, recipe.sh_decay * for_overlap * learning_rates.sh),
         )
 
     def planned_count(self, step: int, start: int, budget: int) -> int:

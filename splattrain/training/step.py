@@ -18,6 +18,7 @@ class StepSettings:
     sh_degree: int
     mode: RenderMode
     opacity_noise: Tensor | None
+    hidden_transmittance: float
     loss_weights: LossWeights
     adam: AdamSettings
 
@@ -28,7 +29,12 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
 
     camera = terms.adjust_camera(sample.view, sample.camera)
     projection = Projection(
-        camera, settings.sh_degree, settings.mode, for_training=True, opacity_noise=settings.opacity_noise
+        camera,
+        settings.sh_degree,
+        settings.mode,
+        for_training=True,
+        opacity_noise=settings.opacity_noise,
+        hidden_transmittance=settings.hidden_transmittance,
     )
     projected = projector.forward(backend.model, projection)
     frame = blender.forward(projected, sample.background, with_depth=terms.needs_depth(sample))

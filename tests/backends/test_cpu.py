@@ -388,3 +388,31 @@ def test_kernels_are_vectorised_for_every_target(tmp_path):
     for target in ("NEON", "AVX2", "AVX-512"):
         assert len(found[target]) == 6
         assert all(vector > 20 and vector > 4 * scalar for vector, scalar in found[target].values()), found[target]
+
+
+@pytest.mark.parametrize(("hidden_transmittance", "has_gradient"), [(0, True), (0.03, True), (0.1, False)])
+def test_a_gaussian_that_is_all_but_hidden_is_drawn_but_gets_no_gradient(hidden_transmittance, has_gradient):
+    """A veil over the whole picture lets 5% through."""
+    camera = selfcheck.fixed_scene()[1]
+    gaussians = ScreenGaussians(
+        centres=torch.tensor([[10.0, 10.0]] * 2),
+        conics=torch.tensor([[1e-7, 0, 1e-7], [0.1, 0, 0.1]]),
+        opacities=torch.tensor([0.95, 0.5]),
+        colours=torch.tensor([[1.0, 0, 0], [0, 1.0, 0]]),
+        depths=torch.tensor([1.0, 2.0]),
+        radii=torch.tensor([[1000, 1000], [12, 12]], dtype=torch.int32),
+    )
+    blender = cpu_rasterizer().blender
+
+    def blended(threshold):
+        projection = Projection(camera, 0, for_training=True, hidden_transmittance=threshold)
+        frame = blender.forward(ForeignProjected(projection, gaussians), BLACK)
+        gradients = blender.backward(frame, FrameGradients(torch.ones_like(frame.colour)), frame.alpha.clone())
+        return frame.colour.clone(), gradients.plain().opacities.clone()
+
+    exact_colour, (exact_veil, exact_behind) = blended(0)
+    colour, (veil, behind) = blended(hidden_transmittance)
+    assert torch.equal(colour, exact_colour)
+    assert veil == exact_veil
+    assert exact_behind > 0
+    assert behind == (exact_behind if has_gradient else 0)

@@ -4,6 +4,7 @@ import dataclasses
 
 import pytest
 import torch
+from scipy.spatial.transform import Rotation
 
 from splattrain.backends import selfcheck
 from splattrain.backends.model import ADAM_EPSILON, TABLES, Edit
@@ -57,10 +58,46 @@ def test_a_means_learning_rate_follows_its_size(new_backend, rule):
 
 
 @HALVES
+@RULES
+def test_a_mean_steps_along_its_own_axes_and_less_along_the_short_ones(new_backend, rule, in_halves):
+    """Adam's first step is the learning rate, against the sign of the gradient."""
+    values, camera = selfcheck.fixed_scene()
+    values[0, 3] -= 5
+    backend = new_backend(rule)
+    backend.model.load(values, 3)
+    gradients = backend.model.gradient_rows(gradients_of(backend, camera)).cpu()
+    step(backend, camera, dataclasses.replace(ADAM, axis_power=0.5), in_halves=in_halves)
+
+    rotations = Rotation.from_quat(values[:, [7, 8, 9, 6]].numpy())
+    own_gradients = torch.from_numpy(rotations.apply(gradients[:, :3].numpy(), inverse=True))
+    thinness = (values[:, 3:6] - values[:, 3:6].amax(1, keepdim=True)).clamp(min=-3).exp()
+    own_moves = -ADAM.learning_rates.mean * own_gradients.sign() * thinness.sqrt()
+    right = torch.from_numpy(rotations.apply(own_moves.numpy())).float()
+    assert right[0].any()
+    torch.testing.assert_close(table(backend, "values")[:, :3] - values[:, :3], right, atol=2e-6, rtol=0)
+
+
+@HALVES
+@RULES
+def test_only_the_view_dependent_colours_of_seen_rows_decay(new_backend, rule, in_halves):
+    values, camera = selfcheck.fixed_scene(40)
+    camera = dataclasses.replace(camera, cx=camera.cx + 35)
+    backend, results = new_backend(rule), []
+    for decay in (0, 0.25):
+        backend.model.load(values, 3)
+        step(backend, camera, dataclasses.replace(ADAM, sh_decay=decay), in_halves=in_halves)
+        results.append(table(backend, "values"))
+    is_seen = table(backend, "statistics")[:, 0] > 0
+    assert 0 < is_seen.sum() < 40
+    results[0][is_seen, SH + 3 :] -= 0.25 * values[is_seen, SH + 3 :]
+    assert (results[1] - results[0]).abs().quantile(0.999) < 1e-5
+
+
+@HALVES
 @pytest.mark.parametrize("optimizer", ["dense", "visible"])
 def test_a_step_whose_loss_is_not_finite_is_as_good_as_left_out(new_backend, optimizer, in_halves):
     values, camera = selfcheck.fixed_scene()
-    adam, states = dataclasses.replace(ADAM, size_power=0.7), []
+    adam, states = dataclasses.replace(ADAM, size_power=0.7, axis_power=0.5, sh_decay=0.1), []
     for reds in ([0, float("nan"), 0], [0, 0]):
         backend = new_backend(optimizer)
         backend.model.load(values, 3)

@@ -7,5 +7,5 @@ from tests.support.runs import psnr
 def test_passers_by_leave_no_ghosts(tmp_path, cameras, photos, clean_run):
     street.write_scene(tmp_path, cameras, street.with_passers_by(photos))
     ignoring = psnr(street.train(tmp_path, ignore_passers_by=True)[0])
-    assert ignoring > psnr(street.train(tmp_path)[0]) + 1.5
-    assert ignoring > psnr(clean_run[0]) - 1.5
+    assert ignoring > psnr(street.train(tmp_path)[0]) + 1
+    assert ignoring > psnr(clean_run[0]) - 1

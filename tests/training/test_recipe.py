@@ -75,6 +75,15 @@ def test_opacity_noise_is_new_each_step_and_the_same_after_a_resume():
     assert abs(np.corrcoef(running.at(7, 20_000), running.at(8, 20_000))[0, 1]) < 0.03
 
 
+def test_view_dependent_colour_decays_faster_where_fewer_views_overlap():
+    def decay(overlapping_views, preset="default"):
+        adam = dataclasses.replace(schedule(preset=preset), overlapping_views=overlapping_views).adam(0)
+        return adam.sh_decay / adam.learning_rates.sh
+
+    assert [decay(views) for views in (1, 12.5, 25, 50)] == pytest.approx([5.2, 5.2, 1.3, 0.325])
+    assert decay(10, "classic") == 0
+
+
 def test_a_batch_densifies_as_often_and_steps_further():
     alone, batched = schedule(900), schedule(900, batch=4)
     assert sum(map(batched.densifies_at, range(4, 901, 4))) == sum(map(alone.densifies_at, range(1, 901)))

@@ -227,7 +227,8 @@ def test_running_out_of_memory_culls_until_the_work_fits(tiny, error, method):
     def is_full(count, calls):
         return count > 1500 and (method == "forward" or calls % 2)
 
-    result, events = train(tiny, backend=cramped(method, 1, is_full, error), max_gaussians=5000)
+    backend = cramped(method, 1, is_full, error)
+    result, events = train(tiny, backend=backend, max_gaussians=5000, recipe={"stereo_share": 0})
     assert result.finished and "growth stops" in warnings_in(events)
     assert 1000 < len(result.gaussians) <= 1500 < max(event.count for event in events if isinstance(event, Refined))
 

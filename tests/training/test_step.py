@@ -28,10 +28,14 @@ def plain_table(tiny):
         {"recipe": {"opacity_noise": 0}},
         {"recipe": {"rms_weight": 0}},
         {"recipe": {"mean_rate_by_size": 0}},
+        {"recipe": {"mean_rate_by_axis": 0}},
+        {"recipe": {"stereo_share": 0}},
+        {"recipe": {"sh_decay": 0}},
+        {"recipe": {"hidden_transmittance": 0}},
         {"recipe": {"view_order": "shuffled"}},
         {"recipe": {"cooldown": 0}},
         {"recipe": {"betas": (0.9, 0.999)}},
-        {"recipe": {"smallest_width": 0}},
+        {"recipe": {"smallest_width": 2}},
         {"recipe": {"free_space_weight": 0}},
         {"ssim_weight": 0},
     ],
@@ -69,7 +73,7 @@ def test_coarse_to_fine_trains_on_smaller_photos_and_ends_as_sharp(tiny, monkeyp
     backend.rasterizer.projector.forward = forward
     settings = {"num_iters": 250, "eval": True}
     coarse = train(tiny, backend=backend, **settings)[0]
-    assert [widths[step] for step in (0, 19, 20, 74, 75, 249)] == [12, 12, 24, 24, 48, 48]
+    assert [widths[step] for step in (0, 19, 20, 74, 75, 124, 125, 249)] == [12, 12, 24, 24, 32, 32, 48, 48]
     assert psnr(coarse) > psnr(train(tiny, recipe={"coarse_to_fine": []}, **settings)[0]) - 1
 
 

@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splattrain.backends.cpu.geometry import LARGEST_EXPONENT, column, exp, three_columns
+from splattrain.backends.cpu.geometry import LARGEST_EXPONENT, column, directions_of, exp, quaternion_of, three_columns
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, bits, exp2, fill, maximum, minimum, sqrt, where
 from splattrain.backends.cpu.layout import Tables
 from splattrain.backends.cpu.memory import Buffer, load, prefetch, store
 from splattrain.backends.cpu.scheduling import claims
-from splattrain.backends.model import ADAM_EPSILON, SIZE_FACTOR_RANGE
-from splattrain.gaussians import SCALE
+from splattrain.backends.cpu.vectors import Vector, combine, dot
+from splattrain.backends.model import ADAM_EPSILON, LARGEST_LOG_THINNESS, SIZE_FACTOR_RANGE
+from splattrain.gaussians import MEAN, SCALE, column_count
 
 BLOCKS_PER_CLAIM = 32
 _LOG_SIZE_FACTOR_RANGE = math.log(SIZE_FACTOR_RANGE)
+_VIEW_DEPENDENT = column_count(0)  # the first such column
 _SERIES_LIMIT = -0.2  # above this, four terms of the series of 1 - exp(x) are more exact than `exp2`
 
 # Smaller moments become zero, since denormal numbers are a hundred times slower on some processors.
@@ -33,13 +35,32 @@ class AdamStep(NamedTuple):
     dense_steps: int  # with this one
     size_power: float
     log_size: float
+    axis_power: float
+    sh_decay: float
+
+
+class _Block(NamedTuple):
+    """What all the columns of a block share in a step."""
+
+    start: int  # its first element in a table
+    size: int  # elements
+    moves: Lanes  # positive in the lanes that step
+    first_correction: Lanes
+    second_correction: Lanes
 
 
 @inlined
-def _size_factor(values: np.ndarray, start: int, adam: AdamStep) -> Lanes:
-    a, b, c = three_columns(values, start, SCALE)
-    log_factor = (maximum(maximum(a, b), c) - adam.log_size) * adam.size_power
-    return exp(minimum(maximum(log_factor, -_LOG_SIZE_FACTOR_RANGE), _LOG_SIZE_FACTOR_RANGE))
+def _mean_factors(log_scales: Vector, adam: AdamStep) -> Vector:
+    """What the mean's learning rate is multiplied by, along each axis."""
+    a, b, c = log_scales
+    longest = maximum(maximum(a, b), c)
+    by_size = (longest - adam.log_size) * adam.size_power
+    by_size = minimum(maximum(by_size, -_LOG_SIZE_FACTOR_RANGE), _LOG_SIZE_FACTOR_RANGE)
+    return (
+        exp(by_size - minimum(longest - a, LARGEST_LOG_THINNESS) * adam.axis_power),
+        exp(by_size - minimum(longest - b, LARGEST_LOG_THINNESS) * adam.axis_power),
+        exp(by_size - minimum(longest - c, LARGEST_LOG_THINNESS) * adam.axis_power),
+    )
 
 
 @inlined
@@ -53,35 +74,68 @@ def _bias_corrections(steps: Lanes, adam: AdamStep) -> tuple[Lanes, Lanes]:
 
 
 @inlined
-def step_block(tables: Tables, block: int, adam: AdamStep, seen: Lanes, gradients: Buffer, gradient_start: int) -> None:
+def _move(tables: Tables, block: _Block, index: int, gradient: Lanes, adam: AdamStep) -> Lanes:
+    """Update a column's moments, and give what is to be taken from its values."""
+    here = block.start + index * LANES
+    prefetch(tables.values, here + block.size)
+    prefetch(tables.first_moments, here + block.size)
+    prefetch(tables.second_moments, here + block.size)
+    old_first_moment = load(tables.first_moments, here)
+    old_second_moment = load(tables.second_moments, here)
+    first_moment = old_first_moment * adam.beta1 + gradient * (1 - adam.beta1)
+    second_moment = old_second_moment * adam.beta2 + gradient * gradient * (1 - adam.beta2)
+    first_moment = where(absolute(first_moment) > _SMALLEST_FIRST_MOMENT, first_moment, 0)
+    second_moment = where(second_moment > _SMALLEST_SECOND_MOMENT, second_moment, 0)
+    store(tables.first_moments, here, where(block.moves > 0, first_moment, old_first_moment))
+    store(tables.second_moments, here, where(block.moves > 0, second_moment, old_second_moment))
+    step_size = adam.learning_rates[index] * block.first_correction
+    return step_size * first_moment / (sqrt(second_moment * block.second_correction) + ADAM_EPSILON)
+
+
+@inlined
+def _subtract(tables: Tables, block: _Block, index: int, kept_share: Lanes, move: Lanes) -> None:
+    here = block.start + index * LANES
+    value = load(tables.values, here)
+    store(tables.values, here, where(block.moves > 0, value * kept_share - move, value))
+
+
+@inlined
+def _step_mean(tables: Tables, block: _Block, adam: AdamStep, seen: Lanes, gradient: Vector) -> None:
+    a, b, c = directions_of(quaternion_of(tables.values, block.start))
+    if adam.axis_power:
+        gradient = dot(gradient, a), dot(gradient, b), dot(gradient, c)
+    factors = _mean_factors(three_columns(tables.values, block.start, SCALE), adam)
+    move = (
+        factors[0] * _move(tables, block, MEAN, where(seen > 0, gradient[0], 0), adam),
+        factors[1] * _move(tables, block, MEAN + 1, where(seen > 0, gradient[1], 0), adam),
+        factors[2] * _move(tables, block, MEAN + 2, where(seen > 0, gradient[2], 0), adam),
+    )
+    if adam.axis_power:
+        move = combine(move, a, b, c)
+    for axis in range(3):
+        _subtract(tables, block, MEAN + axis, fill(1), move[axis])
+
+
+@inlined
+def step_block(
+    tables: Tables, block_index: int, adam: AdamStep, seen: Lanes, gradients: Buffer, gradient_start: int
+) -> None:
     """The block's gradients begin at element `gradient_start`. Only the lanes where `seen` is positive are read."""
-    moves = (fill(1) if adam.is_dense else seen) > 0
-    if bits(moves) == 0:
+    moves = fill(1) if adam.is_dense else where(seen > 0, 1, 0)
+    if bits(moves > 0) == 0:
         return
-    steps = fill(adam.dense_steps) if adam.is_dense else load(tables.steps, block * LANES) + where(moves, 1, 0)
-    store(tables.steps, block * LANES, steps)
+    steps = fill(adam.dense_steps) if adam.is_dense else load(tables.steps, block_index * LANES) + moves
+    store(tables.steps, block_index * LANES, steps)
     first_correction, second_correction = _bias_corrections(steps, adam)
-    block_size = tables.values.shape[1] * LANES
-    start = block * block_size
-    mean_correction = first_correction * _size_factor(tables.values, start, adam)
-    for index in range(len(adam.learning_rates)):
-        here = start + index * LANES
-        prefetch(tables.values, here + block_size)
-        prefetch(tables.first_moments, here + block_size)
-        prefetch(tables.second_moments, here + block_size)
+    size = tables.values.shape[1] * LANES
+    block = _Block(block_index * size, size, moves, first_correction, second_correction)
+
+    _step_mean(tables, block, adam, seen, three_columns(gradients, gradient_start, MEAN))
+    sh_kept = where(seen > 0, 1 - adam.sh_decay, 1)
+    for index in range(SCALE, len(adam.learning_rates)):
         gradient = where(seen > 0, column(gradients, gradient_start, index), 0)
-        old_first_moment = load(tables.first_moments, here)
-        old_second_moment = load(tables.second_moments, here)
-        old_value = load(tables.values, here)
-        first_moment = old_first_moment * adam.beta1 + gradient * (1 - adam.beta1)
-        second_moment = old_second_moment * adam.beta2 + gradient * gradient * (1 - adam.beta2)
-        first_moment = where(absolute(first_moment) > _SMALLEST_FIRST_MOMENT, first_moment, 0)
-        second_moment = where(second_moment > _SMALLEST_SECOND_MOMENT, second_moment, 0)
-        step_size = adam.learning_rates[index] * (mean_correction if index < SCALE else first_correction)
-        value = old_value - step_size * first_moment / (sqrt(second_moment * second_correction) + ADAM_EPSILON)
-        store(tables.first_moments, here, where(moves, first_moment, old_first_moment))
-        store(tables.second_moments, here, where(moves, second_moment, old_second_moment))
-        store(tables.values, here, where(moves, value, old_value))
+        move = _move(tables, block, index, gradient, adam)
+        _subtract(tables, block, index, sh_kept if index >= _VIEW_DEPENDENT else fill(1), move)
 
 
 @kernel

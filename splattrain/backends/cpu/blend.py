@@ -101,8 +101,9 @@ def _blend_batch(
     state: Buffer,
     depths: Buffer,
     with_depth: bool,
+    hidden_transmittance: float,
 ) -> int:
-    """Blend a batch, and strike out the hits that coloured nothing. Gives the squares of those."""
+    """Blend a batch, and strike out the hits that coloured nothing or are all but hidden. Gives their squares."""
     hit = 0
     idle_in_batch = 0
     for pair in range(first, stop):
@@ -127,7 +128,7 @@ def _blend_batch(
             store(state, here + _BLUE, load(state, here + _BLUE) + weight * blue)
             if with_depth:
                 store(depths, square * LANES, load(depths, square * LANES) + weight * depth)
-            idle |= np.int64(bits(weight > 0) == 0) << square
+            idle |= np.int64(bits((weight > 0) & (transmittance > hidden_transmittance)) == 0) << square
         tiles.squares[pair] &= ~idle
         idle_in_batch |= idle
     return idle_in_batch
@@ -181,6 +182,7 @@ def blend(
     alphas = scratch_floats(ALPHAS_SIZE)
     counters = scratch_ints(SORT_COUNTERS)
     with_depth = len(frame.depth) > 0
+    hidden = view.hidden_transmittance
     for turn in claims(ticket, len(tiles.order), 1):
         tile = tiles.order[turn]
         left = tile % view.tiles_across * TILE
@@ -200,9 +202,9 @@ def blend(
             while live and first < group_stop:
                 batch_stop = next_batch(rows, tiles, first, group_stop, left, top, alphas)
                 if with_depth:  # a constant in each inlined copy takes the test out of its inner loop
-                    idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, True)
+                    idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, True, hidden)
                 else:
-                    idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, False)
+                    idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, False, hidden)
                 first = batch_stop
             while idle:
                 square = lowest_bit(idle)

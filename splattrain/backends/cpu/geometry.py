@@ -40,6 +40,23 @@ def opacity_of(values: Buffer, start: int, noise: Lanes) -> Lanes:
 
 
 @inlined
+def quaternion_of(values: Buffer, start: int) -> Quaternion:
+    x, y, z = three_columns(values, start, ROTATION + 1)
+    return column(values, start, ROTATION), x, y, z
+
+
+@inlined
+def directions_of(quaternion: Quaternion) -> tuple[Vector, Vector, Vector]:
+    """The unit vectors of the three axes. The quaternion may have any length."""
+    w, x, y, z = quaternion
+    n = 2 / (w * w + x * x + y * y + z * z)
+    a = 1 - n * (y * y + z * z), n * (x * y + w * z), n * (x * z - w * y)
+    b = n * (x * y - w * z), 1 - n * (x * x + z * z), n * (y * z + w * x)
+    c = n * (x * z + w * y), n * (y * z - w * x), 1 - n * (x * x + y * y)
+    return a, b, c
+
+
+@inlined
 def ray_to(values: Buffer, start: int, view: Viewpoint) -> Vector:
     """From the camera to the means, in world axes."""
     x, y, z = three_columns(values, start, MEAN)
@@ -73,19 +90,14 @@ def footprint_of(values: Buffer, start: int, view: Viewpoint, ray: Vector) -> Fo
     jacobian_x = scaled(inverse_depth * view.fx, add_scaled(view.right, -clamped_x, view.forward))
     jacobian_y = scaled(inverse_depth * view.fy, add_scaled(view.down, -clamped_y, view.forward))
 
-    w = column(values, start, ROTATION)
-    x, y, z = three_columns(values, start, ROTATION + 1)
-    n = 2 / (w * w + x * x + y * y + z * z)
-    direction_a = 1 - n * (y * y + z * z), n * (x * y + w * z), n * (x * z - w * y)
-    direction_b = n * (x * y - w * z), 1 - n * (x * x + z * z), n * (y * z + w * x)
-    direction_c = n * (x * z + w * y), n * (y * z - w * x), 1 - n * (x * x + y * y)
+    quaternion = quaternion_of(values, start)
+    direction_a, direction_b, direction_c = directions_of(quaternion)
     log_scales = three_columns(values, start, SCALE)
     a = scaled(exp(log_scales[0]), direction_a)
     b = scaled(exp(log_scales[1]), direction_b)
     c = scaled(exp(log_scales[2]), direction_c)
     screen_x = dot(jacobian_x, a), dot(jacobian_x, b), dot(jacobian_x, c)
     screen_y = dot(jacobian_y, a), dot(jacobian_y, b), dot(jacobian_y, c)
-    quaternion = w, x, y, z
     axes = a, b, c
     return Footprint(
         depth, tangent_x, tangent_y, clamped_x, clamped_y, jacobian_x, jacobian_y, quaternion, axes, screen_x, screen_y

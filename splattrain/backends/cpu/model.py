@@ -172,6 +172,8 @@ class CpuModel(CpuParameters, Model):
             dense_steps=int(self.dense_steps),
             size_power=float(adam.size_power),
             log_size=math.log(adam.size),
+            axis_power=float(adam.axis_power),
+            sh_decay=float(adam.sh_decay),
         )
 
     def step(self, gradients: Gradients, adam: AdamSettings, only_if: Flag | None = None) -> None:

@@ -23,6 +23,7 @@ class Viewpoint(NamedTuple):
     tiles_across: int
     harmonics: int  # how many spherical harmonics are in use
     antialiased: bool
+    hidden_transmittance: np.float32
 
 
 def viewpoint_of(projection: Projection) -> Viewpoint:
@@ -44,4 +45,5 @@ def viewpoint_of(projection: Projection) -> Viewpoint:
         tiles_across=tile_count(camera.width),
         harmonics=(int(projection.sh_degree) + 1) ** 2,
         antialiased=bool(projection.mode.antialiased),
+        hidden_transmittance=np.float32(projection.hidden_transmittance),
     )

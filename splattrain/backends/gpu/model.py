@@ -11,9 +11,19 @@ from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.optimizers import Optimizer, Step
 from splattrain.backends.gpu.parameters import GEOMETRY_COLUMNS, Groups, TorchParameters
 from splattrain.backends.gpu.row_adam import Slot
-from splattrain.backends.model import SIZE_FACTOR_RANGE, STATISTICS, AdamSettings, Edit, Gradients, Model, Table
+from splattrain.backends.model import (
+    LARGEST_LOG_THINNESS,
+    SIZE_FACTOR_RANGE,
+    STATISTICS,
+    AdamSettings,
+    Edit,
+    Gradients,
+    Model,
+    Table,
+)
 from splattrain.backends.rasterizer import ScreenGradients
 from splattrain.camera import Camera
+from splattrain.gaussians import rotation_matrices
 
 
 class _AdamState(NamedTuple):
@@ -29,10 +39,13 @@ class _AdamState(NamedTuple):
         )
 
 
-def _size_factors(log_scales: Tensor, adam: AdamSettings) -> Tensor:
-    """`[N, 1]`: what each mean's learning rate is multiplied by."""
-    log_relative_sizes = log_scales.amax(1, keepdim=True) - math.log(adam.size)
-    return (adam.size_power * log_relative_sizes).exp_().clamp_(1 / SIZE_FACTOR_RANGE, SIZE_FACTOR_RANGE)
+def _mean_factors(log_scales: Tensor, adam: AdamSettings) -> Tensor:
+    """`[N, 3]`: what each mean's learning rate is multiplied by, along each axis."""
+    longest = log_scales.amax(1, keepdim=True)
+    log_range = math.log(SIZE_FACTOR_RANGE)
+    by_size = (adam.size_power * (longest - math.log(adam.size))).clamp_(-log_range, log_range)
+    log_thinness = (longest - log_scales).clamp_(max=LARGEST_LOG_THINNESS)
+    return by_size.sub(log_thinness, alpha=adam.axis_power).exp_()
 
 
 class TorchModel(TorchParameters, Model):
@@ -148,6 +161,25 @@ class TorchModel(TorchParameters, Model):
         rows = torch.stack([views, absolute_gradient, signed_gradient, error], 1)
         self._statistics += torch.where(seen[:, None], rows, 0)
 
+    def _step_with_scaled_moves(self, step: Step, adam: AdamSettings) -> None:
+        """The fused Adams take one learning rate for a whole tensor, so each mean's move is scaled afterwards."""
+        means = self.values.means
+        factors = _mean_factors(self.values.log_scales, adam)
+        axes = rotation_matrices(self.values.quaternions) if adam.axis_power else None
+        if axes is not None:
+            d_means, *others = step.gradients
+            step = step._replace(gradients=[(axes * d_means[:, :, None]).sum(1), *others])
+        means_before = means.clone()
+        means.zero_()
+        try:
+            self.optimizer.step(step)
+            moves = factors * means
+            if axes is not None:
+                moves = (axes * moves[:, None]).sum(2)
+            means_before += moves
+        finally:  # a run that is out of memory goes on with these means
+            means.copy_(means_before)
+
     def step(self, gradients: Gradients, adam: AdamSettings, only_if: Flag | None = None) -> None:
         # Reading the count does not wait: the rasterizer's read-back came after the last step's flag.
         step = Step(
@@ -159,13 +191,10 @@ class TorchModel(TorchParameters, Model):
             row_steps=self._adam_state.steps,
             only_if=only_if,
         )
-        if adam.size_power:
-            # The fused Adams take one learning rate for a whole tensor, so each mean's move is scaled afterwards.
-            means = self.values.means
-            factors = _size_factors(self.values.log_scales, adam)
-            means_before = means.clone()
-            self.optimizer.step(step)
-            torch.lerp(means_before, means, factors, out=means)
+        if adam.sh_decay:
+            self.values.sh.mul_(torch.where(gradients.seen > 0, 1 - adam.sh_decay, 1.0)[:, None, None])
+        if adam.size_power or adam.axis_power:
+            self._step_with_scaled_moves(step, adam)
         else:
             self.optimizer.step(step)
         self._dense_steps = step.number

@@ -1,0 +1,1 @@
+"""Depth from pairs of neighbouring photos, for the first Gaussians."""
