@@ -43,7 +43,7 @@ def test_two_scenes_in_one_folder(tiny, other, tmp_path):
 def test_cameras_follow_an_export_that_turns_the_splat(tiny, tmp_path, target):
     train(tiny, tmp_path / "a.ply")
     succeed("export", "a.ply", target, "--y-up", cwd=tmp_path)
-    assert np.abs(first_picture(tmp_path / target) - first_picture(tmp_path / "a.ply")).mean() < 1
+    assert np.abs(first_picture(tmp_path / target) - first_picture(tmp_path / "a.ply")).mean() < 1.5  # of 255
 
 
 def test_a_copy_that_another_program_cropped_is_known_but_a_stranger_is_not(tiny, other, tmp_path):

@@ -24,7 +24,7 @@ class Finding(NamedTuple):
     remedy: str = ""
 
 
-def _version(*distributions: str) -> str | None:
+def _installed_version(*distributions: str) -> str | None:
     for name in distributions:
         try:
             return metadata.version(name)
@@ -43,20 +43,20 @@ def _torch_build() -> str:
 
 def _machine() -> Iterator[Finding]:
     others = {
-        "numba": _version("numba"),
-        "gsplat": _version("amd_gsplat", "gsplat"),
-        "triton": _version("triton", "pytorch-triton-rocm", "triton-rocm"),
+        "numba": _installed_version("numba"),
+        "gsplat": _installed_version("amd_gsplat", "gsplat"),
+        "triton": _installed_version("triton", "pytorch-triton-rocm", "triton-rocm"),
     }
     listed = ", ".join(f"{name} {version or 'not installed'}" for name, version in others.items())
     yield Finding(
         "ok",
         "Versions",
-        f"splattrain {_version('splattrain')}, Python {platform.python_version()}, "
+        f"splattrain {_installed_version('splattrain')}, Python {platform.python_version()}, "
         f"torch {torch.__version__} ({_torch_build()}), {listed}",
     )
     yield Finding("ok", "Threads", f"{thread_count()} of {usable_cores()} usable cores")
     yield Finding("ok", "Memory", f"{size_text(available_memory())} available of {size_text(total_memory())}")
-    if missing := [extra for extra, library in _EXTRAS.items() if not _version(library)]:
+    if missing := [extra for extra, library in _EXTRAS.items() if not _installed_version(library)]:
         yield Finding(
             "note",
             "Extras",

@@ -126,7 +126,7 @@ def test_trains_like_the_cpu_back_end_and_never_rebuilds_its_state(gsplat_on_cpu
         result, events = train(tiny, backend=backend, **SMALL)
     replaced = [index for index in range(1, 50) if means_by_step[index] is not means_by_step[index - 1]]
     densified = [event.step for event in events if isinstance(event, Refined)]
-    assert (densified, replaced) == ([7, 14, 21, 28, 35], [*densified, 42, 49])  # the last two only limit the shapes
+    assert (densified, replaced) == ([11, 22, 33], [*densified, 44])  # the last only limits the shapes
     on_cpu, _ = train(tiny, optimizer="visible" if optimizer == "visible" else "dense", **SMALL)
     assert psnr(result) == pytest.approx(psnr(on_cpu), abs=0.3)
     assert psnr(result) > psnr(train(tiny, **SMALL | {"num_iters": 1})[0]) + 2

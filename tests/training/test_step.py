@@ -29,7 +29,6 @@ def plain_table(tiny):
         {"recipe": {"rms_weight": 0}},
         {"recipe": {"mean_rate_by_size": 0}},
         {"recipe": {"mean_rate_by_axis": 0}},
-        {"recipe": {"stereo_share": 0}},
         {"recipe": {"sh_decay": 0}},
         {"recipe": {"hidden_transmittance": 0}},
         {"recipe": {"view_order": "shuffled"}},

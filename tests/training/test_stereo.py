@@ -66,6 +66,15 @@ def test_the_points_lie_on_the_surfaces_and_have_their_colours(tmp_path):
     assert np.median(np.abs(points.colours / 255 - true_colours)[is_on_a_surface]) < 0.03
 
 
+def test_a_run_starts_with_its_share_of_stereo_points(tmp_path):
+    street.write_scene(tmp_path, arc())
+
+    def first_count(share):
+        return len(street.train(tmp_path, num_iters=1, sky=False, recipe={"stereo_share": share})[0].gaussians)
+
+    assert first_count(0.3) - first_count(0) == pytest.approx(0.3 * 3000, rel=0.1)
+
+
 def test_the_points_are_the_same_on_any_number_of_threads(tmp_path):
     alone, together = (points_of(tmp_path / str(threads), arc(), 500, threads) for threads in (1, 3))
     np.testing.assert_array_equal(alone.positions, together.positions)
