@@ -59,7 +59,7 @@ def test_a_run_culls_what_stands_in_a_cameras_clearance(tiny, monkeypatch):
     assert first_cull(0.6) > first_cull(0) + 20
 
 
-def test_coarse_to_fine_trains_on_smaller_photos_and_ends_nearly_as_sharp(tiny, monkeypatch):
+def test_coarse_to_fine_trains_on_smaller_photos_and_ends_as_sharp(tiny, monkeypatch):
     monkeypatch.setattr("splattrain.training.schedule._SMALLEST_SIDE", 8)
     backend = cpu_backend()
     plain = backend.rasterizer.projector.forward
@@ -73,7 +73,7 @@ def test_coarse_to_fine_trains_on_smaller_photos_and_ends_nearly_as_sharp(tiny, 
     settings = {"num_iters": 250, "eval": True}
     coarse = train(tiny, backend=backend, **settings)[0]
     assert [widths[step] for step in (0, 19, 20, 74, 75, 124, 125, 249)] == [12, 12, 24, 24, 32, 32, 48, 48]
-    assert psnr(coarse) > psnr(train(tiny, recipe={"coarse_to_fine": []}, **settings)[0]) - 2
+    assert psnr(coarse) > psnr(train(tiny, recipe={"coarse_to_fine": []}, **settings)[0]) - 1
 
 
 def test_classic_learns_the_scene_and_densifies(tmp_path):

@@ -1,11 +1,6 @@
-"""Dense points from stereo.
-
-A pixel's depth counts if its matches with two different photos agree, and the depth maps of other photos confirm it.
-A wrong point behind a wall would never be seen in training, and so would stay there as fog.
-"""
+"""Dense points from stereo. A pixel's depth counts if its matches with two different photos agree."""
 
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +16,6 @@ from splattrain.training.thumbnails import Thumbnail, thumbnail
 _MOST_PHOTOS = 48  # that get a depth map
 _SIDE = 224  # a photo's shorter side
 _AGREEMENT = 0.02  # of the depth
-_CONFIRMATIONS = 2  # depth maps, besides a point's own
-_CANDIDATES = 3  # for each point that is wanted
 
 # The depths that are searched.
 _MOST_KNOWN_POINTS = 5000
@@ -39,11 +32,6 @@ _MOST_FORWARD = 0.7  # the cosine between a baseline and the direction of view
 _LEAST_ALIGNED = 0.5  # the cosine between two directions of view
 _FORWARD_COST = 2  # these two are beside the logarithm of the parallax over the best
 _LOOKING_AWAY_COST = 3  # for each radian
-
-
-class _DepthMap(NamedTuple):
-    photo: Thumbnail
-    depths: np.ndarray  # [H, W]: NaN where unknown
 
 
 def _partners(camera: Camera, distance: float, cameras: list[Camera]) -> np.ndarray:
@@ -64,7 +52,8 @@ def _partners(camera: Camera, distance: float, cameras: list[Camera]) -> np.ndar
     return best_first[is_usable[best_first]]
 
 
-def _depth_maps(store: ImageStore, known: np.ndarray, threads: int) -> list[_DepthMap]:
+def _depth_maps(store: ImageStore, known: np.ndarray, threads: int) -> list[tuple[Thumbnail, np.ndarray]]:
+    """Some photos, each with its pixels' depths. Those are NaN where they are unknown."""
     cameras = [view.camera for view in store.views]
     known = known[spaced(len(known), _MOST_KNOWN_POINTS)]
     usual_distance = extent.viewing_distance(cameras, known) or extent.focus_distance(cameras)
@@ -73,7 +62,7 @@ def _depth_maps(store: ImageStore, known: np.ndarray, threads: int) -> list[_Dep
     def small(index: int) -> Thumbnail:
         return thumbnail(store, index, _SIDE)
 
-    def with_depths(index: int) -> _DepthMap | None:
+    def with_depths(index: int) -> tuple[Thumbnail, np.ndarray] | None:
         seen = project(cameras[index], known)
         near = distance = usual_distance
         if seen.in_view.sum() >= _FEWEST_KNOWN_POINTS:
@@ -84,14 +73,17 @@ def _depth_maps(store: ImageStore, known: np.ndarray, threads: int) -> list[_Dep
         photo = small(index)
         first, second = (inverse_depths(photo, small(each), _NEAREST * near, _FARTHEST * distance) for each in partners)
         mean = (first + second) / 2
-        return _DepthMap(photo, np.where(np.abs(first - second) < _AGREEMENT * mean, 1 / mean, np.nan))
+        return photo, np.where(np.abs(first - second) < _AGREEMENT * mean, 1 / mean, np.nan)
 
     results = in_order(with_depths, spaced(len(cameras), _MOST_PHOTOS).tolist(), threads)
     return [each for each in results if each is not None]
 
 
-def _candidates(maps: list[_DepthMap], count: int, random: np.random.Generator) -> Points:
-    """About `count`, spread evenly over the pixels that have a depth."""
+def stereo_points(
+    store: ImageStore, count: int, known: np.ndarray, random: np.random.Generator, threads: int
+) -> Points:
+    """At most `count`, spread evenly over the pixels that have a depth. `known` are the scene's own positions."""
+    maps = _depth_maps(store, known, threads)
     matched = sum(np.isfinite(depths).sum() for _, depths in maps)
     positions = [np.zeros((0, 3))]
     colours = [np.zeros((0, 3))]
@@ -100,25 +92,4 @@ def _candidates(maps: list[_DepthMap], count: int, random: np.random.Generator) 
         rows, columns = pixels[random.random(len(pixels)) * matched < count].T
         positions.append(unproject(photo.camera, columns + 0.5, rows + 0.5, depths[rows, columns]))
         colours.append(photo.pixels[rows, columns])
-    return Points(np.concatenate(positions), np.concatenate(colours).astype(np.uint8))
-
-
-def _lies_on(depth_map: _DepthMap, positions: np.ndarray) -> np.ndarray:
-    u, v, depths, in_view = project(depth_map.photo.camera, positions)
-    mapped = depth_map.depths[v[in_view].astype(int), u[in_view].astype(int)]
-    agrees = in_view.copy()
-    agrees[in_view] = np.abs(depths[in_view] - mapped) < _AGREEMENT * mapped
-    return agrees
-
-
-def stereo_points(
-    store: ImageStore, count: int, known: np.ndarray, random: np.random.Generator, threads: int
-) -> Points:
-    """At most `count`. `known` are the scene's own positions."""
-    maps = _depth_maps(store, known, threads)
-    candidates = _candidates(maps, _CANDIDATES * count, random)
-    votes = np.zeros(len(candidates.positions), int)
-    for agrees in in_order(lambda each: _lies_on(each, candidates.positions), maps, threads):
-        votes += agrees
-    rows = random.permutation(np.flatnonzero(votes > _CONFIRMATIONS))[:count]
-    return Points(candidates.positions[rows], candidates.colours[rows])
+    return Points(np.concatenate(positions)[:count], np.concatenate(colours)[:count].astype(np.uint8))
