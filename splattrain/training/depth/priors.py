@@ -13,10 +13,10 @@ from splattrain.scene.depth_files import DepthMap, find_depth_files, read_depth_
 from splattrain.scene.photo_files import UnreadablePhotoError
 from splattrain.text import first_few
 from splattrain.training.depth.fitting import Line, Pairs, fit_line, fit_scale, is_supported, pairs_at_points
+from splattrain.training.initial import FEW_POINTS
 from splattrain.training.terms.term import Context
 
 _MOST_POINTS = 50_000
-_FEWEST_POINTS = 100
 _TRIAL_VIEWS = 24  # from which the kind of map is decided
 _METRIC_MARGIN = 0.85  # one scale for all photos wins with this share of the votes of a line for each
 _MILLIMETRE = 1e-3
@@ -93,7 +93,7 @@ def _lines(
 ) -> tuple[dict[str, Line | None], _Meaning | None, str]:
     """Each map's line, what the maps mean, and why one may have no line."""
     points = context.scene.points.positions
-    if len(points) < _FEWEST_POINTS:
+    if len(points) < FEW_POINTS:
         lines = {label: _line_without_points(maps[label], context.scene.depth_unit) for label in maps}
         return lines, _Meaning(scale=1.0), "an 8-bit map is relative, and the scene has no points to fit it to"
     points = points[spaced(len(points), _MOST_POINTS)]

@@ -10,7 +10,7 @@ from torch import Tensor
 from splattrain.camera import Camera, pixel_rays
 from splattrain.formats.compressed import SPZ_REACH
 from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH_FACTORS, Gaussians, column_count, logit
-from splattrain.training.sky.masks import Surroundings
+from splattrain.training.sky.masks import Surroundings, horizontal_axes
 from splattrain.training.sky.survey import SkyView
 
 # The radius, over that of the scene. Farther is truer, but viewers clip at about 1,000 units and SPZ ends at 2,047.
@@ -56,7 +56,7 @@ class Dome:
         heights = 1 - (1 - _LOWEST) * (np.arange(count) + 0.5) / count
         bearings = _GOLDEN_ANGLE * np.arange(count)
         widths = np.sqrt(1 - heights**2)
-        east, north = np.linalg.svd(self.up[None])[2][1:]
+        east, north = horizontal_axes(self.up)
         local = np.stack([widths * np.cos(bearings), widths * np.sin(bearings), heights], 1)
         return np.asarray(local @ np.stack([east, north, self.up]))
 

@@ -35,6 +35,12 @@ _BEARINGS = 24  # sectors of the compass
 _STRAY_SHARE = 0.01  # of the points in a sector may be above the skyline
 
 
+def horizontal_axes(up: np.ndarray) -> np.ndarray:
+    """`[2, 3]`: unit vectors at right angles to `up` and to each other."""
+    _, _, axes = np.linalg.svd(up[None])
+    return np.asarray(axes[1:])
+
+
 @dataclass(frozen=True)
 class Surroundings:
     up: np.ndarray
@@ -48,7 +54,7 @@ class Surroundings:
         return Surroundings(upward(cameras), points[np.linalg.norm(points - centre, axis=1) < reach])
 
     def _sectors(self, directions: np.ndarray) -> np.ndarray:
-        east, north = np.linalg.svd(self.up[None])[2][1:]
+        east, north = horizontal_axes(self.up)
         turns = np.arctan2(directions @ north, directions @ east) / (2 * np.pi)
         return np.asarray(np.floor(turns * _BEARINGS).astype(int) % _BEARINGS)
 

@@ -51,7 +51,7 @@ def _rectified(camera: Camera, partner_position: np.ndarray) -> Camera | None:
 
 
 def _grey_as_seen_by(photo: Thumbnail, camera: Camera) -> np.ndarray:
-    grey = (photo.pixels.mean(2) * photo.solid).astype(np.uint8)
+    grey = np.where(photo.solid, photo.pixels.mean(2), 0).astype(np.uint8)
     return np.asarray(cv2.warpPerspective(grey, _homography(photo.camera, camera), (camera.width, camera.height)))
 
 

@@ -13,9 +13,9 @@ from torch.nn.functional import interpolate
 from splattrain.backends.rasterizer import Frame, FrameGradients
 from splattrain.camera import Camera, project, shrunk
 from splattrain.sampling import spaced
+from splattrain.training.initial import FEW_POINTS
 from splattrain.training.terms.term import Context, Sample, Term, add_gradient
 
-_FEWEST_POINTS = 100
 _MOST_POINTS = 20_000
 _CELLS = 24  # along a view's shorter side
 _NEIGHBOURHOOD = 3  # cells a side
@@ -48,7 +48,7 @@ class FreeSpace(Term):
 
     @classmethod
     def create(cls, context: Context) -> "FreeSpace | None":
-        has_points = len(context.scene.points.positions) >= _FEWEST_POINTS
+        has_points = len(context.scene.points.positions) >= FEW_POINTS
         return cls(context) if has_points and context.config.recipe.free_space_weight else None
 
     def needs_depth(self, sample: Sample) -> bool:
@@ -60,7 +60,8 @@ class FreeSpace(Term):
             return gradients
         height, width = frame.alpha.shape
         free_depths = _enlarged(self._free_depths[sample.view.label], height, width)
-        by_alpha = (frame.depth < frame.alpha * free_depths) * (_EVERY * self._weight / (height * width))
+        is_in_free_space = frame.depth < frame.alpha * free_depths
+        by_alpha = torch.where(is_in_free_space, _EVERY * self._weight / (height * width), 0.0)
         by_depth = (-by_alpha / free_depths).nan_to_num_(0)
         return FrameGradients(
             gradients.colour, add_gradient(gradients.alpha, by_alpha), add_gradient(gradients.depth, by_depth)
