@@ -45,19 +45,21 @@ def _surface_distances(cameras: list[Camera], points: np.ndarray, tree: KDTree) 
     return distances
 
 
-def _spheres_between(spheres: np.ndarray, share: float) -> np.ndarray:
-    """Rows of a centre and a radius, which fill the gaps along the shortest tree that joins `spheres`.
+def _spheres_between(centres: np.ndarray, radii: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and radii that fill the gaps along the shortest tree that joins the given spheres.
 
     A gap that is longer than the way to the nearest surface stays open: it may well lead across the subject.
     """
-    centres = spheres[:, :3]
     gaps = minimum_spanning_tree(distance_matrix(centres, centres)).tocoo()
-    between = [spheres[:0]]
-    for start, end, length in zip(spheres[gaps.row], spheres[gaps.col], gaps.data, strict=True):
-        radius = min(start[3], end[3])
+    centres_between = [centres[:0]]
+    radii_between = [radii[:0]]
+    for start, end, length in zip(gaps.row, gaps.col, gaps.data, strict=True):
+        radius = min(radii[start], radii[end])
         if length < radius / share:
-            between.append(np.linspace(start, end, int(length / radius) + 2)[1:-1])
-    return np.concatenate(between)
+            count = int(length / radius) + 2  # with both ends
+            centres_between.append(np.linspace(centres[start], centres[end], count)[1:-1])
+            radii_between.append(np.linspace(radii[start], radii[end], count)[1:-1])
+    return np.concatenate(centres_between), np.concatenate(radii_between)
 
 
 def _within(offsets: Tensor, radii: Tensor) -> Tensor:
@@ -78,11 +80,14 @@ class Clearance(NamedTuple):
             return Clearance(torch.zeros(0, 3), torch.zeros(0))
         tree = KDTree(points[spaced(len(points), _MOST_POINTS_SEARCHED)], balanced_tree=False)
         radii = share * _surface_distances(cameras, points, tree)
-        at_cameras = np.column_stack([[camera.position for camera in cameras], radii])[radii > 0]
-        between = _spheres_between(at_cameras, share)
-        between[:, 3] = np.minimum(between[:, 3], share * _to_nearest_points(between[:, :3], tree))
-        spheres = torch.from_numpy(np.concatenate([at_cameras, between])).float()
-        return Clearance(spheres[:, :3], spheres[:, 3])
+        centres = np.array([camera.position for camera in cameras])[radii > 0]
+        radii = radii[radii > 0]
+        centres_between, radii_between = _spheres_between(centres, radii, share)
+        radii_between = np.minimum(radii_between, share * _to_nearest_points(centres_between, tree))
+        return Clearance(
+            centres=torch.from_numpy(np.concatenate([centres, centres_between])).float(),
+            radii=torch.from_numpy(np.concatenate([radii, radii_between])).float(),
+        )
 
     def contains(self, means: Tensor) -> Tensor:
         """Rows are in spatial order, so most runs of them are ruled out by their bounding box."""
