@@ -31,6 +31,11 @@ class Recipe:
     opacity_noise_views: ViewCount = setting(
         20, "With more views than this, the noise falls as their number to the power 1.5."
     )
+    long_run_noise_views: Annotated[int, between(0, 10**6)] = setting(
+        20,
+        "Like opacity_noise_views, but counting only the views that show a Gaussian. "
+        "It holds for 30,000 steps, and grows with their logarithm from 0 at 3,000.",
+    )
 
     start_opacity: Annotated[float, between(0.01, 0.99)] = setting(0.3, "The opacity of the first Gaussians.")
     start_scale: Annotated[float, between(0.001, 100)] = setting(
@@ -111,6 +116,11 @@ class Recipe:
     )
     smallest_width: Annotated[float, between(0, 10)] = setting(
         0.15, "Against needles: the least standard deviation across a Gaussian, in pixels of the nearest photo."
+    )
+    largest_size: Annotated[float, between(0, 10)] = setting(
+        0.1,
+        "Against haze, from step 5,000: a Gaussian's largest standard deviation, over its distance from the cameras. "
+        "0 is no limit.",
     )
     free_space_weight: Annotated[float, between(0, 10)] = setting(
         0.05, "The weight of the loss on what is drawn nearer than the scene's points, against haze and floaters."

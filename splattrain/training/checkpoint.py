@@ -45,6 +45,8 @@ _SETTINGS_OF_VERSION_2 = {"sky": False, "exposure": False, "refine_poses": False
 _RECIPE_OF_VERSION_2 = {
     "floater_views": 0,
     "smallest_width": 0.0,
+    "largest_size": 0.0,
+    "long_run_noise_views": 0,
     "free_space_weight": 0.0,
     "mean_rate_by_axis": 0.0,
     "sh_decay": 0.0,

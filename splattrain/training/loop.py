@@ -123,7 +123,7 @@ class Loop:
         settings = StepSettings(
             sh_degree=self.schedule.sh_degree(self.step),
             mode=self.state.mode,
-            opacity_noise=self._noise.at(self.step, self.model.count),
+            opacity_noise=self._noise.at(self.step, self.model),
             hidden_transmittance=self.config.recipe.hidden_transmittance,
             blur=self.schedule.blur(self.step),
             with_statistics=self.schedule.is_refining(self.step),

@@ -24,7 +24,6 @@ _GROWTH_POWER = 0.8  # below 1, the count of Gaussians grows fastest at the star
 _PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long has the means' learning rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
 SMALLEST_REDUCTION = 1.5  # a copy any larger would cost more than it saves
-_NOISE_VIEWS_POWER = 1.5
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
 _PLAIN_OVERLAP = 25  # overlapping views. With so many, the recipe's `sh_decay` holds as it is
 _LARGEST_DECAY_FACTOR = 4
@@ -84,10 +83,15 @@ class Schedule:
         return min(self.config.sh_degree, max(reached, self.first_sh_degree))
 
     def opacity_noise(self, step: int) -> float:
-        """The standard deviation of the noise on the opacities' logits."""
-        recipe = self.config.recipe
+        """The standard deviation of the noise on the opacities' logits, where there are few views."""
         fade = min(1, (1 - self.progress(step)) / _NOISE_FADES)
-        return recipe.opacity_noise * min(1, recipe.opacity_noise_views / self.views) ** _NOISE_VIEWS_POWER * fade
+        return self.config.recipe.opacity_noise * fade
+
+    @property
+    def few_views(self) -> float:
+        """A Gaussian that no more views than this show gets all of the noise. Longer runs overfit more."""
+        tenfolds = math.log10(self.config.num_iters / _TUNED_STEPS)
+        return self.config.recipe.long_run_noise_views * max(0, tenfolds)
 
     def _cooling(self, step: int) -> float:
         cooldown = self.config.recipe.cooldown
@@ -150,5 +154,6 @@ class Schedule:
     def constrains_at(self, step: int) -> bool:
         """After densifying has ended, the limits on a Gaussian's shape are still applied at its interval."""
         is_due = self.passed(step, self.densify_every) and step < self.config.num_iters
-        has_limits = self.config.sky or self.config.recipe.smallest_width > 0
+        recipe = self.config.recipe
+        has_limits = self.config.sky or recipe.smallest_width > 0 or recipe.largest_size > 0
         return is_due and has_limits and not self.densifies_at(step)

@@ -1,4 +1,4 @@
-"""What is culled as a floater and what is kept, the loss on free space, and the limit on needles."""
+"""What is culled as a floater and what is kept, the loss on free space, and the limits on needles and sheets."""
 
 import math
 
@@ -13,6 +13,7 @@ from splattrain.training.clearance import Clearance
 from splattrain.training.terms.clearance import CameraClearance
 from splattrain.training.terms.free_space import FreeSpace
 from splattrain.training.terms.needles import Needles
+from splattrain.training.terms.sheets import Sheets
 from splattrain.training.terms.silhouettes import Silhouettes
 from tests.support import street, terms
 from tests.support.scenes import CAMERAS, NAMES, picture, save
@@ -102,6 +103,30 @@ def test_free_space_pushes_back_haze_and_leaves_the_true_surfaces(clean):
 
     assert share_pushed(true_depths) < 0.1
     assert share_pushed(true_depths / 2) > 0.5
+
+
+def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_its_distance(clean, cameras):
+    far_away = 1000 * street.UP
+    geometry = geometry_at(np.zeros(3), far_away)
+    scales = np.array([[50, 0.01, 40], [50, 0.01, 40]])
+    geometry[:, SCALE:ROTATION] = torch.tensor(scales).log()
+    with terms.context(clean, Config()) as context:
+        sheets = Sheets.create(context)
+
+    sheets.constrain(geometry, step=3000)
+    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(scales, rel=1e-4)
+
+    sheets.constrain(geometry, step=6000)
+    limit = 0.1 * min(math.hypot(*camera.position) for camera in cameras)
+    right = np.array([[limit, 0.01, limit], scales[1]])
+    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(right, rel=1e-4)
+
+
+def test_a_gaussian_at_a_camera_keeps_a_size(clean):
+    with terms.context(clean, Config()) as context:
+        geometry = geometry_at(context.scene.training_views[0].camera.position)
+        Sheets.create(context).constrain(geometry, step=6000)
+    assert geometry.isfinite().all()
 
 
 def test_a_needle_is_widened_and_a_disc_stays_flat(clean, cameras):

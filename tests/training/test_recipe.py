@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from splattrain import Config
 from splattrain.backends import selfcheck
+from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.model import SIGNED_GRADIENT, STATISTICS, VIEWS
 from splattrain.gaussians import OPACITY, SH, logit
 from splattrain.scene.synthetic import ring_of_cameras, surface_points
@@ -58,9 +59,20 @@ def test_a_few_steps_in_a_row_cover_the_scene_more_evenly_than_a_shuffle():
     assert lean("default") < 0.6 * lean("classic")
 
 
+def model_with(steps_taken):
+    model = cpu_backend(threads=1).model
+    model.allocate(len(steps_taken), sh_degree=0)
+    model.write("steps", 0, torch.as_tensor(steps_taken).float()[:, None])
+    return model
+
+
+def untrained(count):
+    return model_with(torch.zeros(count))
+
+
 def test_opacity_noise_falls_with_the_views_and_is_gone_at_the_end():
     def spread(views, step, preset="default"):
-        noise = OpacityNoise(dataclasses.replace(schedule(preset=preset), views=views), CPU).at(step, 20_000)
+        noise = OpacityNoise(dataclasses.replace(schedule(preset=preset), views=views), CPU).at(step, untrained(20_000))
         return 0 if noise is None else noise.std().item()
 
     assert [spread(views, 500) for views in (4, 20, 80)] == pytest.approx([1.5, 1.5, 1.5 / 8], rel=0.03)
@@ -70,9 +82,39 @@ def test_opacity_noise_falls_with_the_views_and_is_gone_at_the_end():
 
 def test_opacity_noise_is_new_each_step_and_the_same_after_a_resume():
     running, resumed = OpacityNoise(schedule(), CPU), OpacityNoise(schedule(), CPU)
-    running.at(0, 3000)
-    assert torch.equal(running.at(7, 5000), resumed.at(7, 5000))
-    assert abs(np.corrcoef(running.at(7, 20_000), running.at(8, 20_000))[0, 1]) < 0.03
+    running.at(0, untrained(3000))
+    assert torch.equal(running.at(7, untrained(5000)), resumed.at(7, untrained(5000)))
+    assert abs(np.corrcoef(running.at(7, untrained(20_000)), running.at(8, untrained(20_000)))[0, 1]) < 0.03
+
+
+def noise_where_views_show(shown_in, plan, steps=2400):
+    """Of a scene with 500 views, which are drawn at random."""
+    random = np.random.default_rng(0)
+    batches = random.integers(500, size=(steps // plan.batch, plan.batch))
+    steps_taken = (batches < shown_in).any(1).sum()
+    noise = OpacityNoise(dataclasses.replace(plan, views=500), CPU)
+    return noise.at(steps, model_with(np.full(20_000, steps_taken))).std().item()
+
+
+NOISE_OF_500_VIEWS = 1.5 / 125
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+def test_a_long_run_has_more_noise_where_few_of_the_views_show(batch):
+    spreads = [noise_where_views_show(views, schedule(30_000, batch), steps=24_000) for views in (0, 10, 80, 500)]
+    assert spreads == pytest.approx([1.5, 1.5, 1.5 / 8, NOISE_OF_500_VIEWS], rel=0.1)
+
+
+def test_the_longer_the_run_the_more_views_count_as_few():
+    spreads = [noise_where_views_show(160, schedule(steps)) for steps in (3000, 30_000, 300_000)]
+    assert spreads == pytest.approx([NOISE_OF_500_VIEWS, 1.5 / 8**1.5, 1.5 / 8], rel=0.1)
+
+
+def test_noise_is_even_while_adams_steps_do_not_tell_the_views():
+    plan = schedule(30_000)
+    with_cloning = dataclasses.replace(plan, config=plan.config.replace(recipe={"strategy": "classic"}))
+    assert noise_where_views_show(10, plan, steps=400) == pytest.approx(NOISE_OF_500_VIEWS, rel=0.03)
+    assert noise_where_views_show(10, with_cloning) == pytest.approx(NOISE_OF_500_VIEWS, rel=0.03)
 
 
 def test_view_dependent_colour_decays_faster_where_fewer_views_overlap():

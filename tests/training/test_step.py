@@ -6,9 +6,10 @@ import torch
 
 from splattrain import Config, Progress, Refined
 from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.training import schedule
 from splattrain.training.clearance import Clearance
 from splattrain.training.process_group import ProcessGroup
-from splattrain.training.terms import registry
+from splattrain.training.terms import registry, sheets
 from splattrain.training.terms.row_adam import RowAdam
 from splattrain.training.terms.term import Term
 from tests.support.runs import psnr, stopped_at, train
@@ -42,6 +43,26 @@ def plain_table(tiny):
 )
 def test_a_part_of_the_recipe_changes_the_splat(tiny, plain_table, change):
     assert not np.array_equal(train(tiny, **SHORT, **change)[0].gaussians.table, plain_table)
+
+
+def test_the_limit_on_sheets_holds_after_densifying_has_ended(tiny, monkeypatch):
+    monkeypatch.setattr(sheets, "_FIRST_STEP", 0)
+
+    def longest(largest_size):
+        recipe = {"largest_size": largest_size, "refine_until": 0, "smallest_width": 0}
+        return np.exp(train(tiny, sky=False, recipe=recipe, **SHORT)[0].gaussians.log_scales.max())
+
+    assert longest(0.001) < longest(0) / 10
+
+
+def test_a_long_runs_noise_resumes_exactly(tiny, monkeypatch, tmp_path):
+    monkeypatch.setattr(schedule, "_TUNED_STEPS", 3)
+    uneven = {"opacity_noise_views": 1, "long_run_noise_views": 3}
+    even = {"opacity_noise_views": 1, "long_run_noise_views": 0}
+    whole = train(tiny, recipe=uneven, **SHORT)[0].gaussians.table
+    assert not np.array_equal(whole, train(tiny, recipe=even, **SHORT)[0].gaussians.table)
+    stopped_at(20, tiny, tmp_path / "a.ply", recipe=uneven, **SHORT)
+    np.testing.assert_array_equal(train(tiny, resume=tmp_path / "a.ckpt")[0].gaussians.table, whole)
 
 
 def test_the_same_recipe_gives_the_same_splat(tiny, plain_table):

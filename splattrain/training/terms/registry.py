@@ -16,6 +16,7 @@ from splattrain.training.terms.free_space import FreeSpace
 from splattrain.training.terms.needles import Needles
 from splattrain.training.terms.passers_by import PassersBy
 from splattrain.training.terms.poses import PoseRefinement
+from splattrain.training.terms.sheets import Sheets
 from splattrain.training.terms.silhouettes import Silhouettes
 from splattrain.training.terms.sky import Sky
 from splattrain.training.terms.term import Context, Sample, Term
@@ -29,6 +30,7 @@ TERMS: list[type[Term]] = [
     FreeSpace,
     CameraClearance,
     Silhouettes,
+    Sheets,
     Needles,
 ]
 
