@@ -119,8 +119,8 @@ class Recipe:
     )
     largest_size: Annotated[float, between(0, 10)] = setting(
         0.1,
-        "Against haze, from step 5,000: a Gaussian's largest standard deviation, over its distance from the cameras. "
-        "0 is no limit.",
+        "Against haze, from step 5,000: a Gaussian's largest standard deviation, over the scene's extent, "
+        "or over its distance from the cameras if that is more. 0 is no limit.",
     )
     free_space_weight: Annotated[float, between(0, 10)] = setting(
         0.05, "The weight of the loss on what is drawn nearer than the scene's points, against haze and floaters."

@@ -105,10 +105,11 @@ def test_free_space_pushes_back_haze_and_leaves_the_true_surfaces(clean):
     assert share_pushed(true_depths / 2) > 0.5
 
 
-def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_its_distance(clean, cameras):
+def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_the_extent_or_of_its_distance(clean, cameras):
+    at_a_camera = cameras[0].position
     far_away = 1000 * street.UP
-    geometry = geometry_at(np.zeros(3), far_away)
-    scales = np.array([[50, 0.01, 40], [50, 0.01, 40]])
+    geometry = geometry_at(at_a_camera, far_away)
+    scales = np.array([[500, 0.01, 40], [500, 0.01, 40]])
     geometry[:, SCALE:ROTATION] = torch.tensor(scales).log()
     with terms.context(clean, Config()) as context:
         sheets = Sheets.create(context)
@@ -117,16 +118,9 @@ def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_its_distance(clean, cam
     assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(scales, rel=1e-4)
 
     sheets.constrain(geometry, step=6000)
-    limit = 0.1 * min(math.hypot(*camera.position) for camera in cameras)
-    right = np.array([[limit, 0.01, limit], scales[1]])
-    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(right, rel=1e-4)
-
-
-def test_a_gaussian_at_a_camera_keeps_a_size(clean):
-    with terms.context(clean, Config()) as context:
-        geometry = geometry_at(context.scene.training_views[0].camera.position)
-        Sheets.create(context).constrain(geometry, step=6000)
-    assert geometry.isfinite().all()
+    limit = 0.1 * context.scene.extent
+    right = np.array([[limit, 0.01, limit], [100, 0.01, 40]])
+    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(right, rel=0.01)
 
 
 def test_a_needle_is_widened_and_a_disc_stays_flat(clean, cameras):

@@ -2,6 +2,9 @@
 
 Adam follows a faint gradient as fast as a strong one. So a Gaussian that hardly shows in the photos, such as one that
 lies along a floor, grows for as long as the run lasts. From other places it is haze.
+
+The limit grows with the distance beyond the scene, but does not shrink near the cameras. There, large Gaussians
+fill in the ground that no photo shows, and a tighter limit tears it.
 """
 
 import numpy as np
@@ -14,7 +17,6 @@ from splattrain.training.terms.term import Context, Term
 
 _FIRST_STEP = 5000  # until then, large Gaussians stand in for what is not yet densified
 _CAMERAS = 32  # from which distances are taken
-_LEAST_DISTANCE = 1e-4  # of the extent. It keeps a logarithm finite
 _ROWS_AT_ONCE = 2**16
 
 
@@ -25,7 +27,7 @@ class Sheets(Term):
         views = context.scene.training_views
         self._positions = np.array([views[index].camera.position for index in spaced(len(views), _CAMERAS)])
         self._largest_size = context.config.recipe.largest_size
-        self._least_distance = _LEAST_DISTANCE * context.scene.extent
+        self._extent = context.scene.extent
 
     @classmethod
     def create(cls, context: Context) -> "Sheets | None":
@@ -37,5 +39,5 @@ class Sheets(Term):
         positions = geometry.new_tensor(self._positions)
         for rows in geometry.split(_ROWS_AT_ONCE):
             distances = torch.cdist(rows[:, MEAN:SCALE], positions).amin(1, keepdim=True)
-            distances.clamp_(min=self._least_distance)
+            distances.clamp_(min=self._extent)
             rows[:, SCALE:ROTATION].clamp_(max=(self._largest_size * distances).log())
