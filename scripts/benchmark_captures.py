@@ -15,7 +15,7 @@ import numpy as np
 from benchmarking import ROOT, new_parser, print_header, print_row
 from PIL import Image
 
-from splattrain.camera import Camera
+from splattrain.geometry.camera import Camera
 
 sys.path.insert(0, str(ROOT))
 from tests.support import street

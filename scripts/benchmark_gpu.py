@@ -37,16 +37,16 @@ from splattrain import Camera, Config, SplatTrainError
 from splattrain.backends import select
 from splattrain.backends.backend import Backend
 from splattrain.backends.gpu import devices, trial
-from splattrain.backends.gpu.loss import choose_loss
 from splattrain.backends.gpu.paths import GpuPath
+from splattrain.backends.gpu.triton.loss import choose_loss
 from splattrain.backends.model import ADAM_EPSILON
 from splattrain.backends.photometric import LossFunction, LossWeights, torch_loss
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count
+from splattrain.geometry.morton import morton_order
 from splattrain.photo import Photo
-from splattrain.recipe import Recipe
 from splattrain.scene.synthetic import ring_of_cameras, write_demo_scene
+from splattrain.settings.recipe import Recipe
 from splattrain.training.loop import Loop
-from splattrain.training.morton import morton_order
 
 ROOT = Path(__file__).resolve().parents[1]
 SH_DEGREE = 3
@@ -82,21 +82,21 @@ class Bench:
 class Stopwatch:
     """Times a step, and its stages if the step calls `end_stage`."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, history: Bench) -> None:
+        self._edit_history = history
         self._stage_started: float | None = None
         self.step_ms = math.nan
         self.stage_ms: dict[str, float] = defaultdict(float)
 
     def _now_ms(self) -> float:
-        if self._bench.device.type == "cuda":
+        if self._edit_history.device.type == "cuda":
             torch.cuda.synchronize()
         return 1000 * time.perf_counter()
 
     def end_stage(self, name: str) -> None:
         if self._stage_started is not None:
             now = self._now_ms()
-            self.stage_ms[name] += (now - self._stage_started) / self._bench.steps
+            self.stage_ms[name] += (now - self._stage_started) / self._edit_history.steps
             self._stage_started = now
 
     def ending_stage(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,8 +109,8 @@ class Stopwatch:
 
     def measure(self, step: Callable[[], None]) -> None:
         """The whole step runs freely. The stages are timed in a second pass, which waits after each."""
-        steps = self._bench.steps
-        for _ in range(self._bench.warm_up_steps):
+        steps = self._edit_history.steps
+        for _ in range(self._edit_history.warm_up_steps):
             step()
         started = self._now_ms()
         for _ in range(steps):
@@ -144,12 +144,12 @@ def has_fused_ssim() -> bool:
     return importlib.util.find_spec("fused_ssim") is not None
 
 
-def example_loss(bench: Bench, image: Tensor, target: Tensor, photo: Photo) -> tuple[Tensor, Tensor, Tensor | None]:
+def example_loss(history: Bench, image: Tensor, target: Tensor, photo: Photo) -> tuple[Tensor, Tensor, Tensor | None]:
     """Its value; and the tensor and the gradient that the backward pass starts from. Images are `[1, H, W, 3]`."""
     ssim_weight = Config().ssim_weight
     planes = image.permute(0, 3, 1, 2)
     if not has_fused_ssim():
-        loss = bench.fused_loss(planes[0].detach(), photo, (0, 0, 0), LossWeights(ssim_weight))
+        loss = history.fused_loss(planes[0].detach(), photo, (0, 0, 0), LossWeights(ssim_weight))
         return loss.value, planes[0], loss.gradient
     from fused_ssim import fused_ssim
 
@@ -158,10 +158,10 @@ def example_loss(bench: Bench, image: Tensor, target: Tensor, photo: Photo) -> t
     return value, value, None
 
 
-def time_example(bench: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
+def time_example(history: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
     import gsplat
 
-    device = bench.device
+    device = history.device
     count = len(table)
     columns = table.tensor_split([SCALE, ROTATION, OPACITY, SH, SH + 3], 1)
     tensors = [part.to(device).contiguous().requires_grad_() for part in columns]
@@ -170,8 +170,8 @@ def time_example(bench: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
     optimizers = {name: torch.optim.Adam([each], LEARNING_RATE, eps=ADAM_EPSILON) for name, each in parameters.items()}
     strategy = gsplat.DefaultStrategy()
     statistics = strategy.initialize_state()
-    matrices = itertools.cycle(map(camera_matrices, ring_of_cameras(VIEWS, bench.width, bench.height)))
-    photo = Photo(torch.randint(0, 256, (3, bench.height, bench.width), dtype=torch.uint8, device=device))
+    matrices = itertools.cycle(map(camera_matrices, ring_of_cameras(VIEWS, history.width, history.height)))
+    photo = Photo(torch.randint(0, 256, (3, history.height, history.width), dtype=torch.uint8, device=device))
     on_host = photo.pixels.permute(1, 2, 0)[None].float().cpu().contiguous()
     if device.type == "cuda":
         on_host = on_host.pin_memory()
@@ -188,14 +188,14 @@ def time_example(bench: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
             torch.cat([base_colours.view(count, 1, 3), sh.view(count, -1, 3)], 1),
             torch.linalg.inv(pose),
             intrinsics,
-            bench.width,
-            bench.height,
+            history.width,
+            history.height,
             sh_degree=SH_DEGREE,
             packed=False,
         )
         strategy.step_pre_backward(parameters, optimizers, statistics, 1, meta)
         stopwatch.end_stage("render")
-        value, output, gradient = example_loss(bench, image, target, photo)
+        value, output, gradient = example_loss(history, image, target, photo)
         stopwatch.end_stage("loss")
         output.backward(gradient)
         value.item()  # for its progress bar
@@ -219,9 +219,9 @@ def with_stages(backend: Backend, stopwatch: Stopwatch) -> Backend:
     return dataclasses.replace(backend, loss=stopwatch.ending_stage("loss", backend.loss))
 
 
-def time_trainer(bench: Bench, table: Tensor, path: GpuPath, scene_folder: Path, stopwatch: Stopwatch) -> None:
+def time_trainer(history: Bench, table: Tensor, path: GpuPath, scene_folder: Path, stopwatch: Stopwatch) -> None:
     """The trainer sets a run up as usual. Its loop then gets our Gaussians, and takes steps and nothing else."""
-    backend = with_stages(bench.new_backend(path), stopwatch)
+    backend = with_stages(history.new_backend(path), stopwatch)
 
     def run(loop: Loop) -> bool:
         def step() -> None:
@@ -235,19 +235,22 @@ def time_trainer(bench: Bench, table: Tensor, path: GpuPath, scene_folder: Path,
             print(f"  {overflows} of the next line's frames overflowed, so its time is too short")
         return False  # there are no results to write
 
-    config = Config(device=str(bench.device), downscale_factor=1, max_gaussians=2000, recipe=RECIPE)
-    with mock.patch("splattrain.training.setup.open_backend", lambda *_: backend), mock.patch.object(Loop, "run", run):
+    config = Config(device=str(history.device), downscale_factor=1, max_gaussians=2000, recipe=RECIPE)
+    with (
+        mock.patch("splattrain.training.start.setup.open_backend", lambda *_: backend),
+        mock.patch.object(Loop, "run", run),
+    ):
         splattrain.train(splattrain.load_scene(scene_folder, config), config)
 
 
-def report(name: str, bench: Bench, contender: Callable[[Stopwatch], None]) -> float:
+def report(name: str, history: Bench, contender: Callable[[Stopwatch], None]) -> float:
     """Gives the milliseconds of a step, or NaN if it failed."""
-    on_gpu = bench.device.type == "cuda"
+    on_gpu = history.device.type == "cuda"
     gc.collect()
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    stopwatch = Stopwatch(bench)
+    stopwatch = Stopwatch(history)
     try:
         contender(stopwatch)
     except (torch.cuda.OutOfMemoryError, SplatTrainError) as error:
@@ -261,14 +264,16 @@ def report(name: str, bench: Bench, contender: Callable[[Stopwatch], None]) -> f
     return stopwatch.step_ms
 
 
-def compare(bench: Bench, count: int, scene_folder: Path) -> None:
-    print(f"{count} gaussians at {bench.width}x{bench.height}")
+def compare(history: Bench, count: int, scene_folder: Path) -> None:
+    print(f"{count} gaussians at {history.width}x{history.height}")
     table = scattered_gaussians(count)
-    paths = [path for path in GpuPath if bench.has_gsplat or not path.needs_gsplat]
-    times = {path: report(path.value, bench, partial(time_trainer, bench, table, path, scene_folder)) for path in paths}
-    if not bench.has_gsplat:
+    paths = [path for path in GpuPath if history.has_gsplat or not path.needs_gsplat]
+    times = {
+        path: report(path.value, history, partial(time_trainer, history, table, path, scene_folder)) for path in paths
+    }
+    if not history.has_gsplat:
         return
-    example_ms = report("gsplat's example", bench, partial(time_example, bench, table))
+    example_ms = report("gsplat's example", history, partial(time_example, history, table))
     for path, step_ms in times.items():
         target = f" (the target is {TARGET})" if path.is_fused else ""
         print(f"  speed over the example's, {path.value}: {example_ms / step_ms:.2f}{target}")
@@ -289,7 +294,7 @@ def stand_in_bench(cleanup: contextlib.ExitStack) -> Bench:
 
 
 def gpu_bench() -> Bench:
-    parts = select.gpu_parts(select.parse_device("cuda", "--device"))
+    parts = select.gpu_factory(select.parse_device("cuda", "--device"))
     print(f"{parts.gpu.name}, {parts.gpu.architecture}, with torch {torch.__version__}")
     if hindrance := devices.why_gsplat_is_not_ready(parts.gpu):
         print(f"Only Triton is timed, since {hindrance}")
@@ -307,15 +312,15 @@ def main() -> None:
     arguments = parser.parse_args()
     with contextlib.ExitStack() as cleanup:
         if arguments.stand_ins:
-            bench = stand_in_bench(cleanup)
+            history = stand_in_bench(cleanup)
             default_counts = [100]
         else:
-            bench = gpu_bench()
+            history = gpu_bench()
             default_counts = [1_000_000, 2_000_000, 5_000_000]
         scene_folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        write_demo_scene(scene_folder, VIEWS, bench.width, bench.height)
+        write_demo_scene(scene_folder, VIEWS, history.width, history.height)
         for count in arguments.counts or default_counts:
-            compare(bench, count, scene_folder)
+            compare(history, count, scene_folder)
 
 
 if __name__ == "__main__":

@@ -17,8 +17,8 @@ from benchmarking import SPLATTRAIN, Run, new_parser, print_machine, run
 import splattrain
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.cpu.pool import Pool
+from splattrain.geometry.morton import morton_order
 from splattrain.training.loop import Loop
-from splattrain.training.morton import morton_order
 
 LEARNING_RATE = 1e-6  # it does all the work, and leaves the splat as it is
 RATES = ("mean_rate", "mean_rate_end", "scale_rate", "rotation_rate", "opacity_rate", "colour_rate", "sh_rate")
@@ -49,7 +49,7 @@ def time_steps(scene: Path, splat: splattrain.Gaussians, threads: int) -> tuple[
         return False  # there are no results to write
 
     config = splattrain.Config(device="cpu", sh_degree=splat.sh_degree).replace(recipe=RECIPE)
-    use_backend = mock.patch("splattrain.training.setup.open_backend", return_value=backend)
+    use_backend = mock.patch("splattrain.training.start.setup.open_backend", return_value=backend)
     with use_backend, mock.patch.object(Loop, "run", run_rounds):
         splattrain.train(splattrain.load_scene(scene, config), config)
     return min(rounds, key=lambda timed: timed[0])

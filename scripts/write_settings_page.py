@@ -10,9 +10,9 @@ from pathlib import Path
 from msgspec.inspect import LiteralType
 
 from splattrain.cli.flags import default_text, spellings
-from splattrain.config import GROUPS, Config
-from splattrain.recipe import Recipe
-from splattrain.settings import declared, shape_of
+from splattrain.settings.config import GROUPS, Config
+from splattrain.settings.declarations import declared, shape_of
+from splattrain.settings.recipe import Recipe
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/settings.md"
 

@@ -7,19 +7,20 @@ that `splattrain --help` imports neither torch nor Numba.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from splattrain.support.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from splattrain.api import Renderer, Result, checkpoint_config, edit, evaluate, save_page, train
-    from splattrain.camera import Camera
-    from splattrain.config import Config
-    from splattrain.errors import SplatTrainError
     from splattrain.events import Control, Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored
-    from splattrain.formats.export import save_splat
     from splattrain.formats.splat import load_splat
-    from splattrain.gaussians import Gaussians
+    from splattrain.geometry.camera import Camera
+    from splattrain.geometry.gaussians import Gaussians
     from splattrain.scene.load import load_scene
     from splattrain.scene.model import Scene, View
+    from splattrain.settings.config import Config
+    from splattrain.storage.save import save_splat
+    from splattrain.support.errors import SplatTrainError
 
-__version__ = "0.1.0"
 __all__ = [
     "Camera",
     "Config",
@@ -51,13 +52,13 @@ __all__ = [
 
 # Lightest first: a name comes from the first of these that has it.
 _HOMES = (
-    "errors",
-    "config",
-    "camera",
-    "gaussians",
+    "support.errors",
+    "settings.config",
+    "geometry.camera",
+    "geometry.gaussians",
     "events",
     "formats.splat",
-    "formats.export",
+    "storage.save",
     "scene.model",
     "scene.load",
     "api",

@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 import numpy as np
 
-from splattrain.camera import Camera, NamedCamera
-from splattrain.config import Config
-from splattrain.drawing import Drawer
 from splattrain.editing.edits import Editor, Edits
 from splattrain.events import Control, Event, Score
-from splattrain.gaussians import Gaussians, moved_to
+from splattrain.export.page import write_page
+from splattrain.geometry.camera import Camera, NamedCamera
+from splattrain.geometry.gaussians import Gaussians, moved_to
+from splattrain.geometry.splat import Splat
 from splattrain.photo import Colour
-from splattrain.scene.model import LoadedScene, Scene
-from splattrain.splat import Splat
+from splattrain.rendering import renderer
+from splattrain.scene.model import Scene
+from splattrain.settings.config import Config
 from splattrain.training.run import Job, run_job, stored_config
-from splattrain.web.page import write_page
 
 PathLike = str | os.PathLike[str]
 
@@ -65,7 +65,7 @@ def train(
     An earlier run's files there are moved to `earlier-runs`, or with `overwrite` replaced.
     """
     job = Job(
-        scene=cast(LoadedScene, scene),
+        scene=scene,
         config=config,
         output=None if output is None else Path(output),
         resume=None if resume is None else Path(resume),
@@ -79,17 +79,17 @@ class Renderer:
     """Draws a splat, which it copies to the device once."""
 
     def __init__(self, gaussians: Gaussians, *, device: str = "auto") -> None:
-        self._drawer = Drawer(gaussians, device, _warn)
+        self._renderer = renderer.Renderer(gaussians, device, _warn)
 
     def render(self, camera: Camera, *, background: Colour = (0.0, 0.0, 0.0)) -> np.ndarray:
         """A uint8 image, `[height, width, 3]`."""
-        return self._drawer.draw(camera, background)
+        return self._renderer.draw(camera, background)
 
 
 def evaluate(scene: Scene, gaussians: Gaussians, *, device: str = "auto") -> list[Score]:
     """PSNR and SSIM on each held-out view."""
-    drawer = Drawer(moved_to(gaussians, scene.offset), device, _warn)
-    return [comparison.score for comparison in drawer.compare(cast(LoadedScene, scene))]
+    drawn = renderer.Renderer(moved_to(gaussians, scene.offset), device, _warn)
+    return [comparison.score for comparison in drawn.compare(scene)]
 
 
 def _with_cameras(gaussians: Gaussians, cameras: Sequence[Camera]) -> Splat:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.gaussians import Gaussians
 
 
 @dataclass(frozen=True)

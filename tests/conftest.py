@@ -6,7 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from splattrain.backends.gpu import devices
-from splattrain.backends.gpu.paths import GpuPath, parts_for
+from splattrain.backends.gpu.paths import GpuPath, factory_for
 from tests.support import interpreter
 from tests.support.scenes import make_scene
 
@@ -62,7 +62,7 @@ def _simulated(request, path):
 
 
 def _real(path):
-    parts = parts_for(torch.device("cuda", 0))
+    parts = factory_for(torch.device("cuda", 0))
     if path.needs_gsplat and (hindrance := devices.why_gsplat_is_not_ready(parts.gpu)):
         pytest.skip(hindrance)
     return lambda optimizer="dense", whole=True: parts.backend(path, optimizer, pytest.fail)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from splattrain import Config, SplatTrainError
 from splattrain.cli.flags import Given
-from splattrain.config import Recipe, to_table
-from splattrain.config_file import PRESETS, tomllib
+from splattrain.settings.config import Recipe, to_table
+from splattrain.settings.config_file import PRESETS, tomllib
 
 ROOT = Path(__file__).parents[1]
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from splattrain import Config, SplatTrainError, load_splat
 from splattrain.formats.point_cloud import read_point_cloud
-from splattrain.formats.record import read_record
-from splattrain.training import checkpoint
+from splattrain.storage.record import read_record
+from splattrain.training.output import checkpoint
 from tests.support.scenes import edit, load, photo, to_binary, transforms_document, write_transforms
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -9,7 +9,7 @@ import pytest
 
 import splattrain
 from splattrain import Gaussians, load_splat, save_splat
-from splattrain.provenance import open_splat
+from splattrain.storage.open import open_splat
 from tests.support.runs import succeed, train, warnings_in
 from tests.support.scenes import CAMERAS, make_scene, move_scene
 

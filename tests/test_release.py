@@ -19,10 +19,10 @@ from scipy.ndimage import gaussian_filter
 
 import splattrain
 from splattrain import Config
-from splattrain.formats.record import read_record
-from splattrain.provenance import open_splat
 from splattrain.scene.synthetic import write_demo_scene
-from splattrain.training import checkpoint
+from splattrain.storage.open import open_splat
+from splattrain.storage.record import read_record
+from splattrain.training.output import checkpoint
 from tests.support.runs import succeed, train
 from tests.support.scenes import CAMERAS, NAMES
 

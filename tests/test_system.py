@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from splattrain import system
+from splattrain.support import system
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from splattrain.backends.photometric import LossFunction
 from splattrain.backends.rasterizer import Rasterizer
 
 
-class Wishes(NamedTuple):
+class BackendOptions(NamedTuple):
     """The values of `--optimizer` and `--rasterizer`."""
 
     optimizer: str = "auto"

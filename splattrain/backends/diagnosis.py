@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 import torch
 
 from splattrain.backends import select, selfcheck
-from splattrain.backends.backend import Backend, Wishes
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import devices, remembered, trial
-from splattrain.backends.gpu.optimizers import apex_fault
-from splattrain.backends.gpu.paths import GpuPath, Parts
+from splattrain.backends.gpu.gsplat.optimizers import apex_fault
+from splattrain.backends.gpu.paths import BackendFactory, GpuPath
 from splattrain.backends.selfcheck_training import measure_training
-from splattrain.errors import SplatTrainError, reason
-from splattrain.system import available_memory, size_text, thread_count, total_memory, usable_cores
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.system import available_memory, size_text, thread_count, total_memory, usable_cores
 
 _EXTRAS = {"sfm": "pycolmap", "video": "av"}
 
@@ -82,7 +82,7 @@ def _cpu() -> Iterator[Finding]:
     try:
         from splattrain.backends.cpu.totals import register_lanes
 
-        backend = select.open_backend(torch.device("cpu"), Wishes(), lambda _text: None)
+        backend = select.open_backend(torch.device("cpu"), BackendOptions(), lambda _text: None)
         processor = f"{platform.machine()}, lane width {register_lanes()}"
         yield Finding("ok", "CPU", f"{processor}; optimizer: {backend.model.optimizer_name}")
         yield _check_cpu(backend, remedy)
@@ -90,7 +90,7 @@ def _cpu() -> Iterator[Finding]:
         yield Finding("FAULT", "CPU check", reason(error), remedy)
 
 
-def _gpu_paths(topic: str, parts: Parts) -> Iterator[Finding]:
+def _gpu_paths(topic: str, parts: BackendFactory) -> Iterator[Finding]:
     """Checks and times each path. Training then chooses by these times."""
     hindrance = devices.why_gsplat_is_not_ready(parts.gpu)
     warnings: dict[str, None] = {}
@@ -119,7 +119,7 @@ def _gpu_paths(topic: str, parts: Parts) -> Iterator[Finding]:
 def _gpu(index: int) -> Iterator[Finding]:
     topic = f"GPU {index}"
     try:
-        parts = select.gpu_parts(torch.device("cuda", index))
+        parts = select.gpu_factory(torch.device("cuda", index))
         gpu = parts.gpu
         free = size_text(torch.cuda.mem_get_info(index)[0])
         yield Finding(

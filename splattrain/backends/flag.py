@@ -1,6 +1,8 @@
-"""Values that a GPU works out, and that the host can read later without draining the GPU's queue."""
+"""Passing small values between the host and a GPU without draining the GPU's queue."""
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 
@@ -30,3 +32,37 @@ class Flag:
 
     def read(self) -> bool:
         return bool(self._copy.read())
+
+
+def upload(numbers: ArrayLike, device: torch.device) -> Tensor:
+    """As float32. `torch.tensor(numbers, device=device)` would block until the device's queue is empty."""
+    on_host = torch.from_numpy(np.array(numbers, np.float32))
+    if device.type == "cuda":
+        on_host = on_host.pin_memory()
+    return on_host.to(device, non_blocking=True)
+
+
+class CountsSteps:
+    """A step is counted when it is queued, and taken back later if the device skipped it.
+
+    Reading the count waits only for the loss of the step before, so the device's queue does not drain.
+    """
+
+    _dense_steps = 0
+    _last_step_was_taken: Flag | None = None
+
+    @property
+    def dense_steps(self) -> int:
+        if self._last_step_was_taken is not None and not self._last_step_was_taken.read():
+            self._dense_steps -= 1
+        self._last_step_was_taken = None
+        return self._dense_steps
+
+    @dense_steps.setter
+    def dense_steps(self, count: int) -> None:
+        self._dense_steps = count
+        self._last_step_was_taken = None
+
+    def count_step(self, only_if: Flag | None) -> None:
+        self.dense_steps += 1
+        self._last_step_was_taken = only_if

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.flag import Flag
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count
 
 ADAM_EPSILON = 1e-15
 LARGEST_GRADIENT = 1e15  # a row past this is dropped, like a non-finite one: its square would overflow
@@ -75,7 +75,7 @@ class Gradients(NamedTuple):
     seen: Tensor  # above zero for the rows that have a gradient
 
 
-class Edit(NamedTuple):
+class DensifyUpdate(NamedTuple):
     """One round of densifying and culling. New row i is a copy of old row `source[i]` with `geometry[i]` put in."""
 
     source: Tensor  # int64 [M]
@@ -115,7 +115,7 @@ class Model(Parameters, ABC):
         """A copy of the first 11 columns of "values", on `device`."""
 
     @abstractmethod
-    def edit(self, change: Edit) -> None:
+    def edit(self, change: DensifyUpdate) -> None:
         """Apply the edit and clear the statistics. If memory runs out, nothing has changed."""
 
     @abstractmethod

@@ -16,9 +16,9 @@ from torch import Tensor
 
 from splattrain.backends.flag import Flag
 from splattrain.backends.model import AdamSettings, Gradients, Model, Parameters
-from splattrain.camera import Camera
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Colour
-from splattrain.splat import RenderMode
 
 # The rules of rasterizing, which are gsplat's.
 BLUR = 0.3  # square pixels that are added to each projected covariance
@@ -29,7 +29,7 @@ JACOBIAN_MARGIN = 0.15  # of the image's size: farther outside it, the projectio
 
 
 @dataclass(frozen=True)
-class Projection:
+class RasterSettings:
     """How to project."""
 
     camera: Camera
@@ -72,7 +72,7 @@ class ScreenGradients(NamedTuple):
 class Projected(ABC):
     """What a projector gives to a blender."""
 
-    projection: Projection
+    projection: RasterSettings
 
     @abstractmethod
     def plain(self) -> ScreenGaussians: ...
@@ -115,7 +115,7 @@ class Projector(ABC):
         """Gaussians for drawing only, with no gradients or optimizer state."""
 
     @abstractmethod
-    def forward(self, parameters: Parameters, projection: Projection) -> Projected: ...
+    def forward(self, parameters: Parameters, projection: RasterSettings) -> Projected: ...
 
     @abstractmethod
     def backward(
@@ -167,7 +167,7 @@ class Rasterizer:
     blender: Blender
 
     def draw(
-        self, parameters: Parameters, projection: Projection, background: Colour, with_depth: bool = False
+        self, parameters: Parameters, projection: RasterSettings, background: Colour, with_depth: bool = False
     ) -> Frame:
         return self.blender.forward(self.projector.forward(parameters, projection), background, with_depth)
 

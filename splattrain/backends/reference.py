@@ -15,10 +15,10 @@ from splattrain.backends.rasterizer import (
     SMALLEST_ALPHA,
     SMALLEST_TRANSMITTANCE,
     Frame,
-    Projection,
+    RasterSettings,
 )
-from splattrain.camera import Camera
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count, rotation_matrices, sh_basis
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count, rotation_matrices, sh_basis
 from splattrain.photo import Colour
 
 
@@ -74,7 +74,7 @@ def _colours(values: Tensor, directions: Tensor, sh_degree: int) -> Tensor:
     return (torch.einsum("nk,nkc->nc", sh_basis(directions)[:, :bands], coefficients) + 0.5).clamp(min=0)
 
 
-def project(values: Tensor, projection: Projection, motion: CameraMotion | None = None) -> Projected:
+def project(values: Tensor, projection: RasterSettings, motion: CameraMotion | None = None) -> Projected:
     camera = projection.camera
     rotation, position = _pose(camera, motion, values)
     depths = ((values[:, MEAN:SCALE] - position) @ rotation[2]).detach()
@@ -124,7 +124,7 @@ def composite(weights: Tensor, projected: Projected, background: Colour) -> Fram
     return Frame(colour, alpha, torch.einsum("nhw,n->hw", weights, projected.depths))
 
 
-def render(values: Tensor, projection: Projection, background: Colour, motion: CameraMotion | None = None) -> Frame:
+def render(values: Tensor, projection: RasterSettings, background: Colour, motion: CameraMotion | None = None) -> Frame:
     projected = project(values, projection, motion)
     offsets = pixel_offsets(projected.centres, projection.camera)
     return composite(blend_weights(offsets, projected.conics, projected.opacities), projected, background)

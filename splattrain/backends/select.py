@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import torch
 
-from splattrain.backends.backend import Backend, Wishes
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import choice, devices, paths
 from splattrain.backends.rasterizer import Rasterizer
-from splattrain.errors import SplatTrainError, reason
-from splattrain.text import excerpt
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.text import excerpt
 
 _DEVICE = re.compile(r"(?:cuda|gpu|rocm|hip)(?::([0-9]{1,4}))?")
 
@@ -44,27 +44,27 @@ def parse_device(text: str, flag: str, default_index: int | None = None) -> torc
     return torch.device("cuda", index)
 
 
-def gpu_parts(device: torch.device) -> paths.Parts:
+def gpu_factory(device: torch.device) -> paths.BackendFactory:
     try:
-        return paths.parts_for(device)
+        return paths.factory_for(device)
     except RuntimeError as error:
         remedy = "Check the GPU's driver, and stop the other programs that use it"
         raise devices.UnusableGpuError(f"torch cannot open {device}: {reason(error)}", remedy) from error
 
 
-def open_backend(device: torch.device, wishes: Wishes, warn: Callable[[str], None]) -> Backend:
+def open_backend(device: torch.device, options: BackendOptions, warn: Callable[[str], None]) -> Backend:
     if device.type == "cuda":
-        return choice.choose_backend(gpu_parts(device), wishes, warn)
-    if wishes.rasterizer != "auto":
-        warn(f"--rasterizer {wishes.rasterizer} has no effect: this run is on the CPU")
-    if wishes.optimizer == "apex":
+        return choice.choose_backend(gpu_factory(device), options, warn)
+    if options.rasterizer != "auto":
+        warn(f"--rasterizer {options.rasterizer} has no effect: this run is on the CPU")
+    if options.optimizer == "apex":
         raise SplatTrainError(
             "Apex's FusedAdam runs only on a GPU, and this run is on the CPU. "
             "Use --optimizer auto, or dense for Apex's rule."
         )
     from splattrain.backends.cpu.backend import cpu_backend
 
-    return cpu_backend("visible" if wishes.optimizer in ("auto", "visible") else "dense")
+    return cpu_backend("visible" if options.optimizer in ("auto", "visible") else "dense")
 
 
 def _fallback_warning(error: devices.UnusableGpuError) -> str:
@@ -76,7 +76,7 @@ def open_rasterizer(device_text: str, warn: Callable[[str], None], blend: str = 
     device = parse_device(device_text, "--device")
     if device.type == "cuda":
         try:
-            return choice.choose_rasterizer(gpu_parts(device), blend)
+            return choice.choose_rasterizer(gpu_factory(device), blend)
         except devices.UnusableGpuError as error:
             if device_text.lower() != "auto":
                 raise
@@ -92,7 +92,7 @@ def usable_device(device_text: str, warn: Callable[[str], None], blend: str = "a
         return device_text
     try:
         # The warnings here are about speed, and training will give them again.
-        open_backend(parse_device(device_text, "--device"), Wishes(rasterizer=blend), lambda _text: None)
+        open_backend(parse_device(device_text, "--device"), BackendOptions(rasterizer=blend), lambda _text: None)
     except devices.UnusableGpuError as error:
         warn(_fallback_warning(error))
         return "cpu"

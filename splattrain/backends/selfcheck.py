@@ -12,9 +12,9 @@ from torch import Tensor
 
 from splattrain.backends import reference
 from splattrain.backends.backend import Backend
-from splattrain.backends.rasterizer import Frame, FrameGradients, Projection, Rasterizer
-from splattrain.camera import Camera, look_at
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, Gaussians, column_count, degree_of
+from splattrain.backends.rasterizer import Frame, FrameGradients, Rasterizer, RasterSettings
+from splattrain.geometry.camera import Camera, look_at
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, Gaussians, column_count, degree_of
 
 # Relative L2 error. float32 reaches about 1e-5 and a reduction that loses lanes about 0.5; the room
 # between is for fast math, atomic adds, and pixels that fall on the other side of a threshold.
@@ -57,13 +57,13 @@ def _frame_errors(found: Frame, right: Frame) -> dict[str, float]:
 def measure_drawing(rasterizer: Rasterizer) -> dict[str, float]:
     """The relative errors of a render."""
     values, camera = fixed_scene()
-    projection = Projection(camera, sh_degree=3)
+    projection = RasterSettings(camera, sh_degree=3)
     frame = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BACKGROUND)
     return _frame_errors(frame, reference.render(values.double(), projection, BACKGROUND))
 
 
 def measure(
-    backend: Backend, values: Tensor | None = None, projection: Projection | None = None, with_extras: bool = False
+    backend: Backend, values: Tensor | None = None, projection: RasterSettings | None = None, with_extras: bool = False
 ) -> dict[str, float]:
     """The relative error of the render and of each gradient. This overwrites the back end's model.
 
@@ -71,7 +71,7 @@ def measure(
     """
     fixed_values, camera = fixed_scene()
     values = fixed_values if values is None else values
-    projection = replace(projection or Projection(camera, sh_degree=3), for_training=True)
+    projection = replace(projection or RasterSettings(camera, sh_degree=3), for_training=True)
     size = (projection.camera.height, projection.camera.width)
     planes = torch.rand(5, *size, generator=torch.Generator().manual_seed(0)) - 0.3
     given = [planes[:3], planes[3], planes[4]] if with_extras else [planes[:3]]

@@ -9,14 +9,14 @@ from torch import Tensor
 from splattrain.backends import reference
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, AdamSettings, LearningRates
-from splattrain.backends.rasterizer import FrameGradients, Projected, ProjectedGradients, Projection, Rasterizer
+from splattrain.backends.rasterizer import FrameGradients, Projected, ProjectedGradients, Rasterizer, RasterSettings
 from splattrain.backends.selfcheck import BACKGROUND, GROUPS, distance, fixed_scene, measure
-from splattrain.camera import Camera
-from splattrain.gaussians import Gaussians, column_count, logit
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import Gaussians, column_count, logit
 
 
 @dataclass(frozen=True)
-class Crowd:
+class SyntheticScene:
     """Round Gaussians of one size on the screen, scattered evenly over a view."""
 
     count: int
@@ -40,9 +40,9 @@ class Crowd:
 
 
 # Each tile's list is longer than the 256 that gsplat takes at once, and light reaches its end.
-FULL_TILES = Crowd(count=700, width=24, height=18, pixels=6, opacity=0.015)
+FULL_TILES = SyntheticScene(count=700, width=24, height=18, pixels=6, opacity=0.015)
 # More tiles than one byte counts, and more overlaps than two bytes do. A sort takes many blocks and passes.
-LONG_SORT = Crowd(count=30_000, width=400, height=240, pixels=2.5, opacity=0.5)
+LONG_SORT = SyntheticScene(count=30_000, width=400, height=240, pixels=2.5, opacity=0.5)
 _WINDOW = 12  # pixels a side. The reference draws only three such windows of the long sort's view
 _REACH = 6  # of a crowd's `pixels`: nothing from farther away shows
 
@@ -60,13 +60,13 @@ _TURN_AWAY = 30  # pixels, so that the view misses many of the Gaussians
 
 def _full_tile_errors(backend: Backend) -> dict[str, float]:
     values, camera = FULL_TILES.scene()
-    errors = measure(backend, values, Projection(camera, sh_degree=3))
+    errors = measure(backend, values, RasterSettings(camera, sh_degree=3))
     return {f"{name} in full tiles": errors[name] for name in ("image", "mean gradient", "opacity gradient")}
 
 
 def _long_sort_error(rasterizer: Rasterizer) -> float:
     values, camera = LONG_SORT.scene()
-    projection = Projection(camera, sh_degree=0)
+    projection = RasterSettings(camera, sh_degree=0)
     image = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BACKGROUND).colour
     projected = reference.project(values.double(), projection)
     window = replace(camera, width=_WINDOW, height=_WINDOW)
@@ -91,7 +91,7 @@ class _Exercise:
     def __init__(self) -> None:
         self.values, camera = fixed_scene()
         camera = replace(camera, cx=camera.cx + _TURN_AWAY)
-        self.projection = Projection(camera, sh_degree=3, for_training=True)
+        self.projection = RasterSettings(camera, sh_degree=3, for_training=True)
         generator = torch.Generator().manual_seed(0)
         planes = torch.rand(4, camera.height, camera.width, generator=generator)
         self.d_image = planes[:3] - 0.3

@@ -1,20 +1,20 @@
-"""Opening a splat with the cameras that a command line chooses."""
+"""InitialView a splat with the cameras that a command line chooses."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from splattrain.cli import console
-from splattrain.config import Config
 from splattrain.editing.aligning import with_cameras_of
-from splattrain.errors import SplatTrainError
-from splattrain.provenance import Opened, open_splat
 from splattrain.scene.load import read_scene
-from splattrain.scene.model import LoadedScene
+from splattrain.scene.model import Scene
+from splattrain.settings.config import Config
+from splattrain.storage.open import SplatFile, open_splat
+from splattrain.support.errors import SplatTrainError
 
 
 def open_with_cameras(
     file: Path, scene: Path | None, images: Path | None, model: Path | None
-) -> tuple[Opened, LoadedScene | None]:
+) -> tuple[SplatFile, Scene | None]:
     """The cameras are the scene's if one is given, and else the splat's own, if it has any."""
     if scene is None and (images is not None or model is not None):
         raise SplatTrainError("--images and --model describe a scene. Give --scene too, or leave them out.")

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from tqdm import tqdm
 
 from splattrain.events import Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored, mean_score
-from splattrain.text import counted, printable
+from splattrain.support.text import counted, printable
 
 _LINE_EVERY = 2.0  # seconds between two lines of progress in a pipe
 _TIME_LEFT_EVERY = 30.0  # the same, for the time left

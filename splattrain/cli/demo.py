@@ -8,8 +8,8 @@ import typer
 from splattrain.cli import console, options
 from splattrain.cli.flags import Given, takes_settings
 from splattrain.cli.train import run_training
-from splattrain.config import Config
-from splattrain.errors import SplatTrainError
+from splattrain.settings.config import Config
+from splattrain.support.errors import SplatTrainError
 
 _BUDGET = 12_000
 
@@ -28,10 +28,10 @@ def demo(
     import numpy as np
 
     from splattrain.backends.select import usable_device
-    from splattrain.drawing import Drawer
     from splattrain.formats.pictures import save_picture
-    from splattrain.scene.decode import Decoder
+    from splattrain.rendering.renderer import Renderer
     from splattrain.scene.load import read_scene
+    from splattrain.scene.photos.decode import Decoder
     from splattrain.scene.synthetic import MARK, write_demo_scene
     from splattrain.training.run import Job
 
@@ -48,8 +48,8 @@ def demo(
 
     view = scene.held_out_views[0]
     photo = Decoder().read([view])[0].pixels.permute(1, 2, 0).numpy()
-    drawer = Drawer(outcome.read_gaussians(), config.device, console.warn, config.rasterizer)
-    render = drawer.draw(view.camera, config.background)
+    renderer = Renderer(outcome.read_gaussians(), config.device, console.warn, config.rasterizer)
+    render = renderer.draw(view.camera, config.background)
     comparison = splat.parent / "comparison.png"
     save_picture(comparison, np.hstack([photo, render]))
     console.say(f"Wrote {comparison}: a held-out photo on the left, the splat on the right")

@@ -9,9 +9,9 @@ from typer import Option
 from splattrain.cli import console, options
 from splattrain.cli.export import Source, Target, check_target, write_output
 from splattrain.cli.flags import Given, takes_settings
-from splattrain.config import Config
-from splattrain.errors import SplatTrainError
-from splattrain.text import excerpt
+from splattrain.settings.config import Config
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import excerpt
 
 _REGION_NUMBERS = {"box": 6, "sphere": 4}
 _REGIONS = "subject, box:X,Y,Z,X,Y,Z with two corners, or sphere:X,Y,Z,RADIUS"

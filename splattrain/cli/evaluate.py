@@ -9,17 +9,17 @@ import typer
 
 from splattrain.cli import console, options
 from splattrain.cli.flags import Given, takes_settings
-from splattrain.config import PHOTO_SIZE, SCENE_FILES, SIZE_SETTINGS, Config, names_in, values_of
-from splattrain.errors import SplatTrainError
 from splattrain.events import Score, mean_score
-from splattrain.files import check_writable
+from splattrain.settings.config import PHOTO_SIZE, SCENE_FILES, SIZE_SETTINGS, Config, names_in, values_of
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import check_writable
 
 if TYPE_CHECKING:
-    from splattrain.provenance import Opened, Training
-    from splattrain.scene.model import LoadedScene
+    from splattrain.scene.model import Scene
+    from splattrain.storage.open import SplatFile, Training
 
 
-def _as_trained(opened: "Opened", scene: Path, given: set[str]) -> Config:
+def _as_trained(opened: "SplatFile", scene: Path, given: set[str]) -> Config:
     """The size and background of training, as far as the command line gives none."""
     if opened.training is None:
         return Config()
@@ -38,8 +38,8 @@ def _as_trained(opened: "Opened", scene: Path, given: set[str]) -> Config:
     return Config().replace(**taken.get("size", {}), **taken.get("background", {}))
 
 
-def _warn_of_seen_photos(file: Path, training: "Training", scene: "LoadedScene") -> None:
-    from splattrain.formats.record import name_digests
+def _warn_of_seen_photos(file: Path, training: "Training", scene: "Scene") -> None:
+    from splattrain.storage.record import name_digests
 
     scored = name_digests(view.name for view in scene.held_out_views)
     if seen := set(scored) & set(training.trained_on):
@@ -64,13 +64,13 @@ def evaluate(
 ) -> None:
     """Score any tool's splat on the held-out photos: every 8th, or the data set's own test split."""
     settings.over(Config())  # a bad flag is refused before anything is read
-    from splattrain.drawing import Drawer
     from splattrain.editing.aligning import in_scene
     from splattrain.formats import scores_json
     from splattrain.formats.pictures import file_name, save_picture, with_error
-    from splattrain.provenance import open_splat
+    from splattrain.rendering.renderer import Renderer
+    from splattrain.rendering.scores import to_bytes
     from splattrain.scene.load import read_scene
-    from splattrain.training.evaluate import to_bytes
+    from splattrain.storage.open import open_splat
 
     opened = open_splat(file, console.warn, needs_cameras=False)
     config = settings.over(_as_trained(opened, scene, settings.names())).replace(eval=True)
@@ -82,7 +82,7 @@ def evaluate(
     scores_path = output / scores_json.FILE_NAME
     check_writable(scores_path)
     gaussians = in_scene(opened.splat, loaded).gaussians
-    drawer = Drawer(gaussians, config.device, console.warn, config.rasterizer)
+    renderer = Renderer(gaussians, config.device, console.warn, config.rasterizer)
 
     camera = loaded.held_out_views[0].camera
     full_size = "; -d 1 scores at full size" if loaded.capped else ""
@@ -92,7 +92,7 @@ def evaluate(
     scores: dict[str, Score] = {}  # by the name of the picture
     # The pictures wait in a hidden folder, so that an interruption leaves an earlier result as it was.
     with tempfile.TemporaryDirectory(prefix=".scoring-", dir=output) as waiting:
-        for index, comparison in enumerate(drawer.compare(loaded)):
+        for index, comparison in enumerate(renderer.compare(loaded)):
             picture = file_name(index, comparison.score.name)
             save_picture(Path(waiting, picture), with_error(to_bytes(comparison.photo), to_bytes(comparison.render)))
             scores[picture] = comparison.score

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from splattrain.cli import console
-from splattrain.earlier import EarlierFiles
-from splattrain.errors import SplatTrainError
-from splattrain.files import check_writable
-from splattrain.system import size_text
+from splattrain.storage.backup import EarlierFiles
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import check_writable
+from splattrain.support.system import size_text
 
 if TYPE_CHECKING:
-    from splattrain.formats.record import Run
-    from splattrain.splat import Splat
+    from splattrain.geometry.splat import Splat
+    from splattrain.storage.record import Run
 
 _SLOW_COUNT = 200_000  # Gaussians, from which writing shows its progress
 
@@ -33,8 +33,8 @@ YUp = Annotated[bool, typer.Option("--y-up", help="Turn the splat half a turn ab
 
 def _keep_trained_splat(path: Path) -> None:
     """An export may replace an earlier export, but not what a run wrote."""
-    from splattrain.formats.record import own_record, record_path
     from splattrain.formats.splat import split_name
+    from splattrain.storage.record import own_record, record_path
 
     record = own_record(path)
     if record is None or record.kind == "export":
@@ -45,7 +45,7 @@ def _keep_trained_splat(path: Path) -> None:
 
 
 def check_target(source: Path, target: Path) -> None:
-    from splattrain.web.sharing import check_output
+    from splattrain.export.sharing import check_output
 
     check_output(target)
     if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
@@ -54,8 +54,8 @@ def check_target(source: Path, target: Path) -> None:
 
 
 def write_output(splat: "Splat", target: Path, run: "Run | None", y_up: bool = False) -> None:
+    from splattrain.export.sharing import write_shared
     from splattrain.formats.splat import holds_axes
-    from splattrain.web.sharing import write_shared
 
     with closing(console.Meter()) as meter:
 
@@ -73,7 +73,7 @@ def write_output(splat: "Splat", target: Path, run: "Run | None", y_up: bool = F
 
 def export(source: Source, target: Target, y_up: YUp = False) -> None:
     """Convert a splat to a smaller format, or to a page that any browser opens."""
-    from splattrain.provenance import open_splat
+    from splattrain.storage.open import open_splat
 
     check_target(source, target)
     opened = open_splat(source, console.warn)

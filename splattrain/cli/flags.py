@@ -10,11 +10,11 @@ from typing import Annotated, Any
 from msgspec import inspect as shapes
 from typer import Option
 
-from splattrain.config import MACHINE, TRAINING, Config, apply_file
-from splattrain.config_file import PRESETS, parse_value, read_config_file
-from splattrain.errors import SplatTrainError
-from splattrain.settings import Declaration, SettingError, declared, shape_of, with_known_names
-from splattrain.text import excerpt
+from splattrain.settings.config import MACHINE, TRAINING, Config, apply_file
+from splattrain.settings.config_file import PRESETS, parse_value, read_config_file
+from splattrain.settings.declarations import Declaration, SettingError, declared, shape_of, with_known_names
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import excerpt
 
 ALL_SETTINGS = tuple(each.name for each, _ in declared(Config))
 _FLAG_TYPES: dict[type, type] = {

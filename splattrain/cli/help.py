@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from splattrain.config import GROUPS
+from splattrain.settings.config import GROUPS
 
 VIEWER = "Viewer"
 _ORDER = ("Arguments", "Options", *GROUPS, VIEWER)

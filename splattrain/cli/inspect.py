@@ -9,11 +9,11 @@ import typer
 
 from splattrain.cli import console
 from splattrain.cli.flags import Given, takes_settings
-from splattrain.config import PHOTO_SIZE, SCENE_FILES, Config, names_in
-from splattrain.system import available_memory, size_text, thread_count
+from splattrain.settings.config import PHOTO_SIZE, SCENE_FILES, Config, names_in
+from splattrain.support.system import available_memory, size_text, thread_count
 
 if TYPE_CHECKING:
-    from splattrain.scene.model import LoadedScene
+    from splattrain.scene.model import Scene
 
 _SIZES_LISTED = 5
 _TILE_SIZES = {"the CPU": 32, "a GPU": 16}
@@ -28,7 +28,8 @@ def inspect_scene(settings: Given, scene: Subject) -> None:
     from splattrain.cli.inspect_splat import inspect_splat
     from splattrain.formats.splat import is_readable_splat
     from splattrain.scene.load import read_scene
-    from splattrain.training import initial
+    from splattrain.scene.model import FEW_POINTS
+    from splattrain.training.start import initial
 
     if is_readable_splat(scene):
         inspect_splat(scene)
@@ -48,7 +49,7 @@ def inspect_scene(settings: Given, scene: Subject) -> None:
         listed.append("and others")
     console.say(f"Sizes: {', '.join(listed)}")
     points = len(loaded.points.positions)
-    seeding = "; training will seed some inside the cameras' views" if points < initial.FEW_POINTS else ""
+    seeding = "; training will seed some inside the cameras' views" if points < FEW_POINTS else ""
     console.say(f"Points: {points}{seeding}")
     console.say(f"Extent: {loaded.extent:.3g} scene units")
     for name, why in [*loaded.report.skipped, *undecodable]:
@@ -60,7 +61,7 @@ def inspect_scene(settings: Given, scene: Subject) -> None:
     _say_memory(loaded, config)
 
 
-def _without_poses(scene: "LoadedScene") -> list[str]:
+def _without_poses(scene: "Scene") -> list[str]:
     from splattrain.scene.names import entries, is_photo
 
     used = set(scene.photo_paths().values())
@@ -71,17 +72,17 @@ def _without_poses(scene: "LoadedScene") -> list[str]:
     return scene.report.unposed or [path.name for path in photos if path.stem not in listed]
 
 
-def _doubts(scene: "LoadedScene") -> list[str]:
-    from splattrain.scene import colmap
-    from splattrain.scene.soundness import doubts
+def _doubts(scene: "Scene") -> list[str]:
+    from splattrain.scene.diagnostics import doubts
+    from splattrain.scene.readers import colmap
 
     files = colmap.model_files(scene.model_path)
     has_tracks = files and scene.points.is_triangulated
     return doubts(scene.posed_photos, colmap.read_seen_points(files) if files and has_tracks else {})
 
 
-def _say_memory(scene: "LoadedScene", config: Config) -> None:
-    from splattrain.training import resources
+def _say_memory(scene: "Scene", config: Config) -> None:
+    from splattrain.training.start import resources
 
     workload = resources.Workload.of(scene.training_views, config, len(scene.points.positions))
     photos = resources.photo_bytes(workload)
@@ -96,11 +97,11 @@ def _say_memory(scene: "LoadedScene", config: Config) -> None:
     console.say(f"Host memory available: {size_text(available_memory())}")
 
 
-def _decode_all(scene: "LoadedScene") -> list[tuple[str, str]]:
+def _decode_all(scene: "Scene") -> list[tuple[str, str]]:
     """The views that only decoding shows to be unusable. Nothing is kept."""
     import torch
 
-    from splattrain.scene.store import ImageStore, Placement
+    from splattrain.scene.photos.store import ImageStore, Placement
 
     torch.set_num_threads(1)
     host = torch.device("cpu")

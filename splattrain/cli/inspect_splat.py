@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.cli import console
-from splattrain.editing.survey import is_background, tilt_of
-from splattrain.provenance import open_splat
-from splattrain.splat import Splat
-from splattrain.world import IDENTITY
+from splattrain.geometry.bounds import is_background, tilt_of
+from splattrain.geometry.splat import Splat
+from splattrain.geometry.world import IDENTITY
+from splattrain.storage.open import open_splat
 
 _STRAY_SHARE = 0.01  # at each end of an axis
 _LEVEL_DEGREES = 0.1

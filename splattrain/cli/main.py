@@ -5,7 +5,7 @@ from splattrain.cli.signals import exit_on_signals
 
 def main() -> None:
     exit_on_signals()
-    from splattrain.system import limit_library_threads
+    from splattrain.support.system import limit_library_threads
 
     limit_library_threads()
     from splattrain.cli.program import run_program

@@ -8,7 +8,6 @@ from typing import Annotated, NamedTuple, NoReturn
 
 import typer
 
-from splattrain import __version__
 from splattrain.cli import console
 from splattrain.cli.demo import demo
 from splattrain.cli.doctor import doctor
@@ -21,7 +20,8 @@ from splattrain.cli.prepare import prepare
 from splattrain.cli.render import render
 from splattrain.cli.train import train
 from splattrain.cli.view import view
-from splattrain.errors import SplatTrainError, is_out_of_memory, reason
+from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
+from splattrain.support.version import __version__
 
 
 class Command(NamedTuple):
@@ -105,7 +105,8 @@ def _fail(text: str) -> NoReturn:
     if rank is None:
         console.fail(text)
         sys.exit(1)
-    from splattrain.training.process_group import SharedError, has_joined_group
+    from splattrain.training.parallel.join import has_joined_group
+    from splattrain.training.parallel.process_group import SharedError
 
     first_on_machine = os.environ.get("LOCAL_RANK", "0") == "0"
     if has_joined_group() and not isinstance(error, SharedError):

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splattrain import limits
 from splattrain.cli import console, options
 from splattrain.cli.flags import Given, takes_settings
-from splattrain.config import Config
-from splattrain.errors import SplatTrainError
-from splattrain.files import check_writable
+from splattrain.settings.config import Config
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import check_writable
 
 if TYPE_CHECKING:
-    from splattrain.camera import NamedCamera
-    from splattrain.splat import Splat
+    from splattrain.geometry.camera import NamedCamera
+    from splattrain.geometry.splat import Splat
 
 _SECONDS = 10
 _FPS = 30
@@ -58,10 +58,11 @@ def _check_is_folder_name(output: str, known_endings: tuple[str, ...]) -> None:
 
 def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None) -> list["NamedCamera"]:
     """The cameras of the stills, or with `frames`, those of a video."""
-    from splattrain.camera import NamedCamera
-    from splattrain.viewer.fly_through import fly_through
-    from splattrain.viewer.keyframes import path_through, read_keyframes
-    from splattrain.viewer.orbit import orbit as ring
+    from splattrain.formats.keyframes import read_keyframes
+    from splattrain.geometry.camera import NamedCamera
+    from splattrain.rendering.fly_through import fly_through
+    from splattrain.rendering.keyframe_path import path_through
+    from splattrain.rendering.orbit import orbit as ring
 
     if keyframes is not None:
         keys = read_keyframes(keyframes, splat)
@@ -96,10 +97,10 @@ def render(
         raise SplatTrainError("--orbit, --path and --map each choose the cameras. Give only one of them.")
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.render_outputs import Outputs
-    from splattrain.drawing import Drawer
     from splattrain.formats.pictures import STILLS, file_name
     from splattrain.formats.video import VIDEOS, check_video
-    from splattrain.viewer.map import plan_map
+    from splattrain.rendering.map import plan_map
+    from splattrain.rendering.renderer import Renderer
 
     if output is None:
         output = "map.png" if as_map else "renders"
@@ -117,8 +118,8 @@ def render(
     check_writable(path if is_video or is_still else path / "0.png")
 
     def outputs_of(splat: "Splat") -> Outputs:
-        drawer = Drawer(splat.gaussians, config.device, console.warn, config.rasterizer)
-        return Outputs(drawer, config.background, depth, alpha)
+        renderer = Renderer(splat.gaussians, config.device, console.warn, config.rasterizer)
+        return Outputs(renderer, config.background, depth, alpha)
 
     splat = open_with_cameras(file, scene, images, model)[0].splat
     if as_map:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain.camera import Camera
 from splattrain.cli import console
-from splattrain.drawing import Drawer, Layers
 from splattrain.formats.pictures import coloured_depth, depth_range, save_floats, save_picture
 from splattrain.formats.video import write_video
+from splattrain.geometry.camera import Camera
 from splattrain.photo import Colour
-from splattrain.viewer.map import Map
+from splattrain.rendering.map import Map
+from splattrain.rendering.renderer import Layers, Renderer
 
 
 def _beside(path: Path, kind: str, ending: str) -> Path:
@@ -29,7 +29,7 @@ def _cut_out(layers: Layers, background: Colour) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Outputs:
-    drawer: Drawer
+    renderer: Renderer
     background: Colour
     with_depth: bool
     with_alpha: bool
@@ -37,7 +37,7 @@ class Outputs:
     def _draw(self, cameras: list[Camera], job: str, with_depth: bool) -> Iterator[Layers]:
         with closing(console.Meter()) as meter:
             for done, camera in enumerate(cameras, 1):
-                layers = self.drawer.layers(camera, self.background, with_depth)
+                layers = self.renderer.layers(camera, self.background, with_depth)
                 meter.show(job, done, len(cameras), "frame")
                 yield layers
 
@@ -57,12 +57,12 @@ class Outputs:
             write_video(_beside(path, "alpha", path.suffix), alphas, fps)
         if self.with_depth:
             samples = [cameras[0], cameras[len(cameras) // 2], cameras[-1]]
-            span = depth_range(np.stack([self.drawer.layers(each, self.background, True).depth for each in samples]))
+            span = depth_range(np.stack([self.renderer.layers(each, self.background, True).depth for each in samples]))
             depths = (coloured_depth(layers.depth, span) for layers in self._draw(cameras, "Rendering depth", True))
             write_video(_beside(path, "depth", path.suffix), depths, fps)
 
     def write_map(self, path: Path, plan: Map) -> None:
-        layers = self.drawer.layers(plan.camera, self.background, self.with_depth)
+        layers = self.renderer.layers(plan.camera, self.background, self.with_depth)
         save_picture(path, _cut_out(layers, self.background) if path.suffix.lower() == ".png" else layers.colour)
         world_file = plan.write_world_files(path)
         if self.with_alpha:

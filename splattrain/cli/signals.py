@@ -28,7 +28,7 @@ def exit_on_signals() -> None:
 
 def _exit_at_once(number: int) -> NoReturn:
     """Without unwinding, which a compiler that is at work would hold up."""
-    from splattrain.files import discard_drafts
+    from splattrain.support.files import discard_drafts
 
     discard_drafts()
     os._exit(_SIGNALLED + number)

@@ -10,8 +10,8 @@ import typer
 from splattrain.cli import console, options, signals
 from splattrain.cli.flags import ALL_SETTINGS, Given, takes_settings
 from splattrain.cli.help import VIEWER
-from splattrain.config import Config
 from splattrain.events import Control, Event, Listener, requests_of
+from splattrain.settings.config import Config
 
 if TYPE_CHECKING:
     from splattrain.training.run import Job, Outcome
@@ -49,21 +49,21 @@ def train(
     """Train a splat from a scene."""
     config = settings.over(Config())
     from splattrain.scene.load import read_scene
-    from splattrain.training.process_group import join_group
+    from splattrain.training.output.succession import DEFAULT_OUTPUT, output_for_resume
+    from splattrain.training.parallel.join import join_group
     from splattrain.training.run import Job, shared_stored_config
-    from splattrain.training.succession import DEFAULT_OUTPUT, output_for_resume
 
     group = join_group(config.rank_timeout)
     try:
         if resume is not None:
             config = settings.over(shared_stored_config(resume, group))
         if output is None:
-            output = output_for_resume(resume) if resume is not None and group.is_leader else DEFAULT_OUTPUT
+            output = output_for_resume(resume) if resume is not None and group.is_main_process else DEFAULT_OUTPUT
             if output != DEFAULT_OUTPUT:
                 console.say(f"{DEFAULT_OUTPUT} is another run's, so this one writes {output}; -o chooses another")
-        if not view and (host, port) != (options.DEFAULT_HOST, options.DEFAULT_PORT) and group.is_leader:
+        if not view and (host, port) != (options.DEFAULT_HOST, options.DEFAULT_PORT) and group.is_main_process:
             console.warn("--host and --port have no effect without --view")
-        loaded = group.together(lambda: read_scene(scene, config))
+        loaded = group.run_on_all_ranks(lambda: read_scene(scene, config))
         run_training(Job(loaded, config, output, resume, overwrite), (host, port) if view else None)
     finally:
         group.leave()
@@ -74,19 +74,19 @@ def _say_nothing_was_written() -> None:
 
 
 def _open_viewer(job: "Job", control: Control, address: tuple[str, int], cleanup: contextlib.ExitStack) -> "LiveViewer":
-    from splattrain.training.succession import DEFAULT_OUTPUT
+    from splattrain.training.output.succession import DEFAULT_OUTPUT
     from splattrain.viewer.live import LiveViewer
 
     config = job.config or job.scene.config
     viewer = LiveViewer(job.scene, config, job.output or DEFAULT_OUTPUT, control, address, console.warn)
     cleanup.enter_context(viewer)
-    console.say(f"Viewer at {viewer.stage.url}")
+    console.say(f"Viewer at {viewer.viewer.url}")
     return viewer
 
 
 def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome":
     """Train with a log, signal handling and, given an address, a viewer. Exits if it is stopped."""
-    from splattrain.training.process_group import join_group
+    from splattrain.training.parallel.join import join_group
     from splattrain.training.run import run_job
 
     started = time.monotonic()
@@ -95,8 +95,8 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
     group = join_group(config.rank_timeout)
     with contextlib.ExitStack() as cleanup:
         listeners: list[Listener] = [cleanup.enter_context(contextlib.closing(console.TrainingLog()))]
-        viewer = group.together(
-            lambda: _open_viewer(job, control, address, cleanup) if address and group.is_leader else None
+        viewer = group.run_on_all_ranks(
+            lambda: _open_viewer(job, control, address, cleanup) if address and group.is_main_process else None
         )
         if viewer is not None:
             listeners.append(viewer)
@@ -109,7 +109,7 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
         outcome = run_job(job, tell, control)
         exit_code = 0 if outcome.finished else max(group.gather(stop.exit_code))
         signals.exit_on_signals()
-        if group.is_leader:
+        if group.is_main_process:
             _conclude(job, config, outcome, time.monotonic() - started)
         if viewer is not None:
             stays_open = outcome.finished and console.is_terminal() and not stop.exit_code
@@ -117,15 +117,15 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
             if stays_open:
                 console.say("The viewer stays open until Ctrl-C")
                 with contextlib.suppress(SystemExit):
-                    viewer.stage.wait()
+                    viewer.viewer.wait()
     if exit_code:
         raise typer.Exit(exit_code)
     return outcome
 
 
 def _conclude(job: "Job", config: Config, outcome: "Outcome", seconds: float) -> None:
-    from splattrain.formats.record import record_path
-    from splattrain.training.succession import RunPaths, resume_command
+    from splattrain.storage.record import record_path
+    from splattrain.training.output.succession import RunPaths, resume_command
 
     if not outcome.saved or job.output is None:
         _say_nothing_was_written()

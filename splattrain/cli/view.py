@@ -17,13 +17,13 @@ def view(
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.viewer.photos import Photos, scene_of
     from splattrain.viewer.run_status import RunStatus
-    from splattrain.viewer.stage import Stage
+    from splattrain.viewer.viewer import Viewer
 
     opened, loaded = open_with_cameras(file, scene, images, model)
     photos = Photos(lambda: loaded or scene_of(opened))
     background = (0.0, 0.0, 0.0) if opened.training is None else opened.training.config.background
     status = None if opened.run is None else RunStatus.of_record(opened.run)
-    with closing(Stage(file, photos, background, status, (host, port), console.warn)) as stage, suppress(SystemExit):
-        stage.show_for_editing(opened.splat, opened.run)
-        console.say(f"Viewer at {stage.url}")
-        stage.wait()
+    with closing(Viewer(file, photos, background, status, (host, port), console.warn)) as viewer, suppress(SystemExit):
+        viewer.show_for_editing(opened.splat, opened.run)
+        console.say(f"Viewer at {viewer.url}")
+        viewer.wait()

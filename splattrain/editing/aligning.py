@@ -5,15 +5,15 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from splattrain.camera import NamedCamera
-from splattrain.editing.survey import surface_points, up_of
-from splattrain.errors import SplatTrainError
-from splattrain.gaussians import moved_to
-from splattrain.motion import as_trained, moved, moved_camera, moved_in_place
+from splattrain.geometry.bounds import surface_points, up_of
+from splattrain.geometry.camera import NamedCamera
+from splattrain.geometry.gaussians import moved_to
+from splattrain.geometry.motion import as_trained, moved, moved_camera, moved_in_place
+from splattrain.geometry.splat import Splat, shifted
+from splattrain.geometry.world import IDENTITY, LEVEL_UP, UNKNOWN_WORLD, Similarity, levelling
 from splattrain.scene.gps import GpsFit, UntrustedGpsError, fit_gps, read_fix
-from splattrain.scene.model import LoadedScene
-from splattrain.splat import Splat, shifted
-from splattrain.world import IDENTITY, LEVEL_UP, UNKNOWN_WORLD, Similarity, levelling
+from splattrain.scene.model import Scene
+from splattrain.support.errors import SplatTrainError
 
 
 def levelled(splat: Splat) -> Splat:
@@ -21,25 +21,27 @@ def levelled(splat: Splat) -> Splat:
     return replace(level, world=msgspec.structs.replace(level.world, up=LEVEL_UP))
 
 
-def in_scene(splat: Splat, scene: LoadedScene) -> Splat:
+def in_scene(splat: Splat, scene: Scene) -> Splat:
     """In the coordinates of the scene that it was trained on, relative to that scene's offset."""
     splat = as_trained(splat)
     cameras = shifted(splat.cameras, splat.gaussians.offset - scene.offset)
     return Splat(moved_to(splat.gaussians, scene.offset), cameras, splat.world)
 
 
-def with_cameras_of(splat: Splat, scene: LoadedScene) -> Splat:
+def with_cameras_of(splat: Splat, scene: Scene) -> Splat:
     """With the scene's cameras, moved as the splat has been since it was trained."""
     motion = splat.world.from_scene
     if motion == IDENTITY:
         world = scene.world if splat.world == UNKNOWN_WORLD else splat.world
         return Splat(moved_to(splat.gaussians, scene.offset), scene.named_cameras(), world)
-    motion = Similarity.of(shift=scene.offset).then(motion).then(Similarity.of(shift=-splat.gaussians.offset))
+    motion = (
+        Similarity.of(translation=scene.offset).then(motion).then(Similarity.of(translation=-splat.gaussians.offset))
+    )
     cameras = [NamedCamera(name, moved_camera(camera, motion)) for name, camera in scene.named_cameras()]
     return replace(splat, cameras=cameras)
 
 
-def georeferenced(splat: Splat, scene: LoadedScene) -> tuple[Splat, GpsFit]:
+def georeferenced(splat: Splat, scene: Scene) -> tuple[Splat, GpsFit]:
     """In metres east, down and north of an origin among the photos."""
     splat = in_scene(splat, scene)
     views = list({view.name: view for view in reversed(scene.views)}.values())
@@ -52,5 +54,5 @@ def georeferenced(splat: Splat, scene: LoadedScene) -> tuple[Splat, GpsFit]:
             f"Cannot place {scene.path} by GPS: {error}. Use --level, and --scale with a distance that you know."
         ) from error
     splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
-    placed = moved(splat, Similarity.of(shift=-scene.offset).then(fit.to_metres), offset=np.zeros(3))
+    placed = moved(splat, Similarity.of(translation=-scene.offset).then(fit.to_metres), offset=np.zeros(3))
     return replace(placed, world=msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=fit.origin)), fit

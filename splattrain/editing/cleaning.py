@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 from scipy.special import expit
 
 from splattrain.editing.influence import Influence
-from splattrain.editing.survey import bulk_of, is_background, surface_points
-from splattrain.splat import Splat, selected
-from splattrain.training.clearance import Clearance
+from splattrain.geometry.bounds import bulk_of, is_background, surface_points
+from splattrain.geometry.clearance import Clearance
+from splattrain.geometry.splat import Splat, selected
 
 _NEIGHBOURS = 10
 _GAP = 0.04  # of the bulk's radius: what is nearer than this to another Gaussian touches it

@@ -9,24 +9,26 @@ from typing import Literal
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from splattrain import limits
-from splattrain.backends.backend import Backend, Wishes
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.select import open_backend, parse_device, usable_device
-from splattrain.config import Config
 from splattrain.editing.aligning import georeferenced, levelled
 from splattrain.editing.cleaning import is_floater
-from splattrain.editing.cropping import Box, Sphere, cropped, subject_box
+from splattrain.editing.cropping import cropped
 from splattrain.editing.influence import Influence, measure_influence
 from splattrain.editing.shrinking import refitted, trimmed, with_sh_degree
-from splattrain.editing.survey import is_background, tilt_of
-from splattrain.errors import SplatTrainError
 from splattrain.events import ShowProgress
-from splattrain.motion import moved_in_place
+from splattrain.geometry.bounds import is_background, tilt_of
+from splattrain.geometry.motion import moved_in_place
+from splattrain.geometry.regions import Box, Sphere
+from splattrain.geometry.splat import Splat, selected
+from splattrain.geometry.subject import subject_box
+from splattrain.geometry.world import IDENTITY, Similarity
 from splattrain.scene.load import read_scene
-from splattrain.splat import Splat, selected
-from splattrain.text import excerpt
-from splattrain.threads import one_torch_thread
-from splattrain.world import IDENTITY, Similarity
+from splattrain.settings.config import Config
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import excerpt
+from splattrain.support.threads import one_torch_thread
 
 _SPHERE_NUMBERS = 4
 _BOX_NUMBERS = 6
@@ -90,7 +92,9 @@ class Editor:
 
     @cached_property
     def _backend(self) -> Backend:
-        return open_backend(parse_device(usable_device(self.device, self.warn), "--device"), Wishes(), self.warn)
+        return open_backend(
+            parse_device(usable_device(self.device, self.warn), "--device"), BackendOptions(), self.warn
+        )
 
     def influence(self, splat: Splat) -> Influence | None:
         return measure_influence(splat, self._backend, self.progress) if splat.cameras else None

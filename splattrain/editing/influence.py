@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from splattrain.backends.backend import Backend
-from splattrain.backends.rasterizer import FrameGradients, Projection
-from splattrain.camera import Camera, shrunk
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.events import ShowProgress
-from splattrain.sampling import spaced
-from splattrain.splat import Splat
+from splattrain.geometry.camera import Camera, shrunk
+from splattrain.geometry.splat import Splat
+from splattrain.support.sampling import spaced
 
 _MOST_CAMERAS = 300
 _FEWEST_PASSES = 100  # a few cameras are each drawn several times, with other random signs
@@ -47,7 +47,7 @@ def measure_influence(splat: Splat, backend: Backend, progress: ShowProgress) ->
     views = torch.zeros(len(gaussians), device=backend.device)
     costs = torch.zeros_like(views)
     for done, camera in enumerate(cameras * repeats, 1):
-        projected = projector.forward(backend.model, Projection(camera, gaussians.sh_degree, splat.mode, True))
+        projected = projector.forward(backend.model, RasterSettings(camera, gaussians.sh_degree, splat.mode, True))
         opacities = projected.plain().opacities.clone()
         red, green, blue = torch.rand(3, generator=random).tolist()
         frame = blender.forward(projected, (red, green, blue))

@@ -9,14 +9,14 @@ from scipy.special import expit
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.backends.photometric import LossWeights
-from splattrain.backends.rasterizer import FrameGradients, Projection
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.editing.influence import Influence, working_cameras
 from splattrain.events import ShowProgress
 from splattrain.formats.sightlines import as_base_colour
-from splattrain.gaussians import Gaussians, column_count
+from splattrain.geometry import extent
+from splattrain.geometry.gaussians import Gaussians, column_count
+from splattrain.geometry.splat import Splat, selected
 from splattrain.photo import Photo
-from splattrain.scene import extent
-from splattrain.splat import Splat, selected
 
 _STEPS_PER_CAMERA = 3
 _FEWEST_STEPS = 200
@@ -70,9 +70,9 @@ def refitted(splat: Splat, original: Splat, backend: Backend, progress: ShowProg
         camera = cameras[index]
         red, green, blue = random.random(3).tolist()  # against a changing background, the alphas must match too
         background = (red, green, blue)
-        wanted = rasterizer.draw(teacher, Projection(camera, teacher.sh_degree, splat.mode), (0, 0, 0))
+        wanted = rasterizer.draw(teacher, RasterSettings(camera, teacher.sh_degree, splat.mode), (0, 0, 0))
         photo = Photo(_as_bytes(wanted.colour), _as_bytes(wanted.alpha))
-        projection = Projection(camera, degree, splat.mode, for_training=True, with_statistics=False)
+        projection = RasterSettings(camera, degree, splat.mode, for_training=True, with_statistics=False)
         projected = rasterizer.projector.forward(model, projection)
         frame = rasterizer.blender.forward(projected, background)
         loss = backend.loss(frame.colour, photo, background, _LOSS_WEIGHTS)

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from splattrain import limits
-from splattrain.camera import Camera, NamedCamera
-from splattrain.errors import SplatTrainError, reason
+from splattrain.geometry.camera import Camera, NamedCamera
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError, reason
 
 FILE_NAME = "cameras.json"
 _Vector = tuple[float, float, float]

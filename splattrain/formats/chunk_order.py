@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import expit
 
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.gaussians import Gaussians
 
 CHUNK_ROWS = 256
 _CORE_QUANTILE = 0.75  # of the distances from the middle

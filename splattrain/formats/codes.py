@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, logit
 
-from splattrain.gaussians import SH_FACTORS
+from splattrain.geometry.gaussians import SH_FACTORS
 
 SH_DEGREES = {0: 0, 3: 1, 8: 2, 15: 3, 24: 4}  # by the number of harmonics after the constant one
 HIGHEST_DEGREE = 3  # that is kept

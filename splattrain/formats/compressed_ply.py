@@ -16,7 +16,7 @@ from splattrain.formats.chunk_order import CHUNK_ROWS, chunk_order
 from splattrain.formats.render_mode import ANTIALIASED_COMMENT, comments_say_antialiased
 from splattrain.formats.rows import Rows, blank, check_count, spans
 from splattrain.formats.vertices import read_elements
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.gaussians import Gaussians
 
 _POSITIONS = ("x", "y", "z")
 _SCALES = ("scale_x", "scale_y", "scale_z")

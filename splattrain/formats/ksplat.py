@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splattrain.errors import SplatTrainError
 from splattrain.formats import codes
 from splattrain.formats.rows import Rows, blank, check_count, spans
+from splattrain.support.errors import SplatTrainError
 
 _VERSION = (0, 1)
 _HEADER = np.dtype(

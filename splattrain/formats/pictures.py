@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from splattrain.files import atomic_write
+from splattrain.support.files import atomic_write
 
 STILLS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _JPEG_QUALITY = 95

@@ -7,7 +7,7 @@ import numpy as np
 
 from splattrain.formats import codes
 from splattrain.formats.rows import Rows, blank, check_count, spans
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.gaussians import Gaussians
 
 _RECORD = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("colour", "u1", 3), ("opacity", "u1"), ("wxyz", "u1", 4)])
 _QUATERNION_UNIT = 128  # which is also the byte of zero

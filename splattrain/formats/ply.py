@@ -6,7 +6,7 @@ import numpy as np
 
 from splattrain.formats.render_mode import ANTIALIASED_COMMENT
 from splattrain.formats.rows import Rows
-from splattrain.gaussians import OPACITY, ROTATION, SCALE, SH
+from splattrain.geometry.gaussians import OPACITY, ROTATION, SCALE, SH
 
 VERSION = 1
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain.errors import SplatTrainError
 from splattrain.formats.vertices import REMEDY, read_vertices
+from splattrain.support.errors import SplatTrainError
 
 _COLOUR_NAMES = (("red", "green", "blue"), ("r", "g", "b"), ("diffuse_red", "diffuse_green", "diffuse_blue"))
 _GREY = 128

@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 from scipy.special import expit
 
-from splattrain.errors import SplatTrainError
 from splattrain.formats import codes
 from splattrain.formats.ply import VERSION, ply_properties
 from splattrain.formats.render_mode import comments_say_antialiased
 from splattrain.formats.rows import Rows, blank, check_count, spans
 from splattrain.formats.vertices import REMEDY, Vertices, read_vertices
-from splattrain.gaussians import SCALE, Gaussians, column_count
-from splattrain.world import Vector
+from splattrain.geometry.gaussians import SCALE, Gaussians, column_count
+from splattrain.geometry.world import Vector
+from splattrain.support.errors import SplatTrainError
 
 _PLAIN_COLOURS = ("red", "green", "blue")
 _LINEAR_OPACITY = "opacity_linear"  # PlayCanvas's

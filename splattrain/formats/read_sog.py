@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from PIL.WebPImagePlugin import WebPImageFile
 
-from splattrain import limits
-from splattrain.errors import SplatTrainError
 from splattrain.formats import codes
 from splattrain.formats.render_mode import SOG_ANTIALIASED
 from splattrain.formats.rows import REMEDY, Rows, blank, check_count, spans
 from splattrain.formats.sog import ENTRIES_IN_A_ROW, FIRST_QUATERNION_MODE, META
-from splattrain.text import excerpt
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import excerpt
 
 _VERSIONS = (1, 2, 3)
 _MOST_PIXELS_EACH = 16  # a palette has up to 15 for each Gaussian

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain import limits
-from splattrain.errors import SplatTrainError
-from splattrain.gaussians import OPACITY, ROTATION, Gaussians, column_count
-from splattrain.system import available_memory, size_text
-from splattrain.world import Vector
+from splattrain.geometry.gaussians import OPACITY, ROTATION, Gaussians, column_count
+from splattrain.geometry.world import Vector
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.system import available_memory, size_text
 
 CHUNK = 65_536
 REMEDY = "Export the file again, or use the .ply that it came from."

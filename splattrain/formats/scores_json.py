@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from splattrain.events import Score, mean_score
-from splattrain.files import atomic_write
+from splattrain.support.files import atomic_write
 
 FILE_NAME = "scores.json"
 VERSION = 1

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from splattrain.camera import Camera, project
-from splattrain.gaussians import SH_FACTORS, sh_basis
+from splattrain.geometry.camera import Camera, project
+from splattrain.geometry.gaussians import SH_FACTORS, sh_basis
 
 _MOST_CAMERAS = 48
 _OUT_OF_VIEW = 1e-3  # the weight of a camera that faces elsewhere

@@ -11,13 +11,13 @@ import numpy as np
 from PIL import Image
 from scipy.special import expit
 
-from splattrain.camera import Camera
 from splattrain.formats.codes import opacity_bytes, to_codes, to_smallest_three
 from splattrain.formats.palette import build_codebook, build_palette
 from splattrain.formats.render_mode import SOG_ANTIALIASED
 from splattrain.formats.rows import chunks_of, spans
 from splattrain.formats.sightlines import as_base_colour
-from splattrain.gaussians import Gaussians, column_count
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import Gaussians, column_count
 
 META = "meta.json"
 PALETTE_SIZE = 65_536  # a label has 16 bits

@@ -9,9 +9,6 @@ from typing import BinaryIO
 
 import numpy as np
 
-from splattrain import limits
-from splattrain.camera import Camera
-from splattrain.errors import SplatTrainError, reason
 from splattrain.formats.compressed_ply import read_compressed_ply, write_compressed_ply
 from splattrain.formats.ksplat import read_ksplat
 from splattrain.formats.plain_splat import read_plain_splat, write_plain_splat
@@ -22,7 +19,10 @@ from splattrain.formats.rows import REMEDY, Rows, collect, is_drawable, spans
 from splattrain.formats.sog import META, write_sog
 from splattrain.formats.spz import read_spz, write_spz
 from splattrain.formats.vertices import element_counts
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import Gaussians
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError, reason
 
 ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat")  # that can be written
 _OTHERS = (".lcc", ".lcc2", "lod-meta.json", ".glb", ".csv")  # that splat-transform converts

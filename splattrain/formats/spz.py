@@ -13,13 +13,21 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import zstandard
+from scipy.spatial.transform import Rotation
 
-from splattrain.errors import SplatTrainError
 from splattrain.formats import codes
-from splattrain.formats.axes import PLY_AXES, Y_UP_AXES, in_ply_axes
 from splattrain.formats.rows import REMEDY, Rows, blank, check_count, chunks_of, spans
-from splattrain.gaussians import Gaussians, turned_about_x
-from splattrain.sampling import spaced
+from splattrain.geometry.gaussians import Gaussians, turned_about_x
+from splattrain.geometry.motion import moved_table
+from splattrain.geometry.world import Similarity
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.sampling import spaced
+
+# Axes are named by where x, y and z point: right or left, down or up, forward or back.
+_PLY_AXES = "RDF"
+_Y_UP_AXES = "RUB"
+_DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "D": (0, 1, 0), "U": (0, -1, 0), "F": (0, 0, 1), "B": (0, 0, -1)}
+_ODD_HARMONICS = [1, 2, 3, *range(9, 16)]  # those of degrees 1 and 3 change sign with the direction
 
 _MAGIC = b"NGSP"
 _HEADER = struct.Struct("<4sIIBBBB")
@@ -32,7 +40,7 @@ _ANTIALIASED = 0x1
 _HAS_EXTENSIONS = 0x2
 _AXES_EXTENSION = 0xADBE0003
 _HARMLESS_EXTENSIONS = {_AXES_EXTENSION, 0xADBE0002}  # the second limits a viewer's orbit
-_AXES = (Y_UP_AXES, *(x + y + z for z in "BF" for y in "DU" for x in "LR"))
+_AXES = (_Y_UP_AXES, *(x + y + z for z in "BF" for y in "DU" for x in "LR"))
 _AXES += tuple(x + y + z for y in "FB" for z in "DU" for x in "LR")
 _MOST_EXTENSION_BYTES = 2**24
 _BEST_GZIP_RATIO = 1032
@@ -56,6 +64,18 @@ _SMALL_QUANTILE = 0.25
 _SCENE_QUANTILE = 0.75  # of the Gaussians' distances from the origin
 _SCENE_MARGIN = 30  # over that. What is beyond is sky, and may be moved nearer
 _SAMPLES = 100_000
+
+
+def _in_ply_axes(table: np.ndarray, axes: str) -> np.ndarray:
+    if axes == _PLY_AXES:
+        return table
+    matrix = np.array([_DIRECTIONS[letter] for letter in axes], float).T
+    handedness = np.sign(np.linalg.det(matrix))
+    turned = Gaussians(moved_table(Gaussians(table), Similarity.of(rotation=Rotation.from_matrix(handedness * matrix))))
+    if handedness < 0:  # a mirror is a turn, and then a reflection in the origin
+        turned.means[:] *= -1
+        turned.sh[:, [index for index in _ODD_HARMONICS if index < turned.sh.shape[1]]] *= -1
+    return turned.table
 
 
 class _Header(NamedTuple):
@@ -135,7 +155,7 @@ def write_spz(file: BinaryIO, splat: Gaussians, y_up: bool, progress: Callable[[
             for chunk in map(Gaussians, chunks_of(splat.table)):
                 zipped.write(encode(turned_about_x(chunk) if y_up else chunk).astype(np.uint8).tobytes())
                 progress((zipped.tell() - _HEADER.size) / total)
-        axes = struct.pack("<I", _AXES.index(Y_UP_AXES if y_up else PLY_AXES, 1))
+        axes = struct.pack("<I", _AXES.index(_Y_UP_AXES if y_up else _PLY_AXES, 1))
         zipped.write(_EXTENSION.pack(_AXES_EXTENSION, len(axes)) + axes)
 
 
@@ -226,12 +246,14 @@ def read_spz(path: Path) -> Rows:
     with path.open("rb") as file:
         header, blocks, rest = (_read_zstandard if file.peek().startswith(_MAGIC) else _read_gzip)(path, file)
     extensions = dict(_extensions(rest)) if header.flags & _HAS_EXTENSIONS else {}
-    axes = PLY_AXES
+    axes = _PLY_AXES
     if _AXES_EXTENSION in extensions:
         axes = _AXES[struct.unpack("<I", extensions[_AXES_EXTENSION])[0]]
     notes = []
     if unknown := sorted(extensions.keys() - _HARMLESS_EXTENSIONS):
         notes.append(f"{path} has an SPZ extension that is not known, {unknown[0]:#x}, and is read without it")
-    chunks = (in_ply_axes(_decode(header, [block[span] for block in blocks]), axes) for span in spans(header.gaussians))
+    chunks = (
+        _in_ply_axes(_decode(header, [block[span] for block in blocks]), axes) for span in spans(header.gaussians)
+    )
     sh_degree = min(header.sh_degree, codes.HIGHEST_DEGREE)
     return Rows(chunks, header.gaussians, sh_degree, antialiased=bool(header.flags & _ANTIALIASED), notes=tuple(notes))

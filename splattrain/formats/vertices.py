@@ -10,8 +10,8 @@ from typing import IO
 import numpy as np
 from plyfile import PlyData, PlyParseError
 
-from splattrain import limits
-from splattrain.errors import SplatTrainError, reason
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError, reason
 
 _HEADER_BYTES = 2**20
 _LONGEST_COUNT = 20  # digits; a count this long is refused without being parsed

@@ -7,8 +7,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image
 
-from splattrain.errors import SplatTrainError, import_extra, reason
-from splattrain.files import atomic_write
+from splattrain.support.errors import SplatTrainError, import_extra, reason
+from splattrain.support.files import atomic_write
 
 
 class _Encoding(NamedTuple):

@@ -10,9 +10,9 @@ from functools import cache
 from lzma import LZMAError
 from pathlib import Path
 
-from splattrain import limits
-from splattrain.errors import SplatTrainError, reason
-from splattrain.system import size_text
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.system import size_text
 
 _ENDINGS = (".zip", ".r3d")
 _UTF8_NAME_FLAG = 0x800

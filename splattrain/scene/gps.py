@@ -15,11 +15,11 @@ from PIL import ExifTags
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
-from splattrain.camera import Camera
-from splattrain.sampling import spaced
-from splattrain.scene.photo_files import open_image
-from splattrain.scene.vertical import true_up
-from splattrain.world import LEVEL_UP, Georeference, Similarity, levelling
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.vertical import true_up
+from splattrain.geometry.world import LEVEL_UP, Georeference, Similarity, levelling
+from splattrain.scene.photos.photo_files import open_image
+from splattrain.support.sampling import spaced
 
 _FEWEST_FIXES = 4
 _SHORTEST_RADIUS = 8.0  # metres: the RMS distance of the fixes from their middle
@@ -104,7 +104,7 @@ def _level_fit(positions: np.ndarray, places: np.ndarray, up: np.ndarray) -> tup
     motion = level.then(Similarity.of(scale, Rotation.from_rotvec(heading * np.array(LEVEL_UP))))
     misses = places - motion.apply(positions)
     shift = misses.mean(0)
-    return motion.then(Similarity.of(shift=shift)), np.linalg.norm((misses - shift)[:, _HORIZONTAL], axis=1)
+    return motion.then(Similarity.of(translation=shift)), np.linalg.norm((misses - shift)[:, _HORIZONTAL], axis=1)
 
 
 def _rms(values: np.ndarray) -> float:

@@ -5,10 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from splattrain.errors import SplatTrainError
-from splattrain.scene import colmap
-from splattrain.scene.apps.common import App, mentions
-from splattrain.scene.apps.registry import APPS, find_export
 from splattrain.scene.model import Report
 from splattrain.scene.names import (
     VIDEOS,
@@ -20,6 +16,10 @@ from splattrain.scene.names import (
     reductions,
     subfolder,
 )
+from splattrain.scene.readers import colmap
+from splattrain.scene.readers.apps.common import App, mentions
+from splattrain.scene.readers.apps.registry import APPS, find_export
+from splattrain.support.errors import SplatTrainError
 
 
 class _Place(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from splattrain import limits
+from splattrain.support import limits
 
 # In the order of their ids.
 MODELS: dict[str, tuple[str, ...]] = {

@@ -7,32 +7,33 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain import limits
-from splattrain.camera import near_plane
-from splattrain.config import SIZE_SETTINGS, Config, size_cap, values_of
-from splattrain.errors import SplatTrainError
-from splattrain.sampling import spaced
-from splattrain.scene import colmap, extent
-from splattrain.scene.apps.common import Export
-from splattrain.scene.apps.registry import read_export
+from splattrain.geometry import extent
+from splattrain.geometry.camera import near_plane
 from splattrain.scene.archive import is_archive, unpacked
 from splattrain.scene.layout import Layout, find_layout, innermost_scene
 from splattrain.scene.lenses import Lens
-from splattrain.scene.masks import MaskFinder
-from splattrain.scene.model import LoadedScene, Points, PosedPhoto, Reconstruction, Report, Scene, Source, View
+from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, Scene, Source, View
 from splattrain.scene.names import photos_under
-from splattrain.scene.photo_files import UnreadablePhotoError, read_header
-from splattrain.scene.photo_finder import PhotoFinder
-from splattrain.scene.sizing import requested_factor
-from splattrain.scene.sources import Sources, find_sources
+from splattrain.scene.photos.masks import MaskFinder
+from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
+from splattrain.scene.photos.photo_finder import PhotoFinder
+from splattrain.scene.photos.sizing import requested_factor
+from splattrain.scene.photos.sources import Sources, find_sources
+from splattrain.scene.readers import colmap
+from splattrain.scene.readers.apps.common import Export
+from splattrain.scene.readers.apps.registry import read_export
+from splattrain.scene.readers.transforms import read_transforms
 from splattrain.scene.split import held_out_names
-from splattrain.scene.transforms import read_transforms
 from splattrain.scene.warp import plan_views, share_lost
 from splattrain.scene.world_file import read_world
-from splattrain.text import counted, first_few
+from splattrain.settings.config import SIZE_SETTINGS, Config, size_cap, values_of
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.sampling import spaced
+from splattrain.support.text import counted, first_few
 
 _MOSTLY_REGISTERED = 0.75  # a model with a smaller share of its folder's photos gets a warning
-_LANDMARKS = 32
+_FINGERPRINT_POSES = 32
 
 
 def _photo_finder(path: Path, layout: Layout, config: Config) -> PhotoFinder:
@@ -127,8 +128,8 @@ def _views(
                 name=photo.name,
                 camera=warp.camera(photo.rotation, photo.position),
                 held_out=photo.name in held_out,
-                _source=source,
-                _warp=None if lens.is_pinhole else warp,
+                source=source,
+                warp=None if lens.is_pinhole else warp,
                 photo_id=photo_id,
                 lens_id=lens_ids[photo.lens_key],
             )
@@ -149,9 +150,9 @@ def _lens_note(lens: Lens) -> str:
     return f"Resampling each {lens.model} photo to {views}; {share_lost(lens):.0%} of its field is lost{beyond}"
 
 
-def _landmarks(photos: list[PosedPhoto]) -> np.ndarray:
+def _pose_fingerprint(photos: list[PosedPhoto]) -> np.ndarray:
     """`[N, 6]`: the positions and forward axes of some of the photos."""
-    sample = [photos[index] for index in spaced(len(photos), _LANDMARKS)]
+    sample = [photos[index] for index in spaced(len(photos), _FINGERPRINT_POSES)]
     return np.array([[*photo.position, *photo.rotation[2]] for photo in sample])
 
 
@@ -189,7 +190,7 @@ def load_scene(path: str | os.PathLike[str], config: Config | None = None) -> Sc
     return read_scene(Path(path), config or Config())
 
 
-def with_size_of(scene: LoadedScene, sizing: Config) -> LoadedScene:
+def with_size_of(scene: Scene, sizing: Config) -> Scene:
     """The scene at the size that `sizing` asks for. It is read again only if that changes some view."""
     config = scene.config.replace(**values_of(sizing, SIZE_SETTINGS))
     before = scene.config
@@ -202,7 +203,7 @@ def with_size_of(scene: LoadedScene, sizing: Config) -> LoadedScene:
     return read_scene(scene.path, config)
 
 
-def read_scene(path: Path, config: Config) -> LoadedScene:
+def read_scene(path: Path, config: Config) -> Scene:
     if not is_archive(path):
         return _read_unpacked(path, config)
     folder = unpacked(path)
@@ -219,7 +220,7 @@ def read_scene(path: Path, config: Config) -> LoadedScene:
     return replace(scene, path=path, warnings=list(scene.report.warnings))
 
 
-def _read_unpacked(path: Path, config: Config) -> LoadedScene:
+def _read_unpacked(path: Path, config: Config) -> Scene:
     report = Report()
     layout = find_layout(path, config.model, report)
     finder = _photo_finder(path, layout, config)
@@ -245,7 +246,7 @@ def _read_unpacked(path: Path, config: Config) -> LoadedScene:
         report.notes.append(f"Georeferenced coordinates: the origin is moved to {' '.join(map(str, offset))}")
         points = Points(points.positions - offset, points.colours)
     near = near_plane(distance)
-    return LoadedScene(
+    return Scene(
         path=path,
         views=[_in_scene_frame(view, offset, near) for view in views],
         offset=offset,
@@ -254,7 +255,7 @@ def _read_unpacked(path: Path, config: Config) -> LoadedScene:
         extent=size,
         config=config,
         report=report,
-        landmarks=_landmarks(photos),
+        pose_fingerprint=_pose_fingerprint(photos),
         capped=sources.capped,
         photo_count=len(photos),
         lens_count=len(_lens_ids(photos)),

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain.camera import Camera, NamedCamera
-from splattrain.config import Config
+from splattrain.geometry.camera import Camera, NamedCamera
+from splattrain.geometry.world import World
 from splattrain.scene.lenses import Lens
 from splattrain.scene.orientation import UPRIGHT
 from splattrain.scene.warp import Warp, plan_views
-from splattrain.world import World
+from splattrain.settings.config import Config
+
+FEW_POINTS = 100  # with fewer, a scene's points say little, and training starts mostly from seeds
 
 SizeOf = Callable[[str], tuple[int, int] | None]  # a named photo's width and height, if it can be read
 
@@ -82,8 +84,8 @@ class View:
     name: str
     camera: Camera
     held_out: bool
-    _source: Source = field(repr=False)
-    _warp: Warp | None = field(default=None, repr=False)
+    source: Source = field(repr=False)
+    warp: Warp | None = field(default=None, repr=False)
     photo_id: int = 0
     """Its photo's index among all that the model lists, by name. Held-out and skipped photos count too."""
     lens_id: int = 0
@@ -92,17 +94,17 @@ class View:
     @property
     def is_whole_photo(self) -> bool:
         """False for the views of a photo that gives several."""
-        return self._warp is None or len(plan_views(self._warp.lens)) == 1
+        return self.warp is None or len(plan_views(self.warp.lens)) == 1
 
     @property
     def label(self) -> str:
         """A name that no other view of the scene has."""
-        if self._warp is None or self._warp.face == "front":
+        if self.warp is None or self.warp.face == "front":
             return self.name
-        return f"{self.name}:{self._warp.face}"
+        return f"{self.name}:{self.warp.face}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Scene:
     """Cameras and seed points. Photos are decoded only when something needs them."""
 
@@ -113,24 +115,12 @@ class Scene:
     """What was subtracted from georeferenced coordinates; otherwise zero."""
     warnings: list[str]
 
-    @property
-    def training_views(self) -> list[View]:
-        return [view for view in self.views if not view.held_out]
-
-    @property
-    def held_out_views(self) -> list[View]:
-        return [view for view in self.views if view.held_out]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class LoadedScene(Scene):
-    """What `load_scene` gives. The fields that `Scene` lacks are for splattrain's own use."""
-
+    # The rest is for splattrain's own use.
     points: Points
     extent: float  # the scene's size, in its own units
     config: Config
     report: Report
-    landmarks: np.ndarray  # some cameras' positions and axes, to know the scene by
+    pose_fingerprint: np.ndarray  # some cameras' positions and axes, to know the scene by
     capped: bool  # whether `max_size` made any view smaller
     photo_count: int  # every `View.photo_id` is below this; the id of a skipped photo has no view
     lens_count: int  # the same, for `View.lens_id`
@@ -141,11 +131,19 @@ class LoadedScene(Scene):
     model_path: Path  # a COLMAP folder, or a file of cameras
     posed_photos: list[PosedPhoto]
 
+    @property
+    def training_views(self) -> list[View]:
+        return [view for view in self.views if not view.held_out]
+
+    @property
+    def held_out_views(self) -> list[View]:
+        return [view for view in self.views if view.held_out]
+
     def named_cameras(self) -> list[NamedCamera]:
         return [NamedCamera(view.name, view.camera) for view in self.views]
 
     def photo_paths(self) -> dict[str, Path]:
-        return {view.name: view._source.path for view in self.views}
+        return {view.name: view.source.path for view in self.views}
 
     def training_cameras_by_photo(self) -> dict[int, Camera]:
         """By photo id: the camera of each training photo's first view."""

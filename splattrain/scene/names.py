@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
-from splattrain.errors import SplatTrainError
-from splattrain.text import first_few
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import first_few
 
 DECODED = frozenset(
     {

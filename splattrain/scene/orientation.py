@@ -4,7 +4,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image, ImageOps
 
-from splattrain.errors import SplatTrainError
+from splattrain.support.errors import SplatTrainError
 
 Size = tuple[int, int]  # width and height
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain.config import Config
-from splattrain.errors import SplatTrainError
 from splattrain.scene.model import PosedPhoto
 from splattrain.scene.names import as_posix
-from splattrain.text import first_few
+from splattrain.settings.config import Config
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import first_few
 
 EVERY = 8  # `--eval` holds out one photo in so many
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from splattrain.camera import Camera, look_at
-from splattrain.files import atomic_write
 from splattrain.formats.pictures import save_picture
+from splattrain.geometry.camera import Camera, look_at
+from splattrain.support.files import atomic_write
 
 
 class _Ball(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splattrain.camera import Camera, project
+from splattrain.geometry.camera import Camera, project
 from splattrain.scene.lenses import Lens
 
 # Each face's rotation from the lens's axes to its own.

@@ -5,10 +5,10 @@ from typing import Literal
 
 import msgspec
 
-from splattrain import limits
-from splattrain.errors import SplatTrainError, reason
-from splattrain.text import open_text
-from splattrain.world import UNKNOWN_WORLD, World
+from splattrain.geometry.world import UNKNOWN_WORLD, World
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.text import open_text
 
 FILE_NAME = "world.json"
 

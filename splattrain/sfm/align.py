@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from splattrain.camera import Camera
-from splattrain.scene import colmap
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.vertical import true_up
+from splattrain.geometry.world import LEVEL_UP, World, levelling
 from splattrain.scene.gps import UntrustedGpsError, fit_gps, read_fix
 from splattrain.scene.model import Report
-from splattrain.scene.vertical import true_up
+from splattrain.scene.readers import colmap
 from splattrain.scene.world_file import write_world
 from splattrain.sfm.child import run_step
-from splattrain.world import LEVEL_UP, World, levelling
 
 
 def align_model(model: Path, images: Path, say: Callable[[str], None]) -> None:
@@ -27,5 +27,7 @@ def align_model(model: Path, images: Path, say: Callable[[str], None]) -> None:
     else:
         motion, earth = fit.to_metres, fit.origin
         say(f"Levelled the scene. {fit}")
-    run_step("move", model.parent, model=model, scale=motion.scale, turn=motion.turn, shift=motion.shift)
+    run_step(
+        "move", model.parent, model=model, scale=motion.scale, turn=motion.rotation_vector, shift=motion.translation
+    )
     write_world(model, World(LEVEL_UP, earth))

@@ -7,12 +7,12 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from splattrain.children import child_command, child_environment
-from splattrain.errors import SplatTrainError
+from splattrain.support.errors import SplatTrainError
 
 _WORKER = Path(__file__).with_name("worker.py")
 _FAILED_WRITE = re.compile(
@@ -21,14 +21,21 @@ _FAILED_WRITE = re.compile(
 _LEAST_FREE_BYTES = 2**16
 
 
+def _environment() -> dict[str, str]:
+    """This process's variables, less the entries of PYTHONPATH that mean the working folder: "" and "."."""
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    kept = [entry for entry in entries if os.path.normpath(entry) != os.curdir]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(kept)}
+
+
 def run_step(step: str, work: Path, follow: Callable[[str], None] = lambda _: None, **arguments: object) -> Any:
     """Give the step's result. It writes to the disk of `work`, and `follow` gets each line of its log."""
     last_line = "no output"
     failed_write = None
     result = None
     with subprocess.Popen(
-        child_command(_WORKER),
-        env=child_environment(),
+        [sys.executable, str(_WORKER)],  # by its path: `python -m` would search the working folder first
+        env=_environment(),
         stdin=subprocess.PIPE,  # the worker ends when it closes
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

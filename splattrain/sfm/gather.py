@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from PIL import ExifTags, Image, ImageOps
 
-from splattrain.errors import SplatTrainError, reason
-from splattrain.scene.colour_profiles import in_srgb, is_srgb
 from splattrain.scene.names import DECODED, VIDEOS, folded, in_natural_order, matching, photos_under
 from splattrain.scene.orientation import UPRIGHT, exif_orientation
-from splattrain.scene.photo_files import UnreadablePhotoError, open_image
+from splattrain.scene.photos.colour_profiles import in_srgb, is_srgb
+from splattrain.scene.photos.photo_files import UnreadablePhotoError, open_image
 from splattrain.sfm.frames import pick_frames
 from splattrain.sfm.lens import is_panorama
 from splattrain.sfm.request import DEFAULT_FRAMES, Reporter, Request
-from splattrain.text import counted, first_few
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.text import counted, first_few
 
 _DEFAULT_SIZE = 1600
 _DEFAULT_PANORAMA_SIZE = 3200  # each of its six views gets a quarter of this

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import ExifTags, Image
 
-from splattrain.sampling import spaced
+from splattrain.support.sampling import spaced
 
 _PHOTOS_SAMPLED = 8
 _SIDE = 256  # the longer one, at which they are compared

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from splattrain.scene.layers import read_mask
-from splattrain.scene.masks import MaskFinder
 from splattrain.scene.model import Report, Source
+from splattrain.scene.photos.layers import read_mask
+from splattrain.scene.photos.masks import MaskFinder
 from splattrain.sfm.gather import Gathered
 from splattrain.sfm.lens import Lens, distances_from_middle
 from splattrain.sfm.request import Reporter, Request

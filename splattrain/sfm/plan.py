@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from splattrain.sampling import spaced
+from splattrain.scene.diagnostics import find_jumps, in_order
 from splattrain.scene.model import Reconstruction
-from splattrain.scene.soundness import find_jumps, in_order
+from splattrain.support.sampling import spaced
 
 _SIDE = 1000
 _MARGIN = 50

@@ -5,10 +5,9 @@ import os
 from collections import defaultdict
 from pathlib import Path
 
-from splattrain.errors import SplatTrainError, missing_extra
-from splattrain.scene import colmap
+from splattrain.scene.diagnostics import doubts
 from splattrain.scene.model import Report
-from splattrain.scene.soundness import doubts
+from splattrain.scene.readers import colmap
 from splattrain.sfm.align import align_model
 from splattrain.sfm.gather import Gathered, gather
 from splattrain.sfm.lens import Lens, find_lens
@@ -16,9 +15,10 @@ from splattrain.sfm.masks import write_masks
 from splattrain.sfm.plan import draw_plan
 from splattrain.sfm.request import Reporter, Request
 from splattrain.sfm.solve import ENOUGH, place_cameras
-from splattrain.sfm.steps import Shoot
+from splattrain.sfm.steps import CameraGroup
 from splattrain.sfm.workspace import workspace
-from splattrain.text import counted
+from splattrain.support.errors import SplatTrainError, missing_extra
+from splattrain.support.text import counted
 
 PLAN_NAME = "plan.png"
 _FEWEST_PHOTOS = 3
@@ -48,7 +48,7 @@ def prepare_scene(request: Request, output: Path, report: Reporter) -> None:
                 (work / name).rename(output / name)
 
 
-def _group_by_camera(photos: list[Gathered], images: Path, chosen_lens: str, report: Reporter) -> list[Shoot]:
+def _group_by_camera(photos: list[Gathered], images: Path, chosen_lens: str, report: Reporter) -> list[CameraGroup]:
     groups = defaultdict(list)
     for photo in photos:
         groups[photo.size, photo.camera].append(photo)
@@ -58,7 +58,7 @@ def _group_by_camera(photos: list[Gathered], images: Path, chosen_lens: str, rep
         lens = find_lens([images / photo.name for photo in group], are_panoramas, chosen_lens)
         if chosen_lens == "auto" and lens != Lens("perspective"):
             report.say(f"Found a {lens.kind} lens in {counted(len(group), 'photo')}; --lens overrides that")
-        cameras.append(Shoot(lens, group))
+        cameras.append(CameraGroup(lens, group))
     return cameras
 
 

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from splattrain.scene import colmap
+from splattrain.scene.diagnostics import find_jumps
 from splattrain.scene.gps import read_fix
 from splattrain.scene.model import Report
 from splattrain.scene.names import in_natural_order
-from splattrain.scene.soundness import find_jumps
+from splattrain.scene.readers import colmap
 from splattrain.sfm.database import Database, Pair
-from splattrain.sfm.likeness import signatures
 from splattrain.sfm.pairs import FIRST_REACH, WIDE_REACH, Partners
 from splattrain.sfm.request import Reporter
-from splattrain.sfm.steps import Colmap, Model, Shoot
-from splattrain.text import counted
+from splattrain.sfm.retrieval import signatures
+from splattrain.sfm.steps import CameraGroup, Colmap, Model
+from splattrain.support.text import counted
 
 ENOUGH = 0.9  # the share of photos below which a scene is poor
 # For each strength of features: the share of photos below which it is tried, and what it is.
@@ -25,10 +25,10 @@ _GREATEST_MISFIT = 30  # degrees: more than a sequence drifts by, and less than 
 
 
 class _Solver:
-    def __init__(self, shoots: list[Shoot], work: Path, report: Reporter) -> None:
-        names = sorted((photo.name for shoot in shoots for photo in shoot.photos), key=in_natural_order)
+    def __init__(self, groups: list[CameraGroup], work: Path, report: Reporter) -> None:
+        names = sorted((photo.name for group in groups for photo in group.photos), key=in_natural_order)
         self._report = report
-        self._colmap = Colmap(shoots, work, report.progress)
+        self._colmap = Colmap(groups, work, report.progress)
         self._colmap.extract(set(names), strength=0)
         self._database = Database(self._colmap.database, names)
         self._names = self._database.names
@@ -98,8 +98,8 @@ class _Solver:
         self._complete(self._map_all(), strength)
 
 
-def place_cameras(shoots: list[Shoot], work: Path, report: Reporter) -> Model:
-    solver = _Solver(shoots, work, report)
+def place_cameras(groups: list[CameraGroup], work: Path, report: Reporter) -> Model:
+    solver = _Solver(groups, work, report)
     solver.try_first()
     for strength, (share, features) in _STRONGER_FEATURES.items():
         if not solver.has_placed(share):

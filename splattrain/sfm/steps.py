@@ -11,14 +11,14 @@ from splattrain.sfm.child import run_step
 from splattrain.sfm.database import Database, Pair
 from splattrain.sfm.gather import Gathered
 from splattrain.sfm.lens import Lens
-from splattrain.system import thread_count
+from splattrain.support.system import thread_count
 
 _BLOCK = re.compile(r"block \[(\d+)/(\d+)\]")
 _REGISTERED = re.compile(r"Registering image .*num_reg_frames=(\d+)")
 _GLOBAL_STAGES = ("rotation averaging", "track establishment", "global positioning", "bundle adj", "retriangulation")
 
 
-class Shoot(NamedTuple):
+class CameraGroup(NamedTuple):
     """The photos that one camera took, at one size and zoom."""
 
     lens: Lens
@@ -31,17 +31,17 @@ class Model(NamedTuple):
 
 
 class Colmap:
-    def __init__(self, shoots: list[Shoot], work: Path, progress: ShowProgress) -> None:
+    def __init__(self, groups: list[CameraGroup], work: Path, progress: ShowProgress) -> None:
         self.database = work / "database.db"
         self.images = work / "images"
-        self._shoots = shoots
+        self._groups = groups
         self._work = work
         self._progress = progress
         self._models_made = 0
 
     def extract(self, names: Collection[str], strength: int) -> None:
         cameras = []
-        for lens, photos in self._shoots:
+        for lens, photos in self._groups:
             model, parameters = lens.colmap_camera(*photos[0].size)
             if chosen := [photo.name for photo in photos if photo.name in names]:
                 cameras.append({"names": chosen, "model": model, "parameters": parameters})
@@ -90,7 +90,7 @@ class Colmap:
         return model
 
     def map_incrementally(self, start: Model | None, strength: int) -> Model:
-        total = sum(len(shoot.photos) for shoot in self._shoots)
+        total = sum(len(group.photos) for group in self._groups)
 
         def follow(line: str) -> None:
             if found := _REGISTERED.search(line):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from splattrain.errors import SplatTrainError, import_extra, reason
+from splattrain.support.errors import SplatTrainError, import_extra, reason
 
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as ITU-T H.273 numbers them
 _WIDE_PRIMARIES = (9, 11, 12)  # BT.2020 and the two P3s

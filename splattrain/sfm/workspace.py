@@ -11,8 +11,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from splattrain.errors import SplatTrainError, reason
-from splattrain.text import first_few
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.text import first_few
 
 _LOCK_NAME = ".preparing.lock"
 _WORK_PREFIX = ".preparing-"

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, Edit
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, logit, rotation_matrices
-from splattrain.training.morton import morton_order
+from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, DensifyUpdate
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, logit, rotation_matrices
+from splattrain.geometry.morton import morton_order
 from splattrain.training.schedule import DENSIFICATION, Schedule
 
 _FEWEST = 16  # culling never leaves fewer
@@ -34,7 +34,7 @@ _CLASSIC_RESET_OPACITY = 0.01
 
 
 class Plan(NamedTuple):
-    edit: Edit
+    edit: DensifyUpdate
     culled: int
     added: int
 
@@ -92,7 +92,7 @@ def _grow_to_count(
     grown = geometry[source]
     _split_along_longest_axis(grown, first)
     reset_moments = torch.zeros_like(source, dtype=torch.bool)  # the halves go on as their parent was going
-    return Plan(Edit(source, grown, reset_moments), len(geometry) - len(survivors), added)
+    return Plan(DensifyUpdate(source, grown, reset_moments), len(geometry) - len(survivors), added)
 
 
 def _scatter_within_parent(geometry: Tensor, children: Tensor, random: np.random.Generator) -> None:
@@ -124,7 +124,7 @@ def _grow_past_threshold(
     reset_moments = torch.zeros_like(source, dtype=torch.bool)
     reset_moments[first + 1] = True
     reset_moments[split] = True
-    return Plan(Edit(source, grown, reset_moments), len(geometry) - len(survivors), added)
+    return Plan(DensifyUpdate(source, grown, reset_moments), len(geometry) - len(survivors), added)
 
 
 def plan_densification(
@@ -149,4 +149,4 @@ def plan_densification(
     if step // schedule.densify_every % _SORT_EVERY:
         return plan
     order = morton_order(plan.edit.geometry[:, MEAN:SCALE])
-    return plan._replace(edit=Edit(*(tensor[order] for tensor in plan.edit)))
+    return plan._replace(edit=DensifyUpdate(*(tensor[order] for tensor in plan.edit)))

@@ -1,11 +1,15 @@
-"""The curves of a run: its loss, and its scores on the held-out photos."""
+"""The curves of a run: its loss, as it is summed between reports, and its scores on the held-out photos."""
 
 import math
+from typing import NamedTuple
 
 import msgspec
+import torch
+from torch import Tensor
 
+from splattrain.backends.photometric import Loss
 from splattrain.events import Score, mean_score
-from splattrain.formats.record import MeanScore
+from splattrain.storage.record import MeanScore
 
 _LOSS_POINTS = 200
 
@@ -38,3 +42,29 @@ class History(msgspec.Struct):
 
     def loss_curve(self) -> list[tuple[int, float]]:
         return [(point.step, round(point.total / max(1, point.reports), 6)) for point in self.losses]
+
+
+class Totals(NamedTuple):
+    loss: float  # over the steps whose loss was finite
+    finite_steps: int
+    skipped_steps: int
+
+
+class LossTally:
+    """The losses between two reports, which stay on the device until then so that no step waits for it."""
+
+    def __init__(self) -> None:
+        self._values: list[Tensor] = []
+        self._are_finite: list[Tensor] = []
+
+    def add(self, loss: Loss) -> None:
+        self._values.append(loss.value)
+        self._are_finite.append(loss.is_finite.on_device)
+
+    def take(self) -> Totals:
+        """The totals of the steps since the last call, which are one or more. On a GPU this waits for the device."""
+        finite = torch.stack(self._values)[torch.stack(self._are_finite)].tolist()
+        skipped_steps = len(self._values) - len(finite)
+        self._values.clear()
+        self._are_finite.clear()
+        return Totals(sum(finite), len(finite), skipped_steps)

@@ -8,24 +8,23 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from splattrain.backends.model import Edit
+from splattrain.backends.model import DensifyUpdate
 from splattrain.backends.photometric import LossWeights
-from splattrain.errors import SplatTrainError, is_out_of_memory
 from splattrain.events import Control, Listener, Message, Progress, Refined, Score, Scored, requests_of
-from splattrain.scene.store import ImageStore
-from splattrain.training import replicas
+from splattrain.scene.photos.store import ImageStore
+from splattrain.support.errors import SplatTrainError, is_out_of_memory
 from splattrain.training.densify import Plan, plan_densification
+from splattrain.training.history import LossTally
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
-from splattrain.training.outputs import Outputs
-from splattrain.training.overlap import overlapping_views
-from splattrain.training.process_group import ProcessGroup
+from splattrain.training.output.outputs import Outputs
+from splattrain.training.parallel import replicas
+from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.recovery import Recovery
-from splattrain.training.schedule import Schedule
+from splattrain.training.schedule import Schedule, overlapping_views
 from splattrain.training.state import RunState
 from splattrain.training.step import StepSettings, training_step
 from splattrain.training.strides import STRIDE, strided
-from splattrain.training.tally import LossTally
 from splattrain.training.terms.term import Sample
 from splattrain.training.time_left import CPU_COST, GPU_COST, TimeLeft
 
@@ -44,7 +43,7 @@ class Loop:
         emit: Listener,
         control: Control,
     ) -> None:
-        """Only the group's leader has `outputs`."""
+        """Only the main process has `outputs`."""
         self.state = state
         self.config = state.config
         self.backend = state.backend
@@ -107,7 +106,7 @@ class Loop:
         self._requests.has_work_to_save = True
         replicas.pool_statistics(self.model, self.group)
         self.backend.rasterizer.release()
-        self.group.together(lambda: self.outputs.write_last(state) if self.outputs else None)
+        self.group.run_on_all_ranks(lambda: self.outputs.write_last(state) if self.outputs else None)
         return self.outputs is not None
 
     def _sample(self) -> Sample:
@@ -155,7 +154,7 @@ class Loop:
             self._within_memory(self._constrain)
         if self._reports_now() or self.state.finished:
             self._report()
-        if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.group.is_leader:
+        if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.group.is_main_process:
             self._within_memory(self._score)
         save_every = self.config.save_every
         if schedule.passed(step, save_every) and step <= self.config.num_iters:
@@ -213,19 +212,19 @@ class Loop:
 
     def _densify(self) -> None:
         replicas.pool_statistics(self.model, self.group)
-        plan = self._plan() if self.group.is_leader else None
-        self.model.edit(replicas.leaders_edit(plan.edit if plan else None, self.group, self.model.device))
+        plan = self._plan() if self.group.is_main_process else None
+        self.model.edit(replicas.shared_update(plan.edit if plan else None, self.group, self.model.device))
         if plan is not None:
             self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
 
     def _constrain(self) -> None:
         edit = None
-        if self.group.is_leader:
+        if self.group.is_main_process:
             geometry = self.model.geometry()
             self.state.terms.constrain(geometry, self.step)
             rows = torch.arange(len(geometry), device=geometry.device)
-            edit = Edit(rows, geometry, reset_moments=torch.zeros_like(rows, dtype=torch.bool))
-        self.model.edit(replicas.leaders_edit(edit, self.group, self.model.device))
+            edit = DensifyUpdate(rows, geometry, reset_moments=torch.zeros_like(rows, dtype=torch.bool))
+        self.model.edit(replicas.shared_update(edit, self.group, self.model.device))
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed

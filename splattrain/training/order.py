@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from splattrain.camera import Camera
+from splattrain.geometry.camera import Camera
 from splattrain.training.schedule import ORDER, Schedule
 
 _SHUFFLED = 4  # a group this small is not halved

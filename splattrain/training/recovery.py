@@ -6,10 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from splattrain.errors import is_out_of_memory
 from splattrain.events import Listener, Message
-from splattrain.gaussians import OPACITY, ROTATION, SCALE
-from splattrain.scene.store import ImageStore
+from splattrain.geometry.gaussians import OPACITY, ROTATION, SCALE
+from splattrain.scene.photos.store import ImageStore
+from splattrain.support.errors import is_out_of_memory
 from splattrain.training.state import RunState
 
 _MOST_CULLS = 4  # for one piece of work

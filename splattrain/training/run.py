@@ -7,7 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain.config import (
+from splattrain.events import Control, Evaluated, Listener, Message, Score, requests_of
+from splattrain.geometry.gaussians import Gaussians, column_count
+from splattrain.scene.load import with_size_of
+from splattrain.scene.model import Scene
+from splattrain.settings.config import (
     SCENE_SETTINGS,
     SIZE_SETTINGS,
     Config,
@@ -16,23 +20,20 @@ from splattrain.config import (
     to_table,
     values_of,
 )
-from splattrain.errors import SplatTrainError
-from splattrain.events import Control, Evaluated, Listener, Message, Score, requests_of
-from splattrain.gaussians import Gaussians, column_count
-from splattrain.scene.load import with_size_of
-from splattrain.scene.model import LoadedScene
-from splattrain.threads import one_torch_thread
-from splattrain.training import checkpoint
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.threads import one_torch_thread
 from splattrain.training.loop import Loop
-from splattrain.training.outputs import Outputs, open_outputs
-from splattrain.training.process_group import ProcessGroup, join_group
-from splattrain.training.setup import Setup, StoppedEarlyError
+from splattrain.training.output import checkpoint
+from splattrain.training.output.outputs import Outputs, open_outputs
+from splattrain.training.parallel.join import join_group
+from splattrain.training.parallel.process_group import ProcessGroup
+from splattrain.training.start.setup import Setup, StoppedEarlyError
 from splattrain.training.state import RunState
 
 
 @dataclass(frozen=True)
 class Job:
-    scene: LoadedScene
+    scene: Scene
     config: Config | None = None
     output: Path | None = None
     resume: Path | None = None
@@ -60,11 +61,11 @@ def stored_config(path: Path) -> Config:
 
 def shared_stored_config(path: Path, group: ProcessGroup) -> Config:
     """`stored_config` for every process, though only rank 0 need have the file."""
-    table = group.together(lambda: to_table(stored_config(path)) if group.is_leader else {})
+    table = group.run_on_all_ranks(lambda: to_table(stored_config(path)) if group.is_main_process else {})
     return from_table(group.gather(table)[0])
 
 
-def _check_loaded_for(scene: LoadedScene, config: Config, names: list[str]) -> None:
+def _check_loaded_for(scene: Scene, config: Config, names: list[str]) -> None:
     """Otherwise `eval=True`, given only to `train`, would quietly train on the photos that it means to hold out."""
     for name in names:
         if getattr(config, name) not in (getattr(scene.config, name), getattr(Config(), name)):
@@ -73,19 +74,19 @@ def _check_loaded_for(scene: LoadedScene, config: Config, names: list[str]) -> N
             )
 
 
-def _settle(job: Job, group: ProcessGroup) -> tuple[LoadedScene, Config]:
+def _settle(job: Job, group: ProcessGroup) -> tuple[Scene, Config]:
     """The scene and the settings, agreeing. A scene of no chosen size takes the config's, or else the checkpoint's."""
     scene = job.scene
     stored = None if job.resume is None else shared_stored_config(job.resume, group)
     config = job.config or stored or scene.config
     if size_is_automatic(scene.config):
         sizing = stored if stored is not None and size_is_automatic(config) else config
-        scene = group.together(lambda: with_size_of(job.scene, sizing))
+        scene = group.run_on_all_ranks(lambda: with_size_of(job.scene, sizing))
         checked = [name for name in SCENE_SETTINGS if name not in SIZE_SETTINGS]
     else:
         has_own_cap = config.max_size != 0 and stored is None
         checked = [name for name in SCENE_SETTINGS if name != "max_size" or has_own_cap]
-    group.together(lambda: _check_loaded_for(scene, config, checked))
+    group.run_on_all_ranks(lambda: _check_loaded_for(scene, config, checked))
     return scene, config.replace(**values_of(scene.config, SCENE_SETTINGS))
 
 
@@ -111,15 +112,15 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
     """Under torchrun every process calls this, and rank 0 alone gets events and writes."""
     group = join_group((job.config or job.scene.config).rank_timeout)
     scene, config = _settle(job, group)
-    emit = listener if listener and group.is_leader else lambda _event: None
+    emit = listener if listener and group.is_main_process else lambda _event: None
     with contextlib.ExitStack() as cleanup, one_torch_thread():
 
-        def open_on_leader() -> Outputs | None:
-            if job.output is None or not group.is_leader:
+        def open_on_main_process() -> Outputs | None:
+            if job.output is None or not group.is_main_process:
                 return None
             return cleanup.enter_context(open_outputs(job.output, job.overwrite, emit))
 
-        outputs = group.together(open_on_leader)
+        outputs = group.run_on_all_ranks(open_on_main_process)
         setup = Setup(scene, config, group, emit, requests_of(control), job.resume, job.output, outputs)
         with contextlib.ExitStack() as photos:
             try:
@@ -128,5 +129,5 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
                 nothing = Gaussians(np.empty((0, column_count(config.sh_degree)), np.float32), scene.offset.copy())
                 return Outcome(step=0, finished=False, saved=False, read_gaussians=lambda: nothing)
             saved = Loop(state, store, group, outputs, emit, control).run()
-        scores, losses = _score(state, outputs, emit) if state.finished and group.is_leader else ([], [])
+        scores, losses = _score(state, outputs, emit) if state.finished and group.is_main_process else ([], [])
     return Outcome(state.step, state.finished, saved, state.snapshot, scores, losses)

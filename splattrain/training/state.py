@@ -10,14 +10,14 @@ import numpy as np
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import Model
-from splattrain.camera import NamedCamera
-from splattrain.config import Config
-from splattrain.formats.rows import is_drawable
-from splattrain.gaussians import Gaussians, column_count
-from splattrain.scene.model import LoadedScene
-from splattrain.splat import RenderMode
-from splattrain.training.checkpoint import CHUNK, Header
-from splattrain.training.evaluate import Comparison, Drawable, compare_views
+from splattrain.formats.rows import CHUNK, is_drawable
+from splattrain.geometry.camera import NamedCamera
+from splattrain.geometry.gaussians import Gaussians, column_count
+from splattrain.geometry.splat import RenderMode
+from splattrain.rendering.scores import Comparison, Drawable, compare_views
+from splattrain.scene.model import Scene
+from splattrain.settings.config import Config
+from splattrain.training.header import Header
 from splattrain.training.history import History
 from splattrain.training.terms.term import Term
 
@@ -35,7 +35,7 @@ class Launch:
 
 @dataclass
 class RunState:
-    scene: LoadedScene
+    scene: Scene
     backend: Backend
     terms: Term
     launch: Launch

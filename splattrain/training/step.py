@@ -7,9 +7,9 @@ from torch import Tensor
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import AdamSettings
 from splattrain.backends.photometric import Loss, LossWeights
-from splattrain.backends.rasterizer import FrameGradients, Projection
-from splattrain.splat import RenderMode
-from splattrain.training.process_group import ProcessGroup
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
+from splattrain.geometry.splat import RenderMode
+from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.terms.term import Sample, Term
 
 
@@ -30,7 +30,7 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
     blender = backend.rasterizer.blender
 
     camera = terms.adjust_camera(sample.view, sample.camera)
-    projection = Projection(
+    projection = RasterSettings(
         camera,
         settings.sh_degree,
         settings.mode,

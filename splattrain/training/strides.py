@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from splattrain.camera import Camera
+from splattrain.geometry.camera import Camera
 from splattrain.photo import Photo
 
 STRIDE = 2

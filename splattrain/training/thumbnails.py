@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from splattrain.camera import Camera, shrunk
-from splattrain.scene.reduction import reduced
-from splattrain.scene.store import ImageStore
+from splattrain.geometry.camera import Camera, shrunk
+from splattrain.scene.photos.reduction import reduced
+from splattrain.scene.photos.store import ImageStore
 
 _HALF_OPAQUE = 128
 

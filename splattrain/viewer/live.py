@@ -5,8 +5,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from splattrain.config import Config
-from splattrain.errors import SplatTrainError, reason
 from splattrain.events import (
     Control,
     Evaluated,
@@ -20,16 +18,18 @@ from splattrain.events import (
     score_some,
 )
 from splattrain.formats.cameras_json import from_entries
-from splattrain.formats.record import Record, read_record, record_path
 from splattrain.formats.splat import is_splat_name
-from splattrain.gaussians import Gaussians
-from splattrain.scene.model import LoadedScene
-from splattrain.splat import Splat
-from splattrain.text import counted, printable
+from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.splat import Splat
+from splattrain.scene.model import Scene
+from splattrain.settings.config import Config
+from splattrain.storage.record import Record, read_record, record_path
+from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.text import counted, printable
 from splattrain.training.run import Outcome
 from splattrain.viewer.photos import Photos
 from splattrain.viewer.run_status import RunStatus
-from splattrain.viewer.stage import Stage
+from splattrain.viewer.viewer import Viewer
 
 _COPYING_SHARE = 0.015  # of the run's time, for copying the splat for the browser
 _SCORING_SHARE = 0.015  # and for the held-out curve
@@ -43,7 +43,7 @@ class LiveViewer:
 
     def __init__(
         self,
-        scene: LoadedScene,
+        scene: Scene,
         config: Config,
         output: Path,
         control: Control,
@@ -61,7 +61,7 @@ class LiveViewer:
         self._copied_at = 0.0
         self._copying_seconds = 0.0
         self._next_score = 0.0
-        self.stage = Stage(output, Photos(lambda: scene), config.background, self._status, address, warn)
+        self.viewer = Viewer(output, Photos(lambda: scene), config.background, self._status, address, warn)
 
     def __call__(self, event: Event) -> None:
         status = self._status
@@ -69,7 +69,7 @@ class LiveViewer:
             case Loading(done, total):
                 status.state = f"Loading photo {done} of {total}" if done < total else "Preparing"
             case Message(text, warning=True):
-                self.stage.warn(text)
+                self.viewer.warn(text)
                 if status.is_saving:
                     status.show_saving(f"Not saved. {printable(text)}", failed=True)
             case Saved(path) if is_splat_name(path.name):
@@ -92,16 +92,16 @@ class LiveViewer:
         return Splat(gaussians, self._cameras, self._scene.world)
 
     def _copy_is_due(self) -> bool:
-        exhibit = self.stage.exhibit
-        seconds = self._copying_seconds + (exhibit.packing_seconds if exhibit else 0)
+        snapshot = self.viewer.snapshot
+        seconds = self._copying_seconds + (snapshot.packing_seconds if snapshot else 0)
         has_waited = time.monotonic() - self._copied_at >= max(_SHORTEST_GAP, seconds / _COPYING_SHARE)
-        return self.stage.is_watched and self.stage.has_sent_exhibit and has_waited
+        return self.viewer.is_watched and self.viewer.has_sent_snapshot and has_waited
 
     def _copy(self, progress: Progress) -> None:
         self._copied_at = time.monotonic()
         gaussians = progress.snapshot()
         if len(gaussians):
-            self.stage.show(self._with_cameras(gaussians))
+            self.viewer.show(self._with_cameras(gaussians))
         self._copying_seconds = time.monotonic() - self._copied_at
 
     def _score(self, progress: Progress) -> None:
@@ -128,22 +128,22 @@ class LiveViewer:
             if pausing or self._copy_is_due():
                 self._copy(progress)
             score_is_due = time.monotonic() >= self._next_score or progress.step == progress.total
-            if self._scores_itself and self.stage.is_watched and score_is_due:
+            if self._scores_itself and self.viewer.is_watched and score_is_due:
                 self._score(progress)
         except (MemoryError, RuntimeError) as error:  # a picture is not worth a run
-            self.stage.warn(f"The viewer missed step {progress.step}: {reason(error)}")
+            self.viewer.warn(f"The viewer missed step {progress.step}: {reason(error)}")
         self._control.paused = pausing and status.pause_wanted
 
     def finish(self, outcome: Outcome, stays_open: bool) -> None:
         self._status.end("Finished" if outcome.finished else "Stopped", outcome.step)
-        if not (stays_open or self.stage.is_watched) or not len(gaussians := outcome.read_gaussians()):
+        if not (stays_open or self.viewer.is_watched) or not len(gaussians := outcome.read_gaussians()):
             return
         if self._record is not None:
             self._cameras = from_entries(self._record.cameras)  # training may have refined them
         if stays_open:
-            self.stage.show_for_editing(self._with_cameras(gaussians), self._record.run if self._record else None)
+            self.viewer.show_for_editing(self._with_cameras(gaussians), self._record.run if self._record else None)
         else:
-            self.stage.show(self._with_cameras(gaussians))
+            self.viewer.show(self._with_cameras(gaussians))
 
     def __enter__(self) -> "LiveViewer":
         return self
@@ -152,5 +152,5 @@ class LiveViewer:
         if self._status.is_live:
             self._status.end("Failed" if isinstance(error, Exception) else "Stopped", self._status.step)
             if isinstance(error, Exception):
-                self.stage.warn(str(error))
-        self.stage.close()
+                self.viewer.warn(str(error))
+        self.viewer.close()

@@ -8,21 +8,21 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from splattrain.camera import NamedCamera, shrunk
-from splattrain.config import Config
-from splattrain.errors import SplatTrainError
+from splattrain.geometry.camera import NamedCamera, shrunk
 from splattrain.photo import Colour
-from splattrain.provenance import Opened
-from splattrain.scene.decode import Decoder
+from splattrain.rendering.scores import to_bytes
 from splattrain.scene.load import read_scene
-from splattrain.scene.model import LoadedScene
-from splattrain.scene.photo_files import UnreadablePhotoError
-from splattrain.training.evaluate import to_bytes
+from splattrain.scene.model import Scene
+from splattrain.scene.photos.decode import Decoder
+from splattrain.scene.photos.photo_files import UnreadablePhotoError
+from splattrain.settings.config import Config
+from splattrain.storage.open import SplatFile
+from splattrain.support.errors import SplatTrainError
 
 _LONGEST_SIDE = 2048
 
 
-def scene_of(opened: Opened) -> LoadedScene:
+def scene_of(opened: SplatFile) -> Scene:
     """The scene that the splat's record names."""
     remedy = "Give splattrain view the photos with --scene."
     if opened.run is None or not Path(opened.run.scene).exists():
@@ -34,10 +34,10 @@ def scene_of(opened: Opened) -> LoadedScene:
 class Photos:
     """The scene is read when the first photo is asked for."""
 
-    read_scene: Callable[[], LoadedScene]
+    read_scene: Callable[[], Scene]
 
     @cached_property
-    def _scene(self) -> LoadedScene:
+    def _scene(self) -> Scene:
         return self.read_scene()
 
     def read(self, cameras: list[NamedCamera], index: int, background: Colour) -> tuple[np.ndarray, np.ndarray]:

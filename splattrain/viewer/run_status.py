@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from tqdm import tqdm
 
 from splattrain.events import Control, Score, mean_score
-from splattrain.formats.record import Run
-from splattrain.sampling import spaced
-from splattrain.text import counted
+from splattrain.storage.record import Run
+from splattrain.support.sampling import spaced
+from splattrain.support.text import counted
 
 _CURVE_POINTS = 200
 

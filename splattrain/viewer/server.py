@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from splattrain.errors import SplatTrainError, is_out_of_memory, reason
+from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
 
 _PORTS_TRIED = 100
 _LAST_PORT = 65_535

@@ -10,17 +10,17 @@ import torch
 
 from splattrain import SplatTrainError
 from splattrain.backends import diagnosis, select, selfcheck, selfcheck_training
-from splattrain.backends.backend import Wishes
+from splattrain.backends.backend import BackendOptions
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.gpu import devices, paths, remembered, trial
 from splattrain.backends.gpu.paths import GpuPath
-from splattrain.backends.selfcheck_training import Crowd
+from splattrain.backends.selfcheck_training import SyntheticScene
 from tests.support import standins
 from tests.support.steps import BLACK
 
 GPU = torch.device("cuda", 0)
 TRITON, FUSED, PLAIN = GpuPath
-SMALL_CROWD = Crowd(count=100, width=24, height=18, pixels=2, opacity=0.5)
+SMALL_CROWD = SyntheticScene(count=100, width=24, height=18, pixels=2, opacity=0.5)
 
 
 class Machine:
@@ -49,8 +49,8 @@ class Machine:
         self.timed.append(backend.description)
         return self.milliseconds[backend.description]
 
-    def open(self, **wishes):
-        return select.open_backend(GPU, Wishes(**wishes), self.warned.append)
+    def open(self, **options):
+        return select.open_backend(GPU, BackendOptions(**options), self.warned.append)
 
 
 @pytest.fixture
@@ -65,8 +65,8 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     monkeypatch.setattr(devices, "_gsplat_is_prebuilt", lambda: True)
     monkeypatch.setattr(diagnosis, "apex_fault", lambda _: "it is not installed")
-    monkeypatch.setattr(paths.Parts, "backend", lambda _, *args: machine.backend(*args))
-    monkeypatch.setattr(paths.Parts, "rasterizer", lambda _, path: machine.backend(path).rasterizer)
+    monkeypatch.setattr(paths.BackendFactory, "backend", lambda _, *args: machine.backend(*args))
+    monkeypatch.setattr(paths.BackendFactory, "rasterizer", lambda _, path: machine.backend(path).rasterizer)
     monkeypatch.setattr(trial, "milliseconds_per_step", machine.time)
     monkeypatch.setattr(trial, "measure_training", lambda backend: selfcheck.measure_drawing(backend.rasterizer))
     return machine
@@ -122,11 +122,11 @@ def test_without_triton_gsplat_trains_alone(machine):
 
 
 @pytest.mark.parametrize(
-    ("wishes", "path"),
+    ("options", "path"),
     [({"rasterizer": "triton"}, TRITON), ({"rasterizer": "gsplat"}, FUSED), ({"optimizer": "torch"}, PLAIN)],
 )
-def test_the_flags_name_a_path(machine, wishes, path):
-    assert machine.open(**wishes).choice == f"{path.value}, as asked" and not machine.timed
+def test_the_flags_name_a_path(machine, options, path):
+    assert machine.open(**options).choice == f"{path.value}, as asked" and not machine.timed
 
 
 def test_a_rasterizer_that_was_asked_for_is_never_replaced(machine):
@@ -207,9 +207,9 @@ def test_the_check_catches_a_gradient_that_drops_half_its_lanes():
 )
 def test_asking_for_a_gsplat_that_is_not_there(monkeypatch, module, stub, cause):
     monkeypatch.setitem(sys.modules, module, stub)
-    monkeypatch.setattr(paths, "parts_for", lambda _: standins.interpreter.PARTS)
+    monkeypatch.setattr(paths, "factory_for", lambda _: standins.interpreter.FACTORY)
     with pytest.raises(SplatTrainError, match=f"{cause}.*install-cuda.sh.*--device cpu"):
-        select.open_backend(GPU, Wishes(rasterizer="gsplat"), pytest.fail)
+        select.open_backend(GPU, BackendOptions(rasterizer="gsplat"), pytest.fail)
 
 
 def test_a_gsplat_that_compiled_itself_earlier_is_timed_too(machine, monkeypatch, tmp_path):

@@ -26,11 +26,11 @@ from splattrain.backends.rasterizer import (
     FrameGradients,
     Projected,
     ProjectedGradients,
-    Projection,
+    RasterSettings,
     ScreenGaussians,
 )
+from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
-from splattrain.splat import RenderMode
 from tests.support.runs import succeed
 from tests.support.steps import BLACK, random_photo, table, up_to_the_projector
 
@@ -67,7 +67,7 @@ def step(backend, camera, with_extras=False):
     """Gives the image and the loss, and with the extras the camera's gradient."""
     projector = backend.rasterizer.projector
     blender = backend.rasterizer.blender
-    projected = projector.forward(backend.model, Projection(camera, 3, RenderMode(with_extras), for_training=True))
+    projected = projector.forward(backend.model, RasterSettings(camera, 3, RenderMode(with_extras), for_training=True))
     frame = blender.forward(projected, GREY, with_depth=with_extras)
     photo = Photo(torch.full((3, camera.height, camera.width), 90, dtype=torch.uint8))
     loss = backend.loss(frame.colour, photo, GREY, LossWeights(0.2), frame.alpha if with_extras else None)
@@ -80,7 +80,7 @@ def step(backend, camera, with_extras=False):
 
 
 def assert_draws_like_the_reference(values, drawable):
-    projection = Projection(selfcheck.fixed_scene()[1], 3)
+    projection = RasterSettings(selfcheck.fixed_scene()[1], 3)
     rasterizer = cpu_rasterizer()
     found = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BLACK)
     right = reference.render(drawable.double(), projection, BLACK)
@@ -104,14 +104,14 @@ def test_results_do_not_depend_on_the_thread_count(with_extras):
 def test_the_cameras_gradient_sums_over_every_claim_of_blocks():
     values, camera = selfcheck.fixed_scene(1100)
     values[:, 3:6] -= 1.5
-    errors = selfcheck.measure(cpu_backend(), values, Projection(camera.resized(40, 30), 3), with_extras=True)
+    errors = selfcheck.measure(cpu_backend(), values, RasterSettings(camera.resized(40, 30), 3), with_extras=True)
     assert max(errors.values()) < 1e-3, errors
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 70), (70, 1), (4, 4), (32, 32), (33, 31), (64, 65)])
 def test_any_image_size(size):
     values, camera = selfcheck.fixed_scene(17)
-    errors = selfcheck.measure(cpu_backend(), values, Projection(camera.resized(*size), 3), with_extras=True)
+    errors = selfcheck.measure(cpu_backend(), values, RasterSettings(camera.resized(*size), 3), with_extras=True)
     assert max(errors.values()) < 1e-3, errors
 
 
@@ -165,7 +165,7 @@ def test_tiny_and_huge_gaussians(log_scale):
 def test_gradients_with_none_for_the_colour(output):
     values, camera = selfcheck.fixed_scene(30)
     backend, _ = loaded(30)
-    projection = Projection(camera, 3, for_training=True)
+    projection = RasterSettings(camera, 3, for_training=True)
     exact = values.double().requires_grad_()
     (right,) = torch.autograd.grad(getattr(reference.render(exact, projection, GREY), output).sum(), exact)
 
@@ -185,7 +185,7 @@ def test_a_step_through_the_plain_forms_is_the_same(foreign, antialiased):
     for through_plain in (None, foreign):
         backend, camera = loaded()
         projector = backend.rasterizer.projector
-        projection = Projection(camera, 3, RenderMode(antialiased), for_training=True)
+        projection = RasterSettings(camera, 3, RenderMode(antialiased), for_training=True)
         projected = projector.forward(backend.model, projection)
         handed = ForeignProjected(projection, projected.plain()) if through_plain == "projected" else projected
         frame = backend.rasterizer.blender.forward(handed, GREY, with_depth=True)
@@ -203,7 +203,7 @@ def test_a_step_through_the_plain_forms_is_the_same(foreign, antialiased):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 200), st.sampled_from(EXTREMES)), max_size=30))
 def test_extreme_foreign_gaussians_spoil_no_other(changes):
     backend, camera = loaded(40)
-    projection = Projection(camera, 3)
+    projection = RasterSettings(camera, 3)
     gaussians = backend.rasterizer.projector.forward(backend.model, projection).plain()
     for field, index, value in changes:
         elements = gaussians[field].view(-1)
@@ -221,7 +221,7 @@ def test_extreme_foreign_gaussians_spoil_no_other(changes):
 def test_the_loss_of_a_frame_in_the_blenders_own_planes(size, mask):
     backend, camera = loaded()
     camera = camera.resized(*size)
-    frame = backend.rasterizer.draw(backend.model, Projection(camera, 3), GREY)
+    frame = backend.rasterizer.draw(backend.model, RasterSettings(camera, 3), GREY)
     drawn = frame.colour.clone()
     photo = random_photo(camera, alpha=True, mask=mask)
     found = backend.loss(frame.colour, photo, GREY, LossWeights(0.3, 0.7), frame.alpha)
@@ -233,7 +233,7 @@ def test_the_loss_of_a_frame_in_the_blenders_own_planes(size, mask):
 
 def test_part_of_a_frame_is_not_taken_for_the_whole():
     backend, camera = loaded()
-    corner = backend.rasterizer.draw(backend.model, Projection(camera, 3), GREY).colour[:, :50, :70]
+    corner = backend.rasterizer.draw(backend.model, RasterSettings(camera, 3), GREY).colour[:, :50, :70]
     photo = random_photo(camera.resized(70, 50))
     right = torch_loss(corner.double(), photo, GREY, LossWeights(1.0)).value.item()
     assert backend.loss(corner, photo, GREY, LossWeights(1.0)).value.item() == pytest.approx(right, rel=1e-5)
@@ -257,7 +257,7 @@ def test_drawing_allocates_nothing_for_training():
     selfcheck.measure_drawing(rasterizer)  # compiles
     tracemalloc.start()
     try:
-        rasterizer.draw(rasterizer.projector.upload(values, 3), Projection(camera, 3), BLACK)
+        rasterizer.draw(rasterizer.projector.upload(values, 3), RasterSettings(camera, 3), BLACK)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -275,12 +275,12 @@ def test_drawing_and_training_in_inference_mode():
 def test_the_blender_refuses_a_frame_that_is_no_longer_as_it_was_drawn(fault):
     backend, camera = loaded()
     rasterizer = backend.rasterizer
-    projected = rasterizer.projector.forward(backend.model, Projection(camera, 3, for_training=True))
+    projected = rasterizer.projector.forward(backend.model, RasterSettings(camera, 3, for_training=True))
     frame = rasterizer.blender.forward(projected, GREY, with_depth=True)
     if fault == "blend":
         rasterizer.blender.forward(projected, BLACK)
     elif fault == "projection":
-        rasterizer.projector.forward(backend.model, Projection(camera, 0))
+        rasterizer.projector.forward(backend.model, RasterSettings(camera, 0))
     elif fault == "release":
         rasterizer.release()
     else:
@@ -297,7 +297,7 @@ def test_the_projector_refuses_what_is_stale(fault):
     if fault == "blend":
         backend.rasterizer.blender.forward(projected, BLACK)
     elif fault == "projection":
-        projector.forward(backend.model, Projection(camera, 0))
+        projector.forward(backend.model, RasterSettings(camera, 0))
     elif fault == "step":
         projector.backward_and_step(backend.model, projected, gradients, ADAM)
     else:
@@ -311,7 +311,7 @@ def test_the_projector_refuses_what_is_stale(fault):
 def test_a_second_backward_pass_leaves_the_first_ones_results():
     backend, camera = loaded()
     projector = backend.rasterizer.projector
-    projected = projector.forward(backend.model, Projection(camera, 3, for_training=True))
+    projected = projector.forward(backend.model, RasterSettings(camera, 3, for_training=True))
     frame = backend.rasterizer.blender.forward(projected, GREY)
     both = [
         backend.rasterizer.blender.backward(frame, FrameGradients(torch.full_like(frame.colour, size)), frame.alpha)
@@ -326,9 +326,9 @@ def test_too_many_pairs_for_the_memory_are_an_error_and_not_a_kill(monkeypatch):
     backend, camera = loaded()
     monkeypatch.setattr(cpu_blender, "_UNCHECKED_BYTES", 0)
     monkeypatch.setattr(cpu_blender, "available_memory", lambda: 8000)  # the scene has about 200 pairs
-    backend.rasterizer.draw(backend.model, Projection(camera, 3), BLACK)
+    backend.rasterizer.draw(backend.model, RasterSettings(camera, 3), BLACK)
     with pytest.raises(MemoryError, match="overlaps"):
-        backend.rasterizer.draw(backend.model, Projection(camera, 3, for_training=True), BLACK)
+        backend.rasterizer.draw(backend.model, RasterSettings(camera, 3, for_training=True), BLACK)
 
 
 def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
@@ -337,7 +337,7 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
     model = backend.model
     rasterizer = backend.rasterizer
     model.load(values[:, :14], 0)
-    projection = Projection(camera, 0)
+    projection = RasterSettings(camera, 0)
     frame = rasterizer.draw(model, projection, BLACK)
     small = torch.zeros(5, 5)
     photo = random_photo(camera)
@@ -350,7 +350,7 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
         lambda: rasterizer.blender.backward(frame, FrameGradients(frame.colour), small),
         lambda: rasterizer.blender.backward(frame, FrameGradients(frame.colour, small), frame.alpha),
         lambda: rasterizer.blender.forward(ForeignProjected(projection, too_few), BLACK),
-        lambda: rasterizer.projector.forward(model, Projection(camera, 0, opacity_noise=small[0])),
+        lambda: rasterizer.projector.forward(model, RasterSettings(camera, 0, opacity_noise=small[0])),
         lambda: rasterizer.projector.upload(values, 2),
         lambda: model.write("values", 90, values[:, :14]),
         lambda: model.keep_rows(torch.ones(97, dtype=torch.bool)),
@@ -361,7 +361,7 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
     with pytest.raises(ValueError, match="without depth"):
         rasterizer.blender.backward(frame, FrameGradients(frame.colour, depth=frame.alpha), frame.alpha)
     with pytest.raises(ValueError, match="SH degree"):
-        rasterizer.draw(model, Projection(camera, 3), BLACK)
+        rasterizer.draw(model, RasterSettings(camera, 3), BLACK)
     with pytest.raises(ValueError, match="SH degree"):
         model.allocate(5, 4)
 
@@ -405,7 +405,7 @@ def test_a_gaussian_that_is_all_but_hidden_is_drawn_but_gets_no_gradient(hidden_
     blender = cpu_rasterizer().blender
 
     def blended(threshold):
-        projection = Projection(camera, 0, for_training=True, hidden_transmittance=threshold)
+        projection = RasterSettings(camera, 0, for_training=True, hidden_transmittance=threshold)
         frame = blender.forward(ForeignProjected(projection, gaussians), BLACK)
         gradients = blender.backward(frame, FrameGradients(torch.ones_like(frame.colour)), frame.alpha.clone())
         return frame.colour.clone(), gradients.plain().opacities.clone()

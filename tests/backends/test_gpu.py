@@ -18,15 +18,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from splattrain import Refined, SplatTrainError
 from splattrain.backends import select, selfcheck
-from splattrain.backends.backend import Wishes
+from splattrain.backends.backend import BackendOptions
 from splattrain.backends.flag import Flag
-from splattrain.backends.gpu import devices, loss, optimizers
-from splattrain.backends.model import TABLES, Edit
+from splattrain.backends.gpu import devices
+from splattrain.backends.gpu.gsplat import optimizers
+from splattrain.backends.gpu.triton import loss
+from splattrain.backends.model import TABLES, DensifyUpdate
 from splattrain.backends.photometric import torch_loss
-from splattrain.backends.rasterizer import FrameGradients, Projection
-from splattrain.errors import is_out_of_memory
-from splattrain.gaussians import SH
-from splattrain.splat import RenderMode
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
+from splattrain.geometry.gaussians import SH
+from splattrain.geometry.splat import RenderMode
+from splattrain.support.errors import is_out_of_memory
 from splattrain.training.loop import Loop
 from tests.support import standins
 from tests.support.runs import psnr, train
@@ -94,7 +96,7 @@ def test_the_extras_add_no_wait(gsplat_on_cpu):
     values, camera = selfcheck.fixed_scene()
     backend = standins.backend("torch")
     backend.model.load(values, 3)
-    projection = Projection(camera, 3, RenderMode(antialiased=True), for_training=True)
+    projection = RasterSettings(camera, 3, RenderMode(antialiased=True), for_training=True)
     found = Counter()
     with counting(found):
         projected = backend.rasterizer.projector.forward(backend.model, projection)
@@ -198,7 +200,7 @@ def test_an_edit_that_runs_out_of_memory_at_any_point_changes_nothing(new_backen
     backend, camera = loaded_backend(new_backend=new_backend)
     step(backend, camera)
     before = whole_state(backend)
-    change = Edit(torch.arange(10), torch.zeros(10, SH), torch.ones(10, dtype=torch.bool))
+    change = DensifyUpdate(torch.arange(10), torch.zeros(10, SH), torch.ones(10, dtype=torch.bool))
     failures = 0
     while backend.model.count != 10:
         assert torch.equal(whole_state(backend), before)
@@ -226,7 +228,7 @@ def test_a_row_with_a_wild_gradient_is_dropped_and_spoils_no_other(new_backend, 
 @BOTH_LAYOUTS
 def test_a_gradient_for_the_depth_alone_reaches_the_means(new_backend):
     backend, camera = loaded_backend(new_backend=new_backend)
-    projected = backend.rasterizer.projector.forward(backend.model, Projection(camera, 3, for_training=True))
+    projected = backend.rasterizer.projector.forward(backend.model, RasterSettings(camera, 3, for_training=True))
     frame = backend.rasterizer.blender.forward(projected, BLACK, with_depth=True)
     given = FrameGradients(torch.zeros_like(frame.colour), depth=torch.ones_like(frame.depth))
     gradients = backend.rasterizer.blender.backward(frame, given, torch.zeros_like(frame.alpha))
@@ -238,7 +240,7 @@ def test_a_gradient_for_the_depth_alone_reaches_the_means(new_backend):
 @BOTH_LAYOUTS
 def test_the_plain_form_has_zeros_in_culled_rows(new_backend):
     backend, camera = loaded_backend(new_backend=new_backend)
-    plain = backend.rasterizer.projector.forward(backend.model, Projection(camera, 3)).plain()
+    plain = backend.rasterizer.projector.forward(backend.model, RasterSettings(camera, 3)).plain()
     culled = (plain.radii == 0).all(1)
     assert culled.any() and not any(field[culled].any() for field in plain)
 
@@ -247,7 +249,7 @@ def test_the_plain_form_has_zeros_in_culled_rows(new_backend):
 def test_no_gaussians_draw_as_the_background(new_backend):
     values, camera = selfcheck.fixed_scene()
     rasterizer = new_backend().rasterizer
-    frame = rasterizer.draw(rasterizer.projector.upload(values[:0], 3), Projection(camera, 3), (1, 0.5, 0), True)
+    frame = rasterizer.draw(rasterizer.projector.upload(values[:0], 3), RasterSettings(camera, 3), (1, 0.5, 0), True)
     assert torch.equal(frame.colour, torch.tensor([1, 0.5, 0])[:, None, None].expand(3, camera.height, camera.width))
     assert not frame.alpha.any() and not frame.depth.any()
 
@@ -257,7 +259,7 @@ def test_no_gaussians_draw_as_the_background(new_backend):
 def test_the_blender_refuses_a_misused_frame(new_backend, fault):
     backend, camera = loaded_backend(new_backend=new_backend)
     rasterizer = backend.rasterizer
-    projection = Projection(camera, 3, for_training=fault != "not for training")
+    projection = RasterSettings(camera, 3, for_training=fault != "not for training")
     frame = rasterizer.draw(backend.model, projection, BLACK)
     given = FrameGradients(random_photo(camera).over(BLACK))
     if fault == "stale":
@@ -334,7 +336,7 @@ def test_out_of_memory_is_known_by_its_type_or_its_words():
 
 
 def test_tile_sizes(gsplat_on_cpu, monkeypatch):
-    assert select.open_backend(HOST, Wishes(), pytest.fail).rasterizer.blender.tile_size == 32
+    assert select.open_backend(HOST, BackendOptions(), pytest.fail).rasterizer.blender.tile_size == 32
     monkeypatch.setattr(torch.version, "hip", None)
     assert standins.backend().rasterizer.blender.tile_size == 16
     monkeypatch.setattr(torch.version, "hip", "7.0")

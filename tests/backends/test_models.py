@@ -7,8 +7,8 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from splattrain.backends import selfcheck
-from splattrain.backends.model import ADAM_EPSILON, TABLES, Edit
-from splattrain.gaussians import SH
+from splattrain.backends.model import ADAM_EPSILON, TABLES, DensifyUpdate
+from splattrain.geometry.gaussians import SH
 from tests.support.steps import ADAM, gradients_of, step, table
 
 EACH_RATE = torch.tensor(ADAM.learning_rates).repeat_interleave(torch.tensor([3, 3, 4, 1, 3, 45]))
@@ -134,7 +134,7 @@ def test_edit_moves_whole_rows(new_backend, count):
     source = torch.randint(0, 33, (count,), generator=random)
     geometry = torch.rand(count, SH, generator=random)
     reset = torch.rand(count, generator=random) < 0.3
-    backend.model.edit(Edit(*(part.to(backend.device) for part in (source, geometry, reset))))
+    backend.model.edit(DensifyUpdate(*(part.to(backend.device) for part in (source, geometry, reset))))
     assert torch.equal(table(backend, "values"), torch.cat([geometry, before["values"][source, SH:]], 1))
     assert torch.equal(backend.model.geometry().cpu(), geometry)
     for name in ("first_moments", "second_moments", "steps"):

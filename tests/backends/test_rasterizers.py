@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from splattrain.backends import model, reference, selfcheck
-from splattrain.backends.rasterizer import FrameGradients, Projection, Rasterizer, ScreenGaussians
-from splattrain.gaussians import OPACITY
-from splattrain.splat import RenderMode
+from splattrain.backends.rasterizer import FrameGradients, Rasterizer, RasterSettings, ScreenGaussians
+from splattrain.geometry.gaussians import OPACITY
+from splattrain.geometry.splat import RenderMode
 from tests.support.interpreter import EVERY_PATH
 from tests.support.steps import ADAM, BLACK, table, up_to_the_projector
 
@@ -30,7 +30,7 @@ def test_render_and_gradients(new_backend, degree, with_extras, mode):
     backend = new_backend()
     values, camera = selfcheck.fixed_scene(seed=3 - degree)
     values[::2, 3:6] -= 1.5  # small enough for antialiasing to matter
-    projection = Projection(camera, degree, mode, blur=0.1 if degree == 2 else 0.3)
+    projection = RasterSettings(camera, degree, mode, blur=0.1 if degree == 2 else 0.3)
     errors = selfcheck.measure(backend, values, projection, with_extras)
     assert len(errors) == 7 + (degree > 0) + 3 * with_extras
     assert max(errors.values()) < tolerance(backend), errors
@@ -49,7 +49,7 @@ def test_gradients_at_the_rasterizers_limits(new_backend, case, mode):
         values[:, 3:6] = 0.1 * values[:, 3:6] + 0.2
     else:
         values[:, 3:6] += torch.tensor([1.5, -2, -2] if mode.antialiased else [1.5, -4, -4])
-    errors = selfcheck.measure(new_backend(), values, Projection(camera, 3, mode), with_extras=True)
+    errors = selfcheck.measure(new_backend(), values, RasterSettings(camera, 3, mode), with_extras=True)
     # In float32, a conic's gradient keeps few digits of a needle's length.
     assert max(errors.values()) < selfcheck.TOLERANCE * (3 if case == "needles" else 1), errors
 
@@ -59,9 +59,9 @@ def test_opacity_noise(new_backend, mode):
     values, camera = selfcheck.fixed_scene(90)
     backend = new_backend()
     noise = 2 * torch.randn(90, generator=torch.Generator().manual_seed(0)).to(backend.device)
-    noisy = Projection(camera, 3, mode, opacity_noise=noise)
+    noisy = RasterSettings(camera, 3, mode, opacity_noise=noise)
     assert max(selfcheck.measure(backend, values, noisy).values()) < selfcheck.TOLERANCE
-    plain = backend.rasterizer.draw(backend.model, Projection(camera, 3, mode), BLACK).colour.clone()
+    plain = backend.rasterizer.draw(backend.model, RasterSettings(camera, 3, mode), BLACK).colour.clone()
     assert (backend.rasterizer.draw(backend.model, noisy, BLACK).colour - plain).norm() > 0.05 * plain.norm()
 
 
@@ -69,7 +69,7 @@ def test_opacity_noise(new_backend, mode):
 def test_the_gradients_are_the_same_without_statistics(new_backend):
     values, camera = selfcheck.fixed_scene()
     backend = new_backend()
-    errors = selfcheck.measure(backend, values, Projection(camera, 3, with_statistics=False), with_extras=True)
+    errors = selfcheck.measure(backend, values, RasterSettings(camera, 3, with_statistics=False), with_extras=True)
     assert max(errors.values()) < tolerance(backend), errors
     assert table(backend, "statistics").any() == (backend.name == "CPU")
 
@@ -97,7 +97,7 @@ def test_the_fused_step_gives_the_same_camera_gradient(new_backend):
 def test_the_plain_forms_and_the_statistics(new_backend, mode):
     values, camera = selfcheck.fixed_scene()
     backend = new_backend()
-    projection = Projection(camera, 3, mode, for_training=True)
+    projection = RasterSettings(camera, 3, mode, for_training=True)
     planes = torch.rand(6, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
     given, error = FrameGradients(planes[:3] - 0.3, planes[3] - 0.5, planes[4] - 0.5), planes[5]
 
@@ -138,7 +138,7 @@ def test_a_frame_that_was_misused_never_gives_wrong_gradients(new_backend, fault
     values, camera = selfcheck.fixed_scene()
     backend = new_backend()
     backend.model.load(values, 3)
-    rasterizer, projection = backend.rasterizer, Projection(camera, 3, for_training=True)
+    rasterizer, projection = backend.rasterizer, RasterSettings(camera, 3, for_training=True)
     given = FrameGradients(torch.ones(3, camera.height, camera.width, device=backend.device))
     error = given.colour[0]
     right = rasterizer.blender.backward(rasterizer.draw(backend.model, projection, BLACK), given, error).plain()
@@ -166,5 +166,5 @@ def test_the_halves_of_two_rasterizers_work_together(gsplat_on_cpu, projector_is
         own, other = other, own
     mixed = dataclasses.replace(own, rasterizer=Rasterizer(own.rasterizer.projector, other.rasterizer.blender))
     values, camera = selfcheck.fixed_scene()
-    errors = selfcheck.measure(mixed, values, Projection(camera, 3, mode), with_extras=True)
+    errors = selfcheck.measure(mixed, values, RasterSettings(camera, 3, mode), with_extras=True)
     assert max(errors.values()) < 1e-3, errors

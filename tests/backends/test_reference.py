@@ -11,9 +11,9 @@ from scipy.spatial.transform import Rotation
 
 from splattrain.backends import reference, selfcheck
 from splattrain.backends.photometric import ssim_map
-from splattrain.backends.rasterizer import Projection
-from splattrain.gaussians import sh_basis
-from splattrain.splat import RenderMode
+from splattrain.backends.rasterizer import RasterSettings
+from splattrain.geometry.gaussians import sh_basis
+from splattrain.geometry.splat import RenderMode
 
 
 def test_the_spherical_harmonics_are_scipys():
@@ -48,8 +48,10 @@ def test_a_cameras_motion_is_a_shift_and_a_turn_in_world_axes():
         camera, position=camera.position + shift, rotation=Rotation.from_rotvec(turn).apply(camera.rotation)
     )
     motion = reference.CameraMotion(torch.from_numpy(shift), torch.from_numpy(turn))
-    found = reference.render(values.double(), Projection(camera, 3), (0, 0, 0), motion)
-    torch.testing.assert_close(found.colour, reference.render(values.double(), Projection(moved, 3), (0, 0, 0)).colour)
+    found = reference.render(values.double(), RasterSettings(camera, 3), (0, 0, 0), motion)
+    torch.testing.assert_close(
+        found.colour, reference.render(values.double(), RasterSettings(moved, 3), (0, 0, 0)).colour
+    )
 
 
 def one_gaussian(depth, size):
@@ -58,7 +60,7 @@ def one_gaussian(depth, size):
 
 def test_depth_is_along_the_cameras_axis():
     camera = replace(selfcheck.fixed_scene()[1], rotation=np.eye(3), position=np.array([0.5, 0, -1]))
-    frame = reference.render(one_gaussian(2, 0.2), Projection(camera, 0), (0, 0, 0))
+    frame = reference.render(one_gaussian(2, 0.2), RasterSettings(camera, 0), (0, 0, 0))
     assert frame.alpha.max() > 0.4
     torch.testing.assert_close(frame.depth, 3 * frame.alpha)
 
@@ -67,7 +69,7 @@ def test_antialiasing_keeps_the_area_of_a_gaussian_that_is_smaller_than_a_pixel(
     camera = replace(selfcheck.fixed_scene()[1], rotation=np.eye(3), position=np.zeros(3))
     area = 0.5 * 2 * np.pi * (0.005 * camera.fx) * (0.005 * camera.fy)
     plain, antialiased = (
-        reference.render(one_gaussian(1, 0.005), Projection(camera, 0, RenderMode(mode)), (0, 0, 0)).alpha.sum()
+        reference.render(one_gaussian(1, 0.005), RasterSettings(camera, 0, RenderMode(mode)), (0, 0, 0)).alpha.sum()
         for mode in (False, True)
     )
     assert antialiased == pytest.approx(area, rel=0.05) and plain > 2.5 * area

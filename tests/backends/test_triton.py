@@ -16,10 +16,10 @@ from splattrain.backends import selfcheck, selfcheck_training
 from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.paths import GpuPath
 from splattrain.backends.model import TABLES, VIEWS
-from splattrain.backends.rasterizer import Projection
+from splattrain.backends.rasterizer import RasterSettings
 from splattrain.photo import Photo
 from splattrain.training.loop import Loop
-from splattrain.training.process_group import ProcessGroup
+from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.terms.exposure import Exposure
 from tests.support import interpreter, standins, terms
 from tests.support.runs import psnr, stopped_at, succeed, train, warnings_in
@@ -29,7 +29,7 @@ from tests.support.waits import counting
 pytest.importorskip("triton")
 from triton.runtime.interpreter import GridExecutor
 
-from splattrain.backends.gpu.fused import binning
+from splattrain.backends.gpu.triton import binning
 from splattrain.training.terms.exposure_fused import FusedExposure
 from tests.support import launches
 
@@ -56,7 +56,7 @@ def test_trains_like_the_cpu_through_densifying_and_a_resume(triton_on_cpu, gspl
 def test_a_default_step_takes_few_launches_and_never_waits(triton_on_cpu, tiny, monkeypatch):
     monkeypatch.setattr(binning, "COUNTED_FRAMES", 1)
     # Neither the interpreter's own doings nor a copy that was queued earlier makes a GPU's host wait.
-    monkeypatch.setattr(binning.Forecast, "_settle", standins.kernel(binning.Forecast._settle))
+    monkeypatch.setattr(binning.IntersectionCapacity, "_settle", standins.kernel(binning.IntersectionCapacity._settle))
     monkeypatch.setattr(Flag, "read", standins.kernel(Flag.read))
     monkeypatch.setattr(GridExecutor, "__call__", standins.kernel(GridExecutor.__call__))
     plain_step = Loop.train_step
@@ -112,10 +112,10 @@ def test_indices_hold_fifty_million_gaussians(triton_on_cpu, in_halves):
 def test_the_blocks_of_a_real_gpu(lanes):
     values, camera = selfcheck.fixed_scene(70)
     values[:, 3:6] -= 1
-    parts = dataclasses.replace(interpreter.PARTS, gpu=dataclasses.replace(interpreter.PARTS.gpu, lanes=lanes))
+    parts = dataclasses.replace(interpreter.FACTORY, gpu=dataclasses.replace(interpreter.FACTORY.gpu, lanes=lanes))
     with interpreter.running(wide_blocks=False):
         backend = interpreter.backend(GpuPath.TRITON, parts=parts)
-        errors = selfcheck.measure(backend, values, Projection(camera.resized(19, 14), 3), with_extras=True)
+        errors = selfcheck.measure(backend, values, RasterSettings(camera.resized(19, 14), 3), with_extras=True)
     assert max(errors.values()) < 2e-4, errors
 
 
@@ -146,7 +146,7 @@ def test_a_frame_that_overflows_teaches_nothing_and_is_reported(triton_on_cpu, t
 
 
 def test_the_room_for_pairs_grows_after_an_overflow():
-    forecast = binning.Forecast()
+    forecast = binning.IntersectionCapacity()
     for _ in range(binning.COUNTED_FRAMES):
         assert forecast.capacity(torch.tensor([100]), tiles=12) == 100
     assert forecast.capacity(torch.tensor([1000]), tiles=12) == 150

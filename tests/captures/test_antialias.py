@@ -10,7 +10,7 @@ from plyfile import PlyData
 
 import splattrain
 from splattrain import Gaussians, load_splat, save_splat
-from splattrain.provenance import open_splat
+from splattrain.storage.open import open_splat
 from tests.support import street
 from tests.support.runs import psnr, warnings_in
 from tests.support.scenes import load

@@ -8,10 +8,10 @@ import torch
 
 from splattrain import Config, SplatTrainError
 from splattrain.backends.cpu.backend import cpu_backend
-from splattrain.backends.rasterizer import FrameGradients, Projection
-from splattrain.splat import RenderMode
-from splattrain.training.depth.priors import load_priors
-from splattrain.training.terms.depth import DepthPrior
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
+from splattrain.geometry.splat import RenderMode
+from splattrain.training.terms.depth.priors import load_priors
+from splattrain.training.terms.depth.term import DepthPrior
 from tests.support import street, terms
 from tests.support.runs import messages_in, warnings_in
 from tests.support.scenes import save, transforms_document, write_transforms
@@ -102,7 +102,7 @@ def depth_error(splat):
     parameters = rasterizer.projector.upload(torch.from_numpy(splat.table), splat.sh_degree)
     errors = []
     for camera in BETWEEN:
-        projected = rasterizer.projector.forward(parameters, Projection(camera, splat.sh_degree, RenderMode()))
+        projected = rasterizer.projector.forward(parameters, RasterSettings(camera, splat.sh_degree, RenderMode()))
         frame = rasterizer.blender.forward(projected, (0, 0, 0), with_depth=True)
         truth = street.depth_map(camera)
         errors.extend(np.abs((frame.depth / frame.alpha).numpy() / truth - 1)[np.isfinite(truth)])

@@ -5,9 +5,9 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from splattrain.camera import pixel_rays
-from splattrain.scene.exposure_value import exposure_value
-from splattrain.training.evaluate import colour_fitted
+from splattrain.geometry.camera import pixel_rays
+from splattrain.rendering.scores import colour_fitted
+from splattrain.scene.photos.exposure_value import exposure_value
 from tests.support import street
 from tests.support.runs import psnr
 from tests.support.scenes import load, picture, save

@@ -8,12 +8,12 @@ import torch
 
 from splattrain import Config
 from splattrain.backends.rasterizer import FrameGradients
-from splattrain.gaussians import ROTATION, SCALE
-from splattrain.training.clearance import Clearance
+from splattrain.geometry.clearance import Clearance
+from splattrain.geometry.gaussians import ROTATION, SCALE
 from splattrain.training.terms.clearance import CameraClearance
 from splattrain.training.terms.free_space import FreeSpace
-from splattrain.training.terms.needles import Needles
-from splattrain.training.terms.sheets import Sheets
+from splattrain.training.terms.max_scale import MaxScale
+from splattrain.training.terms.min_scale import MinScale
 from splattrain.training.terms.silhouettes import Silhouettes
 from tests.support import street, terms
 from tests.support.scenes import CAMERAS, NAMES, picture, save
@@ -112,7 +112,7 @@ def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_the_extent_or_of_its_di
     scales = np.array([[500, 0.01, 40], [500, 0.01, 40]])
     geometry[:, SCALE:ROTATION] = torch.tensor(scales).log()
     with terms.context(clean, Config()) as context:
-        sheets = Sheets.create(context)
+        sheets = MaxScale.create(context)
 
     sheets.constrain(geometry, step=3000)
     assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(scales, rel=1e-4)
@@ -127,7 +127,7 @@ def test_a_needle_is_widened_and_a_disc_stays_flat(clean, cameras):
     geometry = geometry_at(*np.zeros((3, 3)))
     geometry[:, SCALE:ROTATION] = torch.tensor([[1, 1e-6, 1e-5], [1, 1, 1e-6], [0.1, 0.2, 0.3]]).log()
     with terms.context(clean, Config()) as context:
-        Needles.create(context).constrain(geometry, step=0)
+        MinScale.create(context).constrain(geometry, step=0)
     width = 0.15 * min(math.hypot(*camera.position) for camera in cameras) / cameras[0].fx
     right = [[1, width / 4, width], [1, 1, width / 4], [0.1, 0.2, 0.3]]
     assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(np.array(right), rel=1e-4)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from splattrain.camera import project
+from splattrain.geometry.camera import project
 from tests.support import street
 from tests.support.runs import messages_in, psnr, train
 from tests.support.scenes import CAMERAS, edit, load, transforms_document, write_transforms

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from splattrain import load_splat, save_splat
-from splattrain.camera import pixel_rays
-from splattrain.training.sky.masks import Surroundings, sky_mask
+from splattrain.geometry.camera import pixel_rays
+from splattrain.training.terms.sky.masks import Surroundings, sky_mask
 from tests.support import street
 from tests.support.runs import messages_in, psnr, train
 from tests.support.scenes import load, save

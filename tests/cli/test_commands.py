@@ -131,7 +131,7 @@ def test_render_refuses_a_vast_width(trained):
 
 def test_a_failed_allocation_names_a_flag_that_the_command_has(trained, tmp_path):
     code = (
-        "import torch, splattrain.drawing as d; d.Drawer.layers = lambda *_: torch.empty(2**60, dtype=torch.uint8); "
+        "import torch, splattrain.drawing as d; d.Renderer.layers = lambda *_: torch.empty(2**60, dtype=torch.uint8); "
         "import splattrain.cli.main as m; m.main()"
     )
     fail("-c", code, "render", trained[0], "-o", tmp_path, says=["Out of memory", "--width"], program=[sys.executable])

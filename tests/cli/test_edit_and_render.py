@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from splattrain import Gaussians, load_splat
-from splattrain.formats.export import export_splat
-from splattrain.provenance import open_splat
-from splattrain.splat import Splat
-from splattrain.viewer.keyframes import encode_keyframes
-from splattrain.world import LEVEL_UP, Georeference, World
+from splattrain.formats.keyframes import encode_keyframes
+from splattrain.geometry.splat import Splat
+from splattrain.geometry.world import LEVEL_UP, Georeference, World
+from splattrain.storage.open import open_splat
+from splattrain.storage.save import export_splat
 from tests.support import street
 from tests.support.house import TILT, blobs, degrees_off_level, house, is_sky, pictures, psnr, tilted_house
 from tests.support.runs import fail, succeed

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 from splattrain import checkpoint_config, load_splat
-from splattrain.training import checkpoint
+from splattrain.training.output import checkpoint
 from tests.support.runs import PROGRAM, environment, fail, read_until, run, start, stopped_at, succeed, train
 from tests.support.scenes import CAMERAS, edit, to_binary
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 from splattrain import Gaussians, SplatTrainError, edit
-from splattrain.camera import look_at
-from splattrain.scene.vertical import true_up
+from splattrain.geometry.camera import look_at
+from splattrain.geometry.vertical import true_up
 from tests.support import street
 from tests.support.house import blobs, degrees_off_level, house, is_sky, pictures, psnr, tilted_house
 

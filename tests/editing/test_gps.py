@@ -7,9 +7,9 @@ import pycolmap
 import pytest
 
 from splattrain import SplatTrainError, edit
-from splattrain.provenance import open_splat
 from splattrain.scene.world_file import read_world
 from splattrain.sfm.align import align_model
+from splattrain.storage.open import open_splat
 from tests.support import gps, street
 from tests.support.house import house, tilted_house
 from tests.support.runs import train

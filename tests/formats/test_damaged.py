@@ -12,8 +12,9 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from splattrain import Gaussians, SplatTrainError, limits, load_splat, save_splat
+from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
 from splattrain.formats import rows
+from splattrain.support import limits
 from tests.support.ksplat import encode_ksplat
 
 COUNT = 100

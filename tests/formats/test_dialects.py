@@ -11,9 +11,9 @@ from plyfile import PlyData, PlyElement
 from scipy.special import expit
 
 from splattrain import Gaussians, SplatTrainError, edit, load_splat, save_splat
-from splattrain.provenance import open_splat
-from splattrain.splat import Splat
-from splattrain.web.sharing import write_shared
+from splattrain.export.sharing import write_shared
+from splattrain.geometry.splat import Splat
+from splattrain.storage.open import open_splat
 from tests.support.house import house, is_sky, pictures, psnr
 
 HOUSE, CAMERAS = house().gaussians, house().plain_cameras[::6]
@@ -123,6 +123,6 @@ def test_an_spz_of_a_tiny_or_huge_scene_is_right_or_warned_of(tmp_path, scale, s
 
 @pytest.mark.parametrize("most_drawn", [200_000, 1000])
 def test_dropping_the_harmonics_is_warned_of(tmp_path, monkeypatch, most_drawn):
-    monkeypatch.setattr("splattrain.web.export_loss._MOST_DRAWN", most_drawn)
+    monkeypatch.setattr("splattrain.export.export_loss._MOST_DRAWN", most_drawn)
     assert "no view-dependent colour" in export(HOUSE, CAMERAS, tmp_path / "a.splat")[0][0]
     assert export(Gaussians(HOUSE.table[:, :14]), CAMERAS, tmp_path / "a.splat")[0] == []

@@ -15,7 +15,7 @@ import splattrain
 from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
 from splattrain.formats import sog
 from splattrain.formats.palette import build_codebook, build_palette
-from splattrain.gaussians import column_count
+from splattrain.geometry.gaussians import column_count
 from tests.support.runs import train
 from tests.support.scenes import load
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splattrain import SplatTrainError
-from splattrain.scene.depth_files import read_depth_map
+from splattrain.scene.photos.depth_files import read_depth_map
 from tests.support import exports
 from tests.support.exports import WRITERS
 from tests.support.runs import succeed
@@ -128,7 +128,7 @@ def test_llff_needs_a_photo_for_each_row(folder):
 
 def depth_of(scene):
     view = scene.views[0]
-    return read_depth_map(view._source.depth, view).values
+    return read_depth_map(view.source.depth, view).values
 
 
 def test_record3d_depth_is_read(folder):

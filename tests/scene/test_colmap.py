@@ -6,9 +6,9 @@ import numpy as np
 import pycolmap
 import pytest
 
-from splattrain import limits
-from splattrain.scene import colmap
 from splattrain.scene.model import Report
+from splattrain.scene.readers import colmap
+from splattrain.support import limits
 from tests.support.scenes import COUNT, assert_same_cameras, edit, load, refused, save, set_field, to_binary
 
 

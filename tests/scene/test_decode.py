@@ -2,7 +2,7 @@
 
 import pytest
 
-from splattrain.scene import decode
+from splattrain.scene.photos import decode
 from tests.support.scenes import COUNT, HEIGHT, WIDTH, edit, load, make_scene, set_field
 
 

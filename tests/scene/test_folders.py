@@ -130,7 +130,7 @@ def test_reduced_folders(scene, originals, settings, folder, size):
         shutil.rmtree(scene / "images")
     loaded = load(scene, **settings)
     assert_same_cameras(loaded, [camera.resized(*size) for camera in CAMERAS])
-    assert loaded.views[0]._source.path.parent.name == folder
+    assert loaded.views[0].source.path.parent.name == folder
     assert pixels(loaded).shape == (size[1], size[0], 3)
 
 
@@ -176,7 +176,7 @@ def test_equal_names_in_sub_folders_stay_apart(scene, tiny):
     save(scene / "masks/00/cam1/1.png.png", np.tri(36, 48, dtype=np.uint8) * 255)
     save(scene / "masks/1.png", np.zeros((36, 48), np.uint8))
     loaded = load(scene)
-    assert [view._source.mask for view in loaded.views[:2]] == [None, scene / "masks/00/cam1/1.png.png"]
+    assert [view.source.mask for view in loaded.views[:2]] == [None, scene / "masks/00/cam1/1.png.png"]
     for index in range(2):
         np.testing.assert_array_equal(
             pixels(load(scene, no_masks=True), index), picture(tiny / "images" / NAMES[index])
@@ -217,7 +217,7 @@ def test_a_flat_realitycapture_export(scene):
         move(scene / "images" / name, scene / name)
     shutil.rmtree(scene / "images")
     assert_same_cameras(loaded := load(scene), CAMERAS[:-1])
-    assert all(view._warp is None for view in loaded.views)
+    assert all(view.warp is None for view in loaded.views)
 
 
 def test_held_out_photos(tiny):

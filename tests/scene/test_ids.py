@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from splattrain import View
-from splattrain.scene.store import ImageStore, Placement
+from splattrain.scene.photos.store import ImageStore, Placement
 from tests.support.scenes import (
     COUNT,
     NAMES,
@@ -92,5 +92,5 @@ def test_equal_intrinsics_in_transforms_json_are_one_lens(scene, states_size):
 
 def test_a_view_can_be_made_without_ids(tiny):
     first = load(tiny).views[0]
-    view = View(first.name, first.camera, False, first._source, None)
+    view = View(first.name, first.camera, False, first.source, None)
     assert (view.photo_id, view.lens_id) == (0, 0)

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from splattrain.scene.diagnostics import doubts
 from splattrain.scene.model import PosedPhoto
-from splattrain.scene.soundness import doubts
 
 COUNT = 60
 ANGLES = np.linspace(0, 6, COUNT)

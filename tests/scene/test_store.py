@@ -10,9 +10,9 @@ import pytest
 import torch
 from PIL import Image
 
-from splattrain.scene.byte_store import ByteStore
-from splattrain.scene.store import ImageStore, Placement
-from splattrain.training.seeding import seed_points
+from splattrain.scene.photos.byte_store import ByteStore
+from splattrain.scene.photos.store import ImageStore, Placement
+from splattrain.training.start.seeding import seed_points
 from tests.support.gpu_memory import GPU, GpuMemory
 from tests.support.runs import succeed
 from tests.support.scenes import COUNT, edit, load, photo, picture, save
@@ -95,7 +95,7 @@ def test_photos_on_a_gpu_are_resized_on_the_cpu(masked, gpu, monkeypatch):
         return plain(source, *args, **options)
 
     monkeypatch.setattr(torch.nn.functional, "interpolate", watched)
-    monkeypatch.setattr("splattrain.training.seeding._SIDE", 18)
+    monkeypatch.setattr("splattrain.training.start.seeding._SIDE", 18)
     with filled(masked, device=GPU) as store:
         seed_points(store, 100, np.zeros((0, 3)), np.random.default_rng(0))
         assert len(on_gpu) > COUNT
@@ -108,7 +108,7 @@ def test_photos_on_a_gpu_are_resized_on_the_cpu(masked, gpu, monkeypatch):
 def test_photos_leave_a_full_gpu(masked, gpu, tmp_path, monkeypatch, room):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(free=2**40))
     host_memory = 20_000 if room in ("disk", "decoded again") else 2**30
-    monkeypatch.setattr("splattrain.scene.store.available_memory", lambda: host_memory)
+    monkeypatch.setattr("splattrain.scene.photos.store.available_memory", lambda: host_memory)
     gpu.can_pin = room != "unpinned"
     budget = 30_000 if room == "already partly on disk" else 2**30
     with filled(masked, budget, None if room == "decoded again" else tmp_path, GPU) as store:
@@ -142,7 +142,7 @@ def test_photos_for_the_cpu_have_nowhere_to_move(tiny):
 
 @pytest.mark.parametrize("retried", [4, 2])
 def test_reducing_can_be_retried_after_running_out_of_memory(tiny, gpu, monkeypatch, retried):
-    monkeypatch.setattr("splattrain.scene.byte_store._SMALLEST_SLAB", 1)
+    monkeypatch.setattr("splattrain.scene.photos.byte_store._SMALLEST_SLAB", 1)
     with filled(load(tiny), device=GPU) as store:
         full_size = gpu.used
         store.reduce_by(4)

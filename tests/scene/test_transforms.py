@@ -66,7 +66,7 @@ def test_a_frames_value_wins(scene, document):
     ],
 )
 def test_distortion(scene, document, top, model):
-    lens = load(write_transforms(scene, document | top)).views[0]._warp.lens
+    lens = load(write_transforms(scene, document | top)).views[0].warp.lens
     assert lens.model == model
     assert all(lens[name] == top.get(name, 0) for name in ("k1", "k2", "k3", "k4", "p1", "p2"))
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from splattrain.scene.gps import Fix
-from splattrain.sfm.likeness import signatures
 from splattrain.sfm.pairs import FIRST_REACH, WIDE_REACH, Partners
+from splattrain.sfm.retrieval import signatures
 
 
 def unlike(count, fixes=None):

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splattrain import Gaussians, Renderer
-from splattrain.camera import NamedCamera, look_at
-from splattrain.gaussians import SH_FACTORS, column_count
-from splattrain.motion import moved
-from splattrain.splat import Splat
-from splattrain.world import Similarity
+from splattrain.geometry.camera import NamedCamera, look_at
+from splattrain.geometry.gaussians import SH_FACTORS, column_count
+from splattrain.geometry.motion import moved
+from splattrain.geometry.splat import Splat
+from splattrain.geometry.world import Similarity
 from tests.support import street
 
 TILT = Similarity.of(2.5, Rotation.from_euler("xyz", [25, 70, -40], degrees=True), np.array([3.0, -1, 8]))

@@ -12,7 +12,7 @@ from splattrain.backends.gpu.devices import Gpu
 from splattrain.backends.photometric import torch_loss
 
 HOST = torch.device("cpu")
-PARTS = paths.Parts(HOST, Gpu("CPU stand-ins", "none", lanes=32, memory=2**34))
+FACTORY = paths.BackendFactory(HOST, Gpu("CPU stand-ins", "none", lanes=32, memory=2**34))
 
 
 # Values for the `new_backend` fixture. The fused path over gsplat has the model and the loss of Triton's, and is slow
@@ -45,7 +45,7 @@ def running(wide_blocks=True):
         pytest.skip("with a GPU, the kernels are compiled")
     from triton.runtime.interpreter import InterpretedFunction
 
-    from splattrain.backends.gpu.fused.layout import Blocks
+    from splattrain.backends.gpu.triton.layout import Blocks
 
     wide = Blocks(rows=512, warps=1, pairs=4096, pixels=256, splats=128)
     with (
@@ -56,7 +56,7 @@ def running(wide_blocks=True):
         yield
 
 
-def backend(path, optimizer="dense", whole=False, parts=PARTS):
+def backend(path, optimizer="dense", whole=False, parts=FACTORY):
     """Unless it is to be `whole`, it has the loss and the exposure of torch, which are quicker here."""
     with contextlib.nullcontext() if whole else mock.patch.object(paths, "choose_loss", lambda *_: torch_loss):
         return parts.backend(path, optimizer, pytest.fail)

@@ -8,8 +8,8 @@ import numpy as np
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime import interpreter
 
-from splattrain.backends.gpu.fused import blender, model, projector
-from splattrain.backends.gpu.upload import upload
+from splattrain.backends.flag import upload
+from splattrain.backends.gpu.triton import blender, model, projector
 from tests.support import standins
 
 NO_WORK = {"empty", "new_empty", "empty_like", "detach", "lift_fresh"}

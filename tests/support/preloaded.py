@@ -2,7 +2,7 @@
 
 import importlib
 
-from splattrain.system import limit_library_threads
+from splattrain.support.system import limit_library_threads
 
 limit_library_threads()
 for library in ("torch", "numba", "scipy.spatial", "scipy.ndimage", "scipy.linalg", "typer"):

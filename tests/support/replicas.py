@@ -10,9 +10,10 @@ from splattrain import SplatTrainError
 from splattrain.backends import selfcheck
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.model import AdamSettings, LearningRates
+from splattrain.geometry.morton import morton_order
 from splattrain.training.loop import Loop
-from splattrain.training.morton import morton_order
-from splattrain.training.process_group import SharedError, join_group
+from splattrain.training.parallel.join import join_group
+from splattrain.training.parallel.process_group import SharedError
 from tests.support import standins, steps, street
 from tests.support.runs import train
 
@@ -86,7 +87,7 @@ def shared_error(faults):
             raise SplatTrainError(faults[group.rank])
 
     try:
-        group.together(work)
+        group.run_on_all_ranks(work)
     except SharedError as error:
         return str(error), error.met_here
 
@@ -94,6 +95,6 @@ def shared_error(faults):
 found["errors"] = [shared_error(faults) for faults in (("", ""), ("a", "a"), ("", "b"), ("a", "b"))]
 
 everyone = group.gather(found)
-if group.is_leader:
+if group.is_main_process:
     print(json.dumps(everyone))
 group.leave()

@@ -27,7 +27,7 @@ def train(folder, output=None, resume=None, on_event=None, control=None, backend
             on_event(event)
 
     opener = (lambda *_: backend) if backend else open_backend
-    with mock.patch("splattrain.training.setup.open_backend", opener):
+    with mock.patch("splattrain.training.start.setup.open_backend", opener):
         scene = splattrain.load_scene(folder, config)
         result = splattrain.train(
             scene, config, output=output, resume=resume, on_event=listen, control=control, overwrite=overwrite

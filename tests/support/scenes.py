@@ -9,7 +9,7 @@ from PIL import Image
 
 from splattrain import Config, SplatTrainError, load_scene
 from splattrain.scene import synthetic
-from splattrain.scene.decode import Decoder
+from splattrain.scene.photos.decode import Decoder
 
 COUNT, WIDTH, HEIGHT = 10, 48, 36
 CAMERAS = synthetic.ring_of_cameras(COUNT, WIDTH, HEIGHT)

@@ -4,7 +4,7 @@ import torch
 
 from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.backends.photometric import LossWeights
-from splattrain.backends.rasterizer import FrameGradients, Projection
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.photo import Photo
 
 BLACK = (0.0, 0.0, 0.0)
@@ -24,7 +24,9 @@ def table(backend, name):
 
 def up_to_the_projector(backend, camera, sh_degree=3, background=BLACK):
     """Gives the projected Gaussians, their gradients, and the loss against a random photo."""
-    projected = backend.rasterizer.projector.forward(backend.model, Projection(camera, sh_degree, for_training=True))
+    projected = backend.rasterizer.projector.forward(
+        backend.model, RasterSettings(camera, sh_degree, for_training=True)
+    )
     frame = backend.rasterizer.blender.forward(projected, background)
     loss = backend.loss(frame.colour, random_photo(camera, device=backend.device), background, LossWeights(0.2))
     return projected, backend.rasterizer.blender.backward(frame, FrameGradients(loss.gradient), loss.error), loss

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splattrain import Renderer
-from splattrain.camera import Camera, look_at, pixel_rays
 from splattrain.formats.pictures import save_picture
+from splattrain.geometry.camera import Camera, look_at, pixel_rays
 from tests.support import runs
 
 UP = np.array([0.0, -1.0, 0.0])

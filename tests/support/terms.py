@@ -7,8 +7,8 @@ import torch
 
 from splattrain import load_scene
 from splattrain.backends.rasterizer import Frame
-from splattrain.scene.store import ImageStore, Placement
-from splattrain.training.process_group import ProcessGroup
+from splattrain.scene.photos.store import ImageStore, Placement
+from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.terms.term import Context, Sample
 
 CPU = torch.device("cpu")

@@ -21,18 +21,18 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import KernelInterface
 
-from splattrain.backends.gpu.fused.blender import TritonBlender
-from splattrain.backends.gpu.fused.layout import Blocks
-from splattrain.backends.gpu.fused.model import FusedModel
-from splattrain.backends.gpu.fused.projector import FusedProjector
-from splattrain.backends.gpu.loss import triton_loss
+from splattrain.backends.gpu.triton.blender import TritonBlender
+from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.gpu.triton.loss import triton_loss
+from splattrain.backends.gpu.triton.model import FusedModel
+from splattrain.backends.gpu.triton.projector import FusedProjector
 from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.backends.photometric import LossWeights
-from splattrain.backends.rasterizer import FrameGradients, Projection
-from splattrain.camera import Camera
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
-from splattrain.splat import RenderMode
-from splattrain.training.process_group import ProcessGroup
+from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.terms.exposure_fused import FusedExposure
 from splattrain.training.terms.term import Sample
 
@@ -103,7 +103,7 @@ def launch_everything(lanes, count, camera, odd):
     for with_depth in (False, True):
         for with_statistics in (False, True):
             mode = RenderMode(antialiased=bool(odd))
-            projection = Projection(camera, 3 * odd, mode, True, noise, with_statistics=with_statistics)
+            projection = RasterSettings(camera, 3 * odd, mode, True, noise, with_statistics=with_statistics)
             projected = projector.forward(model, projection)
             frame = blender.forward(projected, BLACK, with_depth)
             given = FrameGradients(frame.colour, frame.alpha if odd else None, frame.depth)

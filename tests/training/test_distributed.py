@@ -16,7 +16,8 @@ import pytest
 import torch
 
 from splattrain import SplatTrainError, load_splat
-from splattrain.training import checkpoint, distributed
+from splattrain.training.output import checkpoint
+from splattrain.training.parallel import distributed
 from tests.support import street
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
 from tests.support.scenes import save
@@ -200,6 +201,6 @@ def test_lost_contact_gives_the_cause_and_does_not_hide_a_fault_of_its_own(mocke
     group = distributed.DistributedGroup(5)
     mocked_dist.all_reduce.side_effect = RuntimeError("Read error\nConnection reset by peer")
     with pytest.raises(distributed.GroupError, match=r"Lost contact.*reset by peer.*--resume"):
-        group.together(lambda: None)
+        group.run_on_all_ranks(lambda: None)
     with pytest.raises(SplatTrainError, match="gsplat does not compile"):
-        group.together(work)
+        group.run_on_all_ranks(work)

@@ -13,7 +13,7 @@ import pytest
 
 from splattrain import Progress, Saved, SplatTrainError, load_splat
 from splattrain.backends.cpu.backend import cpu_backend
-from splattrain.training import checkpoint
+from splattrain.training.output import checkpoint
 from tests.support import standins
 from tests.support.runs import psnr, stopped_at, train, warnings_in
 from tests.support.scenes import make_scene, set_field

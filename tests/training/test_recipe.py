@@ -12,11 +12,11 @@ from splattrain import Config
 from splattrain.backends import selfcheck
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.model import SIGNED_GRADIENT, STATISTICS, VIEWS
-from splattrain.gaussians import OPACITY, SH, logit
+from splattrain.geometry.clearance import Clearance
+from splattrain.geometry.gaussians import OPACITY, SH, logit
+from splattrain.geometry.morton import morton_order
 from splattrain.scene.synthetic import ring_of_cameras, surface_points
-from splattrain.training.clearance import Clearance
 from splattrain.training.densify import plan_densification
-from splattrain.training.morton import morton_order
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.schedule import Schedule

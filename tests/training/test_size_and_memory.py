@@ -14,10 +14,12 @@ from splattrain import Config, Progress, Refined, SplatTrainError, load_splat
 from splattrain.backends import reference
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.model import TABLES
-from splattrain.backends.rasterizer import Projection
+from splattrain.backends.rasterizer import RasterSettings
 from splattrain.backends.selfcheck import fixed_scene
-from splattrain.scene.store import ImageStore
-from splattrain.training import checkpoint, recovery, resources
+from splattrain.scene.photos.store import ImageStore
+from splattrain.training import recovery
+from splattrain.training.output import checkpoint
+from splattrain.training.start import resources
 from tests.support import standins
 from tests.support.runs import messages_in, stopped_at, succeed, train, warnings_in
 from tests.support.scenes import edit, enlarge, load
@@ -53,7 +55,7 @@ def size_of(scene):
 def test_the_size_and_the_folder(garden, settings, size, folder):
     for config in (Config(**settings), Config().replace(**settings).replace(seed=1)):
         scene = splattrain.load_scene(garden, config)
-        assert size_of(scene) == size and scene.views[0]._source.path.parent.name == folder
+        assert size_of(scene) == size and scene.views[0].source.path.parent.name == folder
         assert scene.views[0].camera.fx == pytest.approx(1.1 * size[0])
 
 
@@ -148,7 +150,7 @@ def test_a_budget_that_the_user_chose():
 def test_the_estimate_of_tile_overlaps_covers_a_trained_splat(tiny, tile_size):
     values = torch.from_numpy(train(tiny, num_iters=200)[0].gaussians.table).double()
     camera = load(tiny).views[0].camera.resized(480, 360)
-    projected = reference.project(values, Projection(camera, sh_degree=0))
+    projected = reference.project(values, RasterSettings(camera, sh_degree=0))
     centres = projected.centres
     covariances = projected.conics[:, [0, 1, 1, 2]].view(-1, 2, 2).inverse()
     reach = 3.33 * covariances.diagonal(dim1=1, dim2=2).sqrt()
@@ -173,7 +175,7 @@ def test_reduced_copies_are_in_the_estimate():
 
 
 def with_free_memory(monkeypatch, size):
-    monkeypatch.setattr("splattrain.training.photos.available_memory", lambda: size)
+    monkeypatch.setattr("splattrain.training.start.photos.available_memory", lambda: size)
 
 
 def test_a_size_that_memory_chose_is_kept_on_a_resume(garden, tmp_path, monkeypatch):

@@ -6,10 +6,10 @@ import torch
 
 from splattrain import Config, Progress, Refined
 from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.geometry.clearance import Clearance
 from splattrain.training import schedule
-from splattrain.training.clearance import Clearance
-from splattrain.training.process_group import ProcessGroup
-from splattrain.training.terms import registry, sheets
+from splattrain.training.parallel.process_group import ProcessGroup
+from splattrain.training.terms import max_scale, registry
 from splattrain.training.terms.row_adam import RowAdam
 from splattrain.training.terms.term import Term
 from tests.support.runs import psnr, stopped_at, train
@@ -46,7 +46,7 @@ def test_a_part_of_the_recipe_changes_the_splat(tiny, plain_table, change):
 
 
 def test_the_limit_on_sheets_holds_after_densifying_has_ended(tiny, monkeypatch):
-    monkeypatch.setattr(sheets, "_FIRST_STEP", 0)
+    monkeypatch.setattr(max_scale, "_FIRST_STEP", 0)
 
     def longest(largest_size):
         recipe = {"largest_size": largest_size, "refine_until": 0, "smallest_width": 0}

@@ -5,9 +5,9 @@ import torch
 
 from splattrain import Config
 from splattrain.backends import reference, selfcheck
-from splattrain.backends.rasterizer import Projection
+from splattrain.backends.rasterizer import RasterSettings
+from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
-from splattrain.splat import RenderMode
 from splattrain.training.schedule import Schedule
 from splattrain.training.strides import strided
 
@@ -21,7 +21,7 @@ def test_a_strided_step_draws_the_very_pixels_of_the_full_picture(first_pixel, a
     values = values[(values[:, :2] / values[:, 2:3]).abs().amax(1) < 0.4].double()  # clear of the Jacobian's margin
 
     def draw(camera, step):
-        projection = Projection(camera, 3, RenderMode(antialiased), blur=SCHEDULE.blur(step))
+        projection = RasterSettings(camera, 3, RenderMode(antialiased), blur=SCHEDULE.blur(step))
         return reference.render(values, projection, (0, 0, 0)).colour
 
     full = draw(camera, step=999)

@@ -7,8 +7,8 @@ import shlex
 import pytest
 
 from splattrain import Control, Loading, Message, SplatTrainError, load_splat
-from splattrain.formats.record import read_record
-from splattrain.training import checkpoint
+from splattrain.storage.record import read_record
+from splattrain.training.output import checkpoint
 from tests.support.runs import messages_in, stopped_at, succeed, train, warnings_in
 from tests.support.scenes import make_scene, move_scene
 

@@ -10,14 +10,14 @@ import pytest
 from playwright.sync_api import expect
 
 from splattrain import load_splat
-from splattrain.camera import NamedCamera
-from splattrain.formats.export import export_splat
-from splattrain.provenance import open_splat
-from splattrain.splat import Splat, turned_y_up
-from splattrain.viewer import exhibit
-from splattrain.viewer.keyframes import read_keyframes
+from splattrain.formats.keyframes import read_keyframes
+from splattrain.geometry.camera import NamedCamera
+from splattrain.geometry.splat import Splat, turned_y_up
+from splattrain.storage.open import open_splat
+from splattrain.storage.save import export_splat
+from splattrain.viewer import snapshot
 from splattrain.viewer.photos import Photos
-from splattrain.viewer.stage import Stage
+from splattrain.viewer.viewer import Viewer
 from tests.support.browser import camera_of, drag, needs_chromium, open_page, shown, wait_until
 from tests.support.house import degrees_off_level, house, is_sky, pictures, psnr, tilted_house
 from tests.support.runs import fail, read_until, start, train
@@ -51,9 +51,9 @@ def show(browser, tmp_path):
     with ExitStack() as cleanup:
 
         def show(splat, name="a.ply"):
-            stage = Stage(tmp_path / name, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), pytest.fail)
-            cleanup.enter_context(closing(stage)).show_for_editing(splat, None)
-            return open_page(browser, stage.url, WIDTH + PANEL_WIDTH, HEIGHT)
+            viewer = Viewer(tmp_path / name, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), pytest.fail)
+            cleanup.enter_context(closing(viewer)).show_for_editing(splat, None)
+            return open_page(browser, viewer.url, WIDTH + PANEL_WIDTH, HEIGHT)
 
         yield show
 
@@ -201,7 +201,7 @@ def test_keyframes_are_the_views_that_were_shown(show, tmp_path):
 
 
 def test_a_splat_too_large_to_send_is_drawn_whole_at_rest(show, monkeypatch):
-    monkeypatch.setattr(exhibit, "MOST_SENT", 500)
+    monkeypatch.setattr(snapshot, "MOST_SENT", 500)
     page = show(house())
     assert psnr(server_picture(page), pictures(house().gaussians, [camera_of(page)])) > 60
     assert page.evaluate("splatView.splat.count") == 500

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from splattrain import Gaussians, save_page, save_splat
-from splattrain.camera import project
-from splattrain.gaussians import column_count
-from splattrain.motion import moved_camera
+from splattrain.geometry.camera import project
+from splattrain.geometry.gaussians import column_count
+from splattrain.geometry.motion import moved_camera
 from tests.support.browser import camera_of, drag, look_through, needs_chromium, open_page, shown
 from tests.support.house import TILT, house, is_sky, pictures, psnr, tilted_house
 from tests.support.runs import succeed

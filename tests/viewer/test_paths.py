@@ -6,12 +6,13 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from splattrain import Renderer
-from splattrain.camera import project
-from splattrain.motion import moved_camera
+from splattrain.formats.keyframes import read_keyframes
+from splattrain.geometry.camera import project
+from splattrain.geometry.motion import moved_camera
+from splattrain.rendering.fly_through import fly_through
+from splattrain.rendering.keyframe_path import path_through
+from splattrain.rendering.orbit import orbit
 from splattrain.scene.synthetic import ring_of_cameras
-from splattrain.viewer.fly_through import fly_through
-from splattrain.viewer.keyframes import path_through, read_keyframes
-from splattrain.viewer.orbit import orbit
 from tests.support.house import TILT, house, tilted_house
 from tests.support.runs import train
 

@@ -9,26 +9,26 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from splattrain.formats.export import export_splat
+from splattrain.storage.save import export_splat
 from splattrain.viewer.photos import Photos
-from splattrain.viewer.stage import Stage
+from splattrain.viewer.viewer import Viewer
 from tests.support.house import house
 
 JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture
-def stage(tmp_path):
+def viewer(tmp_path):
     export_splat(house(), path := tmp_path / "run/a.ply")
     warnings = []
-    with closing(Stage(path, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), warnings.append)) as stage:
-        stage.show_for_editing(house(), None)
-        stage.terminal = warnings
-        yield stage
+    with closing(Viewer(path, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), warnings.append)) as viewer:
+        viewer.show_for_editing(house(), None)
+        viewer.terminal = warnings
+        yield viewer
 
 
-def ask(stage, path, body=None, headers=JSON):
-    with closing(http.client.HTTPConnection(urlsplit(stage.url).netloc)) as connection:
+def ask(viewer, path, body=None, headers=JSON):
+    with closing(http.client.HTTPConnection(urlsplit(viewer.url).netloc)) as connection:
         connection.request("GET" if body is None else "POST", path, body and json.dumps(body), headers)
         response = connection.getresponse()
         return response.status, response.read().decode(errors="replace"), response.headers
@@ -41,12 +41,12 @@ def contents(folder):
 @pytest.mark.parametrize(
     "name", ["a.ply", "../b.ply", "sub/b.ply", "sub\\b.ply", ".b.ply", "", "b\0.ply", "b.sh", "link.ply", "noted.ply"]
 )
-def test_it_writes_only_new_splats_beside_the_opened_one(stage, tmp_path, name):
+def test_it_writes_only_new_splats_beside_the_opened_one(viewer, tmp_path, name):
     os.symlink(tmp_path / "elsewhere.ply", tmp_path / "run/link.ply")
     (tmp_path / "run/noted.ply.json").write_text("mine")
     before = contents(tmp_path)
-    assert ask(stage, "/save", {"name": name})[0] == 409
-    assert ask(stage, "/save", {"name": str(tmp_path / "b.ply")})[0] == 409
+    assert ask(viewer, "/save", {"name": name})[0] == 409
+    assert ask(viewer, "/save", {"name": str(tmp_path / "b.ply")})[0] == 409
     assert contents(tmp_path) == before
 
 
@@ -61,33 +61,33 @@ def test_it_writes_only_new_splats_beside_the_opened_one(stage, tmp_path, name):
         JSON | {"Host": "other.example", "Origin": "http://other.example", "Sec-Fetch-Site": "same-origin"},
     ],
 )
-def test_another_page_cannot_drive_it(stage, tmp_path, headers):
-    assert ask(stage, "/save", {"name": "b.ply"}, headers)[0] == 403
+def test_another_page_cannot_drive_it(viewer, tmp_path, headers):
+    assert ask(viewer, "/save", {"name": "b.ply"}, headers)[0] == 403
     assert not (tmp_path / "run/b.ply").exists()
-    assert ask(stage, "/save", {"name": "b.ply"}, JSON | {"Origin": stage.url})[0] == 200
+    assert ask(viewer, "/save", {"name": "b.ply"}, JSON | {"Origin": viewer.url})[0] == 200
 
 
-def test_another_page_cannot_frame_it_or_read_it(stage):
-    assert "frame-ancestors 'none'" in ask(stage, "/")[2]["Content-Security-Policy"]
-    assert ask(stage, "/splat", headers={"Sec-Fetch-Site": "cross-site"})[0] == 403
+def test_another_page_cannot_frame_it_or_read_it(viewer):
+    assert "frame-ancestors 'none'" in ask(viewer, "/")[2]["Content-Security-Policy"]
+    assert ask(viewer, "/splat", headers={"Sec-Fetch-Site": "cross-site"})[0] == 403
 
 
-def test_a_proxy_needs_the_path_that_only_the_terminal_shows(stage):
-    status, text, _ = ask(stage, "/state", headers={"Host": "proxy.example"})
-    secret = re.search(r"/\S+/", stage.terminal[0])[0]
+def test_a_proxy_needs_the_path_that_only_the_terminal_shows(viewer):
+    status, text, _ = ask(viewer, "/state", headers={"Host": "proxy.example"})
+    secret = re.search(r"/\S+/", viewer.terminal[0])[0]
     assert status == 403 and secret not in text
-    assert ask(stage, f"{secret}state", headers={"Host": "proxy.example"})[0] == 200
+    assert ask(viewer, f"{secret}state", headers={"Host": "proxy.example"})[0] == 200
 
 
 @pytest.mark.parametrize(
     ("path", "body"),
     [("/edit", {"action": "paint"}), ("/picture", {"index": 99, "kind": "photo"}), ("/still", {"width": 10**9})],
 )
-def test_nonsense_gets_an_answer(stage, path, body):
-    assert ask(stage, path, body)[0] == 400
+def test_nonsense_gets_an_answer(viewer, path, body):
+    assert ask(viewer, path, body)[0] == 400
 
 
-def test_a_second_viewer_takes_another_port(stage, tmp_path):
-    address = ("127.0.0.1", urlsplit(stage.url).port)
-    with closing(Stage(tmp_path / "b.ply", Photos(pytest.fail), (0, 0, 0), None, address, pytest.fail)) as second:
-        assert [json.loads(ask(each, "/state")[1])["name"] for each in (stage, second)] == ["a.ply", "b.ply"]
+def test_a_second_viewer_takes_another_port(viewer, tmp_path):
+    address = ("127.0.0.1", urlsplit(viewer.url).port)
+    with closing(Viewer(tmp_path / "b.ply", Photos(pytest.fail), (0, 0, 0), None, address, pytest.fail)) as second:
+        assert [json.loads(ask(each, "/state")[1])["name"] for each in (viewer, second)] == ["a.ply", "b.ply"]

@@ -13,7 +13,7 @@ from splattrain.backends.cpu.memory import Buffer, load, prefetch, store
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.vectors import Vector, combine, dot
 from splattrain.backends.model import ADAM_EPSILON, LARGEST_LOG_THINNESS, SIZE_FACTOR_RANGE
-from splattrain.gaussians import MEAN, SCALE, column_count
+from splattrain.geometry.gaussians import MEAN, SCALE, column_count
 
 BLOCKS_PER_CLAIM = 32
 _LOG_SIZE_FACTOR_RANGE = math.log(SIZE_FACTOR_RANGE)

@@ -8,7 +8,7 @@ from splattrain.backends.cpu.pool import Pool
 from splattrain.backends.cpu.projector import CpuProjector
 from splattrain.backends.model import AdamRule
 from splattrain.backends.rasterizer import Rasterizer
-from splattrain.system import thread_count
+from splattrain.support.system import thread_count
 
 _REPORT_EVERY = 10
 

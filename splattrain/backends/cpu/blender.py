@@ -18,7 +18,7 @@ from splattrain.backends.cpu.viewpoint import viewpoint_of
 from splattrain.backends.cpu.workspace import Lease, ReusedArray
 from splattrain.backends.rasterizer import Blender, Frame, FrameGradients, Projected, ProjectedGradients
 from splattrain.photo import Colour
-from splattrain.system import available_memory
+from splattrain.support.system import available_memory
 
 _MOST_PAIRS = np.iinfo(np.int32).max  # a slot is an int32
 _PAIR_LIST_BYTES = 2 * np.dtype(np.int64).itemsize  # a key and a set of squares

@@ -11,7 +11,7 @@ from splattrain.backends.cpu.memory import Buffer, load
 from splattrain.backends.cpu.vectors import Vector, add, add_scaled, combine, cross, dot, scaled
 from splattrain.backends.cpu.viewpoint import Viewpoint
 from splattrain.backends.rasterizer import JACOBIAN_MARGIN
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE
 
 Quaternion = tuple[Lanes, Lanes, Lanes, Lanes]
 

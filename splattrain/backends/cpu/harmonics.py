@@ -5,7 +5,7 @@ from splattrain.backends.cpu.jit import inlined
 from splattrain.backends.cpu.lanes import LANES, fill, sqrt, where
 from splattrain.backends.cpu.memory import Buffer, load, store
 from splattrain.backends.cpu.vectors import Vector, add_scaled, dot, scaled
-from splattrain.gaussians import SH, SH_FACTORS
+from splattrain.geometry.gaussians import SH, SH_FACTORS
 
 MOST_HARMONICS = len(SH_FACTORS)
 BASIS_SIZE = MOST_HARMONICS * LANES

@@ -18,14 +18,14 @@ from splattrain.backends.model import (
     TABLES,
     AdamRule,
     AdamSettings,
-    Edit,
+    DensifyUpdate,
     Gradients,
     Model,
     Parameters,
     Table,
     table_width,
 )
-from splattrain.gaussians import SH, column_count
+from splattrain.geometry.gaussians import SH, column_count
 
 _LARGEST_SH_DEGREE = math.isqrt(MOST_HARMONICS) - 1
 _COLUMNS_MOVED_AT_ONCE = 12  # an edit needs this much spare room, not a second table
@@ -114,7 +114,7 @@ class CpuModel(CpuParameters, Model):
         self.pool.run(reorder.read_rows, table, rows.start, found)
         return torch.from_numpy(found)
 
-    def edit(self, change: Edit) -> None:
+    def edit(self, change: DensifyUpdate) -> None:
         source = as_array(change.source, torch.int64)
         geometry = as_array(change.geometry)
         keeps_moments = ~as_array(change.reset_moments, torch.bool)

@@ -12,7 +12,7 @@ from splattrain.backends.cpu.workspace import Lease
 from splattrain.backends.rasterizer import (
     Projected,
     ProjectedGradients,
-    Projection,
+    RasterSettings,
     ScreenGaussians,
     ScreenGradients,
 )
@@ -26,7 +26,7 @@ def uncounted_splats(rows: np.ndarray, visible: np.ndarray, view: Viewpoint, thr
 
 @dataclass(eq=False)
 class PackedProjected(Projected):
-    projection: Projection
+    projection: RasterSettings
     view: Viewpoint
     splats: Splats
     count: int

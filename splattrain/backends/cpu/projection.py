@@ -33,7 +33,7 @@ from splattrain.backends.cpu.memory import Buffer, load, prefetch, scratch_float
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.vectors import dot
 from splattrain.backends.cpu.viewpoint import Viewpoint
-from splattrain.gaussians import OPACITY, SCALE, column_count
+from splattrain.geometry.gaussians import OPACITY, SCALE, column_count
 
 LARGEST_FIELD = 1e30  # a splat whose fields add up to more is culled, like one with a NaN
 _PREFETCH_BLOCKS_AHEAD = 2

@@ -25,7 +25,7 @@ from splattrain.backends.cpu.memory import Buffer, load, scratch_floats, store, 
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.vectors import add, add_scaled, cross, scaled
 from splattrain.backends.cpu.viewpoint import Viewpoint
-from splattrain.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH
 
 # The camera's gradient is summed in a table `[claim, column, lane]`. A claim is always the same blocks, which one
 # thread takes in order, so the sums do not depend on the number of threads.

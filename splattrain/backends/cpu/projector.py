@@ -20,8 +20,8 @@ from splattrain.backends.cpu.viewpoint import viewpoint_of
 from splattrain.backends.cpu.workspace import Lease, ReusedArray, aligned
 from splattrain.backends.flag import Flag
 from splattrain.backends.model import AdamSettings, Gradients, Model, Parameters
-from splattrain.backends.rasterizer import CameraGradient, Projected, ProjectedGradients, Projection, Projector
-from splattrain.gaussians import column_count
+from splattrain.backends.rasterizer import CameraGradient, Projected, ProjectedGradients, Projector, RasterSettings
+from splattrain.geometry.gaussians import column_count
 
 
 @dataclass(eq=False)
@@ -78,7 +78,7 @@ class CpuProjector(Projector):
     def upload(self, values: Tensor, sh_degree: int) -> Parameters:
         return UploadedParameters(self.pool, values, sh_degree)
 
-    def forward(self, parameters: Parameters, projection: Projection) -> Projected:
+    def forward(self, parameters: Parameters, projection: RasterSettings) -> Projected:
         if not isinstance(parameters, CpuParameters):
             raise TypeError(f"the CPU's projector cannot take {type(parameters).__name__}")
         if not 0 <= projection.sh_degree <= parameters.sh_degree:

@@ -1,11 +1,11 @@
-"""A `Projection`, in the types that the kernels take."""
+"""A `RasterSettings`, in the types that the kernels take."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from splattrain.backends.cpu.layout import Triple, tile_count, triple
-from splattrain.backends.rasterizer import Projection
+from splattrain.backends.rasterizer import RasterSettings
 
 
 class Viewpoint(NamedTuple):
@@ -27,7 +27,7 @@ class Viewpoint(NamedTuple):
     blur: np.float32
 
 
-def viewpoint_of(projection: Projection) -> Viewpoint:
+def viewpoint_of(projection: RasterSettings) -> Viewpoint:
     camera = projection.camera
     if min(camera.width, camera.height) < 1:
         raise ValueError(f"cannot render {camera.width}x{camera.height} pixels")

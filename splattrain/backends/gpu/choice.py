@@ -3,26 +3,26 @@
 import dataclasses
 from collections.abc import Callable
 
-from splattrain.backends.backend import Backend, Wishes
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import devices, remembered, trial
 from splattrain.backends.gpu.devices import UnusableGpuError
-from splattrain.backends.gpu.paths import LIBRARY_OPTIMIZERS, GpuPath, Parts
+from splattrain.backends.gpu.paths import LIBRARY_OPTIMIZERS, BackendFactory, GpuPath
 from splattrain.backends.rasterizer import Rasterizer
-from splattrain.errors import SplatTrainError, is_out_of_memory
+from splattrain.support.errors import SplatTrainError, is_out_of_memory
 
 
-def allowed_paths(wishes: Wishes) -> list[GpuPath]:
+def allowed_paths(options: BackendOptions) -> list[GpuPath]:
     """In the order in which they are tried."""
-    if wishes.optimizer in LIBRARY_OPTIMIZERS:
-        if wishes.rasterizer == "triton":
+    if options.optimizer in LIBRARY_OPTIMIZERS:
+        if options.rasterizer == "triton":
             raise SplatTrainError(
-                f"--optimizer {wishes.optimizer} works only with gsplat. "
+                f"--optimizer {options.optimizer} works only with gsplat. "
                 "With --rasterizer triton, give --optimizer dense for the same rule."
             )
         return [GpuPath.PLAIN_GSPLAT]
-    if wishes.rasterizer == "triton":
+    if options.rasterizer == "triton":
         return [GpuPath.TRITON]
-    return [path for path in GpuPath if path.needs_gsplat or wishes.rasterizer == "auto"]
+    return [path for path in GpuPath if path.needs_gsplat or options.rasterizer == "auto"]
 
 
 def _none_works(gpu: devices.Gpu, faults: list[UnusableGpuError]) -> UnusableGpuError:
@@ -32,9 +32,9 @@ def _none_works(gpu: devices.Gpu, faults: list[UnusableGpuError]) -> UnusableGpu
 
 
 class _Choice:
-    def __init__(self, parts: Parts, wishes: Wishes, warn: Callable[[str], None]) -> None:
+    def __init__(self, parts: BackendFactory, options: BackendOptions, warn: Callable[[str], None]) -> None:
         self._parts = parts
-        self._wishes = wishes
+        self._wishes = options
         self._warn = warn
         self._faults: dict[GpuPath, UnusableGpuError] = {}
         self._warnings: dict[str, None] = {}  # each path may give the same one
@@ -90,10 +90,10 @@ class _Choice:
         raise _none_works(self._parts.gpu, list(self._faults.values()))
 
 
-def choose_backend(parts: Parts, wishes: Wishes, warn: Callable[[str], None]) -> Backend:
+def choose_backend(parts: BackendFactory, options: BackendOptions, warn: Callable[[str], None]) -> Backend:
     """Whatever is remembered, the back end has passed the check in this process."""
-    choice = _Choice(parts, wishes, warn)
-    paths = allowed_paths(wishes)
+    choice = _Choice(parts, options, warn)
+    paths = allowed_paths(options)
     if paths != list(GpuPath):
         return choice.first_that_passes(paths, "as asked")
     if hindrance := devices.why_gsplat_is_not_ready(parts.gpu):
@@ -102,10 +102,10 @@ def choose_backend(parts: Parts, wishes: Wishes, warn: Callable[[str], None]) ->
     return choice.as_remembered() or choice.by_race(rivals) or choice.first_that_passes(paths, "")
 
 
-def choose_rasterizer(parts: Parts, blend: str) -> Rasterizer:
+def choose_rasterizer(parts: BackendFactory, blend: str) -> Rasterizer:
     """For drawing, which is quick on any path: the first that is right. `blend` is the value of `--rasterizer`."""
     faults = []
-    for path in allowed_paths(Wishes(rasterizer=blend)):
+    for path in allowed_paths(BackendOptions(rasterizer=blend)):
         try:
             return trial.checked_rasterizer(parts, path)
         except UnusableGpuError as fault:

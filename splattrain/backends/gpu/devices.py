@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
-from splattrain.errors import SplatTrainError, reason
+from splattrain.support.errors import SplatTrainError, reason
 
 _VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _GSPLAT_EXTENSION = "gsplat_cuda"

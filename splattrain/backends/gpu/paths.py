@@ -8,9 +8,9 @@ import torch
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.gpu import devices
-from splattrain.backends.gpu.loss import choose_loss, triton_loss
-from splattrain.backends.gpu.model import TorchModel
-from splattrain.backends.gpu.optimizers import choose_optimizer
+from splattrain.backends.gpu.gsplat.model import TorchModel
+from splattrain.backends.gpu.gsplat.optimizers import choose_optimizer
+from splattrain.backends.gpu.triton.loss import choose_loss, triton_loss
 from splattrain.backends.model import Model
 from splattrain.backends.rasterizer import Blender, Projector, Rasterizer
 
@@ -33,7 +33,7 @@ class GpuPath(Enum):
 
 
 @dataclass(frozen=True)
-class Parts:
+class BackendFactory:
     """Builds for one GPU. Nothing that it gives has been checked against the reference yet."""
 
     device: torch.device
@@ -41,29 +41,29 @@ class Parts:
 
     def _projector(self, path: GpuPath) -> Projector:
         if path.is_fused:
-            from splattrain.backends.gpu.fused.layout import Blocks
-            from splattrain.backends.gpu.fused.projector import FusedProjector
+            from splattrain.backends.gpu.triton.layout import Blocks
+            from splattrain.backends.gpu.triton.projector import FusedProjector
 
             return FusedProjector(self.device, Blocks.for_lanes(self.gpu.lanes))
-        from splattrain.backends.gpu.gsplat_projector import GsplatProjector
+        from splattrain.backends.gpu.gsplat.projector import GsplatProjector
 
         return GsplatProjector(self.device)
 
     def _blender(self, path: GpuPath) -> Blender:
         if path.needs_gsplat:
-            from splattrain.backends.gpu.gsplat_blender import GsplatBlender
+            from splattrain.backends.gpu.gsplat.blender import GsplatBlender
 
             return GsplatBlender(devices.tile_size())
-        from splattrain.backends.gpu.fused.blender import TritonBlender
-        from splattrain.backends.gpu.fused.layout import Blocks
+        from splattrain.backends.gpu.triton.blender import TritonBlender
+        from splattrain.backends.gpu.triton.layout import Blocks
 
         return TritonBlender(Blocks.for_lanes(self.gpu.lanes))
 
     def _model(self, path: GpuPath, optimizer: str) -> Model:
         if not path.is_fused:
             return TorchModel(self.device, choose_optimizer(optimizer, self.device))
-        from splattrain.backends.gpu.fused.layout import Blocks
-        from splattrain.backends.gpu.fused.model import FusedModel
+        from splattrain.backends.gpu.triton.layout import Blocks
+        from splattrain.backends.gpu.triton.model import FusedModel
 
         return FusedModel(self.device, "dense" if optimizer == "dense" else "visible", Blocks.for_lanes(self.gpu.lanes))
 
@@ -86,6 +86,6 @@ class Parts:
         )
 
 
-def parts_for(device: torch.device) -> Parts:
+def factory_for(device: torch.device) -> BackendFactory:
     torch.cuda.set_device(device)  # Triton, Apex and AMD's gsplat use the current device, not their tensors'
-    return Parts(device, devices.describe(device.index))
+    return BackendFactory(device, devices.describe(device.index))

@@ -11,8 +11,8 @@ import torch
 
 from splattrain.backends.gpu.devices import Gpu
 from splattrain.backends.gpu.paths import GpuPath
-from splattrain.errors import SplatTrainError
-from splattrain.files import atomic_write
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import atomic_write
 
 _FORMAT = 1
 _LIBRARIES = ("splattrain", "gsplat", "amd_gsplat", "triton", "pytorch-triton-rocm", "triton-rocm")

@@ -6,9 +6,9 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from splattrain.backends.gpu.upload import upload
-from splattrain.backends.rasterizer import Frame, FrameGradients, Projected, Projection, ScreenGaussians
-from splattrain.camera import Camera
+from splattrain.backends.flag import upload
+from splattrain.backends.rasterizer import Frame, FrameGradients, Projected, RasterSettings, ScreenGaussians
+from splattrain.geometry.camera import Camera
 from splattrain.photo import Colour
 
 Saved = TypeVar("Saved")
@@ -25,7 +25,7 @@ def zero_unless(keep: Tensor, rows: Tensor) -> Tensor:
 
 @dataclass(eq=False)
 class GpuProjected(Projected):
-    projection: Projection
+    projection: RasterSettings
     unmasked: ScreenGaussians  # a culled row has radii of zero, and uninitialised memory elsewhere
 
     def plain(self) -> ScreenGaussians:

@@ -9,13 +9,13 @@ import torch
 from splattrain.backends import selfcheck
 from splattrain.backends.backend import Backend
 from splattrain.backends.gpu import devices
-from splattrain.backends.gpu.paths import GpuPath, Parts
+from splattrain.backends.gpu.paths import BackendFactory, GpuPath
 from splattrain.backends.model import AdamSettings, LearningRates
-from splattrain.backends.rasterizer import FrameGradients, Projection, Rasterizer
-from splattrain.backends.selfcheck_training import Crowd, measure_training
-from splattrain.errors import SplatTrainError, is_out_of_memory, reason
+from splattrain.backends.rasterizer import FrameGradients, Rasterizer, RasterSettings
+from splattrain.backends.selfcheck_training import SyntheticScene, measure_training
+from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
 
-TIMED_SCENE = Crowd(count=250_000, width=1200, height=800, pixels=4, opacity=0.3)
+TIMED_SCENE = SyntheticScene(count=250_000, width=1200, height=800, pixels=4, opacity=0.3)
 WARM_UP_STEPS = 20  # our blend waits for the device in its first frames
 TIMED_STEPS = 20
 _STANDING_STILL = AdamSettings(LearningRates(0, 0, 0, 0, 0, 0))
@@ -45,12 +45,12 @@ def _checked(
     return part
 
 
-def checked_backend(parts: Parts, path: GpuPath, optimizer: str, warn: Callable[[str], None]) -> Backend:
+def checked_backend(parts: BackendFactory, path: GpuPath, optimizer: str, warn: Callable[[str], None]) -> Backend:
     """Raises UnusableGpuError if the path fails, or if it differs from the reference."""
     return _checked(path, parts.gpu, lambda: parts.backend(path, optimizer, warn), measure_training)
 
 
-def checked_rasterizer(parts: Parts, path: GpuPath) -> Rasterizer:
+def checked_rasterizer(parts: BackendFactory, path: GpuPath) -> Rasterizer:
     """The same, for drawing only."""
     return _checked(path, parts.gpu, lambda: parts.rasterizer(path), selfcheck.measure_drawing)
 
@@ -58,7 +58,7 @@ def checked_rasterizer(parts: Parts, path: GpuPath) -> Rasterizer:
 def milliseconds_per_step(backend: Backend) -> float:
     """Without the loss, which is the same on every path. This overwrites the model."""
     values, camera = TIMED_SCENE.scene()
-    projection = Projection(camera, sh_degree=3, for_training=True)
+    projection = RasterSettings(camera, sh_degree=3, for_training=True)
     model = backend.model
     projector = backend.rasterizer.projector
     blender = backend.rasterizer.blender

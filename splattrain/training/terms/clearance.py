@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splattrain.camera import Camera
-from splattrain.gaussians import MEAN, OPACITY, SCALE
-from splattrain.sampling import spaced
-from splattrain.training.clearance import Clearance
-from splattrain.training.initial import FEW_POINTS
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.clearance import Clearance
+from splattrain.geometry.gaussians import MEAN, OPACITY, SCALE
+from splattrain.scene.model import FEW_POINTS
+from splattrain.support.sampling import spaced
 from splattrain.training.terms.term import Context, Term
-from splattrain.training.visibility import view_counts
+from splattrain.training.terms.visibility import view_counts
 
 _SUSPECT_SHARE = 0.8  # of the way from a camera to the nearest surface
 # A scene without points takes its surfaces from the opaque Gaussians.

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from splattrain.backends.rasterizer import CameraGradient
 from splattrain.photo import Photo
-from splattrain.scene.exposure_value import exposure_value
-from splattrain.scene.model import LoadedScene
+from splattrain.scene.model import Scene
+from splattrain.scene.photos.exposure_value import exposure_value
 from splattrain.training.terms.term import Context, Sample, Term
 
 _DISPLAY_GAMMA = 2.2
@@ -60,7 +60,7 @@ def _pull(mean_square: Tensor, slight: float) -> Tensor:
     return WEAK_PULL + STRONG_PULL / (1 + (mean_square / slight**2).square())
 
 
-def _exif_log_gains(scene: LoadedScene) -> np.ndarray:
+def _exif_log_gains(scene: Scene) -> np.ndarray:
     """`[photo_count]`: zero for a photo whose EXIF does not tell."""
     values = np.full(scene.photo_count, np.nan)
     for view in {view.photo_id: view for view in scene.training_views}.values():

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splattrain.backends.gpu.kernel_check import triton_if_right
+from splattrain.backends.gpu.triton.kernel_check import triton_if_right
 from splattrain.backends.rasterizer import CameraGradient
-from splattrain.camera import Camera
+from splattrain.geometry.camera import Camera
 from splattrain.photo import Photo
-from splattrain.training.process_group import ProcessGroup
+from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.terms import exposure_kernels as kernels
 from splattrain.training.terms.exposure import WARM_UP, Exposure, Fit, sampled_grid
 from splattrain.training.terms.term import Context, Sample

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from splattrain.backends.gpu.jit import clamp, is_finite_number, kernel
+from splattrain.backends.gpu.triton.jit import clamp, is_finite_number, kernel
 from splattrain.training.terms import exposure
 
 CLIPPED = tl.constexpr(exposure.CLIPPED)

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from splattrain.backends.rasterizer import Frame, FrameGradients
-from splattrain.camera import Camera, project, shrunk
-from splattrain.sampling import spaced
-from splattrain.training.initial import FEW_POINTS
+from splattrain.geometry.camera import Camera, project, shrunk
+from splattrain.scene.model import FEW_POINTS
+from splattrain.support.sampling import spaced
 from splattrain.training.terms.term import Context, Sample, Term, add_gradient
 
 _MOST_POINTS = 20_000

@@ -6,32 +6,32 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
-from splattrain.camera import Camera
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import Gaussians
 from splattrain.scene.model import View
 from splattrain.training.terms.clearance import CameraClearance
-from splattrain.training.terms.depth import DepthPrior
+from splattrain.training.terms.depth.term import DepthPrior
 from splattrain.training.terms.exposure import Exposure
 from splattrain.training.terms.free_space import FreeSpace
-from splattrain.training.terms.needles import Needles
-from splattrain.training.terms.passers_by import PassersBy
-from splattrain.training.terms.poses import PoseRefinement
-from splattrain.training.terms.sheets import Sheets
+from splattrain.training.terms.max_scale import MaxScale
+from splattrain.training.terms.min_scale import MinScale
+from splattrain.training.terms.poses.term import PoseRefinement
 from splattrain.training.terms.silhouettes import Silhouettes
-from splattrain.training.terms.sky import Sky
+from splattrain.training.terms.sky.term import Sky
 from splattrain.training.terms.term import Context, Sample, Term
+from splattrain.training.terms.transient_mask import TransientMask
 
 TERMS: list[type[Term]] = [
     PoseRefinement,
     Exposure,
-    PassersBy,
+    TransientMask,
     DepthPrior,
     Sky,
     FreeSpace,
     CameraClearance,
     Silhouettes,
-    Sheets,
-    Needles,
+    MaxScale,
+    MinScale,
 ]
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from splattrain.training.process_group import ProcessGroup
+from splattrain.training.parallel.process_group import ProcessGroup
 
 _EPSILON = 1e-12
 

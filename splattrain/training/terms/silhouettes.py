@@ -4,11 +4,11 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
-from splattrain.gaussians import MEAN, SCALE
-from splattrain.sampling import spaced
+from splattrain.geometry.gaussians import MEAN, SCALE
+from splattrain.support.sampling import spaced
 from splattrain.training.terms.term import Context, Term
+from splattrain.training.terms.visibility import MaskedView, mask_counts, some_of, view_counts
 from splattrain.training.thumbnails import thumbnail
-from splattrain.training.visibility import MaskedView, mask_counts, some_of, view_counts
 
 _MOST_VIEWS = 200
 _SIDE = 96  # a mask's shorter side

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
-from splattrain.camera import Camera
-from splattrain.config import Config
-from splattrain.gaussians import Gaussians
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import Gaussians
 from splattrain.photo import Colour, Photo
-from splattrain.scene.model import LoadedScene, View
-from splattrain.scene.store import ImageStore
-from splattrain.training.process_group import ProcessGroup
+from splattrain.scene.model import Scene, View
+from splattrain.scene.photos.store import ImageStore
+from splattrain.settings.config import Config
+from splattrain.training.parallel.process_group import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Context:
     """What a term is made from."""
 
     config: Config
-    scene: LoadedScene
+    scene: Scene
     store: ImageStore  # this process's share of the training photos
     device: torch.device
     group: ProcessGroup
@@ -66,7 +66,7 @@ class Term:
         return {}
 
     def adjust_start(self, start: Gaussians, budget: int) -> Gaussians:
-        """The first Gaussians of a new run. Only the leader is asked."""
+        """The first Gaussians of a new run. Only the main process is asked."""
         return start
 
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
@@ -91,8 +91,8 @@ class Term:
         """Update the term's own parameters."""
 
     def constrain(self, geometry: Tensor, step: int) -> None:
-        """Change the Gaussians' geometry in place, before densifying. Only the leader is asked."""
+        """Change the Gaussians' geometry in place, before densifying. Only the main process is asked."""
 
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
-        """Which Gaussians to remove when densifying. Only the leader is asked."""
+        """Which Gaussians to remove when densifying. Only the main process is asked."""
         return None

@@ -1,0 +1,115 @@
+"""Gaussians as tables with whole rows side by side, so that a kernel touches only the rows that a view sees."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from splattrain.backends.flag import CountsSteps, Flag, upload
+from splattrain.backends.gpu.triton.adam import adam_numbers, adam_step
+from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.model import (
+    STATISTICS,
+    TABLES,
+    AdamRule,
+    AdamSettings,
+    DensifyUpdate,
+    Gradients,
+    Model,
+    Parameters,
+    Table,
+    table_width,
+)
+from splattrain.geometry.gaussians import SH
+
+_ADAM_STATE: tuple[Table, ...] = ("first_moments", "second_moments", "steps")
+_KEPT: tuple[Table, ...] = ("values", *_ADAM_STATE)  # through an edit
+
+
+class RowParameters(Parameters):
+    def __init__(self, values: Tensor, sh_degree: int) -> None:
+        self.device = values.device
+        self.sh_degree = sh_degree
+        self.count = len(values)
+        self.tables: dict[Table, Tensor] = {"values": values}
+
+    def launch_for_rows(self, blocks: Blocks) -> tuple[tuple[int], dict[str, Tensor | int]]:
+        """The grid of a kernel that takes a block of rows for each program, and the arguments that all such have."""
+        values = self.tables["values"]
+        arguments: dict[str, Tensor | int] = {
+            "values": values,
+            "count": self.count,
+            "row_width": values.shape[1],
+            "block_rows": blocks.rows,
+            "num_warps": blocks.warps,
+        }
+        return (math.ceil(self.count / blocks.rows),), arguments
+
+
+class FusedModel(RowParameters, CountsSteps, Model):
+    def __init__(self, device: torch.device, rule: AdamRule, blocks: Blocks) -> None:
+        self.device = device
+        self.rule = rule
+        self.optimizer_name = f"Adam in the backward kernel, {rule} rule"
+        self._blocks = blocks
+        self._always = torch.ones((), dtype=torch.bool, device=device)
+        self.allocate(0, 0)
+
+    def _adopt(self, tables: dict[Table, Tensor]) -> None:
+        count = len(tables["values"])
+        self.tables = {**tables, "statistics": torch.zeros(count, STATISTICS, device=self.device)}
+        self.count = count
+
+    def _fill_with_zeros(self, count: int) -> None:
+        self.tables = {
+            name: torch.zeros(count, table_width(name, self.sh_degree), device=self.device) for name in TABLES
+        }
+        self.count = count
+
+    def allocate(self, count: int, sh_degree: int, capacity: int = 0) -> None:
+        self.sh_degree = sh_degree
+        self.dense_steps = 0
+        self._fill_with_zeros(count)
+
+    def write(self, name: Table, start: int, rows: Tensor) -> None:
+        self.tables[name][start : start + len(rows)] = rows.detach()
+
+    def read(self, name: Table, start: int, stop: int) -> Tensor:
+        return self.tables[name][start:stop].clone()
+
+    def geometry(self) -> Tensor:
+        return self.tables["values"][:, :SH].clone(memory_format=torch.contiguous_format)
+
+    def gradient_rows(self, gradients: Gradients) -> Tensor:
+        return gradients.values[0]
+
+    def edit(self, change: DensifyUpdate) -> None:
+        tables = {name: self.tables[name][change.source] for name in _KEPT}
+        tables["values"][:, :SH] = change.geometry
+        for name in _ADAM_STATE:
+            tables[name].masked_fill_(change.reset_moments[:, None], 0)
+        self._adopt(tables)
+
+    def keep_rows(self, keep: Tensor) -> None:
+        """The rows wait on the host while the old tensors are freed, so the device never holds two models."""
+        on_host = {name: self.tables[name].cpu()[keep] for name in _KEPT}
+        self._fill_with_zeros(0)
+        torch.cuda.empty_cache()
+        self._adopt({name: table.to(self.device) for name, table in on_host.items()})
+
+    def adam_arguments(self, adam: AdamSettings, only_if: Flag | None) -> dict[str, Tensor]:
+        """What a kernel needs to take the next step. Call `count_step` after it."""
+        dense_steps = self.dense_steps + 1 if self.rule == "dense" else 0
+        return {
+            "first_moments": self.tables["first_moments"],
+            "second_moments": self.tables["second_moments"],
+            "row_steps": self.tables["steps"],
+            "adam": upload(adam_numbers(adam, dense_steps), self.device),
+            "is_taken": self._always if only_if is None else only_if.on_device,
+        }
+
+    def step(self, gradients: Gradients, adam: AdamSettings, only_if: Flag | None = None) -> None:
+        grid, of_rows = self.launch_for_rows(self._blocks)
+        of_adam = self.adam_arguments(adam, only_if)
+        adam_step[grid](gradients=gradients.values[0], seen_rows=gradients.seen, **of_rows, **of_adam)
+        self.count_step(only_if)

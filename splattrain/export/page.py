@@ -1,0 +1,64 @@
+"""A page that needs nothing but itself: its style, scripts and splat are all inside it."""
+
+import base64
+import gzip
+import hashlib
+import html
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from splattrain.export.packing import describe_initial_view, pack
+from splattrain.formats.rows import is_drawable
+from splattrain.geometry.splat import Splat, selected
+from splattrain.photo import Colour
+from splattrain.rendering.initial_view import initial_view
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import atomic_write
+from splattrain.support.text import printable
+
+_SCRIPTS = ("vectors.js", "unpack.js", "sorter.js", "shaders.js", "painter.js", "rig.js", "gestures.js", "view.js")
+_COMPRESSION = 6
+_PIECE_BYTES = 3 * 2**20  # of the splat in each element, since a browser limits a string's length
+
+
+def read_static(package: str | None, *names: str) -> str:
+    return "\n".join((files(package or __name__) / "static" / name).read_text("utf-8") for name in names)
+
+
+def _allowing(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def compose_page(title: str, body: str, script: str, style: str = "", allowed: Sequence[str] = ()) -> bytes:
+    """`allowed` adds to a policy under which the page runs only this script, and loads nothing."""
+    script = f'"use strict";\n{read_static(__package__, *_SCRIPTS)}\n{script}'
+    style = f"{read_static(__package__, 'page.css')}\n{style}"
+    policy = [
+        "default-src 'none'",
+        f"script-src {_allowing(script)}",
+        f"style-src {_allowing(style)}",
+        "worker-src blob:",
+        "img-src blob: data:",
+        *allowed,
+    ]
+    template = Template(read_static(__package__, "page.html"))
+    title = html.escape(printable(title))
+    return template.substitute(title=title, policy="; ".join(policy), style=style, body=body, script=script).encode()
+
+
+def write_page(
+    splat: Splat, path: Path, make_room: Callable[[], None] = lambda: None, background: Colour = (0, 0, 0)
+) -> None:
+    """The page shows its file's name, and holds no other name or path, nor a place on earth."""
+    drawable = is_drawable(splat.gaussians.table)
+    if not drawable.any():
+        raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Give another splat.")
+    splat = splat if drawable.all() else selected(splat, drawable)
+    packed = pack(splat.gaussians, True, opening=describe_initial_view(initial_view(splat)), background=background)
+    data = gzip.compress(packed, _COMPRESSION, mtime=0)
+    pieces = (base64.b64encode(data[start : start + _PIECE_BYTES]) for start in range(0, len(data), _PIECE_BYTES))
+    body = "\n".join(f'<script type="text/plain" class="splat">{piece.decode()}</script>' for piece in pieces)
+    with atomic_write(path, make_room) as file:
+        file.write(compose_page(path.stem, body, read_static(__package__, "sent.js")))

@@ -1,0 +1,1 @@
+"""Cameras, Gaussians and their frames, and the geometry that is worked out from them alone."""

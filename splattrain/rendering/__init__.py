@@ -1,0 +1,1 @@
+"""Drawing a finished splat: pictures, scores, camera paths and maps."""

@@ -1,0 +1,70 @@
+"""Drawing a finished splat, and comparing it with a scene's held-out photos."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from splattrain.backends.rasterizer import RasterSettings
+from splattrain.backends.select import open_rasterizer
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.splat import mode_of
+from splattrain.photo import Colour
+from splattrain.rendering.scores import Comparison, Drawable, compare_views, to_bytes
+from splattrain.scene.model import Scene
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.threads import one_torch_thread
+
+_COVERED = 0.5  # the alpha from which a pixel has a depth
+
+
+class Layers(NamedTuple):
+    colour: np.ndarray  # uint8 [height, width, 3]
+    alpha: np.ndarray  # uint8 [height, width]
+    depth: np.ndarray  # float32 [height, width], along the camera's axis, and NaN where nothing is. Empty unless asked
+
+
+def _check_size(camera: Camera) -> None:
+    sides = (camera.width, camera.height)
+    if min(sides) < 1 or max(sides) > limits.IMAGE_SIDE or camera.width * camera.height > limits.IMAGE_PIXELS:
+        raise SplatTrainError(
+            f"Cannot render {camera.width}x{camera.height} pixels. "
+            f"Choose sides from 1 to {limits.IMAGE_SIDE}, and at most {limits.IMAGE_PIXELS} pixels."
+        )
+
+
+class Renderer:
+    def __init__(self, gaussians: Gaussians, device: str, warn: Callable[[str], None], blend: str = "auto") -> None:
+        """`blend` is the value of `--rasterizer`."""
+        self._warn = warn
+        rasterizer = open_rasterizer(device, warn, blend)
+        values = torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"]))
+        parameters = rasterizer.projector.upload(values, gaussians.sh_degree)
+        self._drawable = Drawable(rasterizer, parameters, mode_of(gaussians))
+
+    def draw(self, camera: Camera, background: Colour) -> np.ndarray:
+        """A uint8 image, `[height, width, 3]`."""
+        _check_size(camera)
+        with one_torch_thread():
+            return to_bytes(self._drawable.draw(camera, background))
+
+    def layers(self, camera: Camera, background: Colour, with_depth: bool) -> Layers:
+        _check_size(camera)
+        rasterizer, parameters, mode = self._drawable
+        with one_torch_thread():
+            frame = rasterizer.draw(
+                parameters, RasterSettings(camera, parameters.sh_degree, mode), background, with_depth
+            )
+            depth = torch.empty(0)
+            if frame.depth is not None:
+                depth = torch.where(frame.alpha >= _COVERED, frame.depth / frame.alpha, torch.nan)
+            return Layers(to_bytes(frame.colour), to_bytes(frame.alpha[None])[..., 0], depth.cpu().numpy())
+
+    def compare(self, scene: Scene) -> Iterator[Comparison]:
+        if not scene.held_out_views:
+            raise SplatTrainError(f"No photo of {scene.path} is held out. Load the scene with Config(eval=True).")
+        with one_torch_thread():
+            yield from compare_views(self._drawable, scene.held_out_views, scene.config.background, self._warn)

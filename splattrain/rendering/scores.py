@@ -1,0 +1,94 @@
+"""Scoring renders against held-out photos."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from splattrain.backends.model import Parameters
+from splattrain.backends.photometric import ssim_map
+from splattrain.backends.rasterizer import Rasterizer, RasterSettings
+from splattrain.events import Score
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.splat import RenderMode
+from splattrain.photo import Colour, Photo
+from splattrain.scene.model import View
+from splattrain.scene.photos.decode import Decoder
+from splattrain.scene.photos.photo_files import UnreadablePhotoError
+from splattrain.support.errors import SplatTrainError
+
+_PERFECT = 100.0  # the PSNR of identical images
+
+
+class Drawable(NamedTuple):
+    """Gaussians on a device, with what draws them."""
+
+    rasterizer: Rasterizer
+    parameters: Parameters
+    mode: RenderMode
+
+    def draw(self, camera: Camera, background: Colour) -> torch.Tensor:
+        projection = RasterSettings(camera, self.parameters.sh_degree, self.mode)
+        return self.rasterizer.draw(self.parameters, projection, background).colour
+
+
+class Comparison(NamedTuple):
+    score: Score
+    loss: float
+    photo: torch.Tensor  # [3, H, W] in [0, 1], black where ignored
+    render: torch.Tensor
+
+
+def to_bytes(image: torch.Tensor) -> np.ndarray:
+    """`[3, H, W]` floats as `[H, W, 3]` uint8."""
+    return (image.clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+
+
+def _psnr(mean_square_error: float) -> float:
+    return min(_PERFECT, -10 * math.log10(mean_square_error)) if mean_square_error else _PERFECT
+
+
+def colour_fitted(render: torch.Tensor, truth: torch.Tensor, keep: torch.Tensor, camera: Camera) -> torch.Tensor:
+    """The render with the gain, vignetting and offset in each channel that bring it nearest to the photo."""
+    longer_side = max(camera.width, camera.height)
+    x = (torch.arange(camera.width, device=render.device) + 0.5 - camera.cx) / longer_side
+    y = (torch.arange(camera.height, device=render.device) + 0.5 - camera.cy) / longer_side
+    squared_radii = x.square() + y.square()[:, None]
+    channels = []
+    for drawn, taken in zip(render, truth, strict=True):
+        terms = (torch.stack([drawn, drawn * squared_radii, torch.ones_like(drawn)]) * keep).flatten(1).double()
+        factors = torch.linalg.pinv((terms @ terms.T).nan_to_num(0, 0, 0)) @ (terms @ taken.flatten().double())
+        channels.append((factors @ terms).view_as(drawn))
+    return torch.stack(channels).clamp(0, 1).float()
+
+
+def _compare(view: View, render: torch.Tensor, photo: Photo, background: Colour, ssim_weight: float) -> Comparison:
+    keep = (torch.ones(()) if photo.keep is None else photo.keep).to(render.device)
+    truth = photo.over(background).to(render.device) * keep
+    render = render.clamp(0, 1) * keep
+    values = 3 * photo.counted
+    psnr = _psnr(float((render - truth).square().sum()) / values)
+    ssim = float((ssim_map(render, truth) * keep).sum()) / values
+    l1 = float((render - truth).abs().sum()) / values
+    loss = (1 - ssim_weight) * l1 + ssim_weight * (1 - ssim)
+    fitted_psnr = _psnr(float((colour_fitted(render, truth, keep, view.camera) - truth).square().sum()) / values)
+    return Comparison(Score(view.label, psnr, ssim, fitted_psnr), loss, truth, render)
+
+
+def compare_views(
+    drawable: Drawable, views: list[View], background: Colour, warn: Callable[[str], None], ssim_weight: float = 0.2
+) -> Iterator[Comparison]:
+    """Renders are clamped to [0, 1]. Ignored pixels, and those without a source, do not count."""
+    decoder = Decoder()
+    for view in views:
+        try:
+            (photo,) = decoder.read([view])
+        except (UnreadablePhotoError, SplatTrainError) as error:
+            warn(f"Cannot score {view.label}: {error}")
+            continue
+        if photo.kept == 0:
+            warn(f"Cannot score {view.label}: its mask excludes every pixel")
+            continue
+        yield _compare(view, drawable.draw(view.camera, background), photo, background, ssim_weight)

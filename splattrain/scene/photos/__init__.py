@@ -1,0 +1,1 @@
+"""Finding, decoding and keeping a scene's photos, with their masks and depth maps."""

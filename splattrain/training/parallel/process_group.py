@@ -1,0 +1,73 @@
+"""The processes of one run: this one alone, or several that torchrun started."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from splattrain.backends.backend import Backend
+from splattrain.backends.flag import Flag
+from splattrain.backends.model import AdamSettings
+from splattrain.backends.rasterizer import CameraGradient, Projected, ProjectedGradients
+from splattrain.support.errors import SplatTrainError
+
+T = TypeVar("T")
+
+
+class SharedError(SplatTrainError):
+    """A fault that every process of the job knows of, and raises."""
+
+    def __init__(self, message: str, met_here: bool = False) -> None:
+        super().__init__(message)
+        self.met_here = met_here  # this process met the fault itself, and some other did not
+
+
+class ProcessGroup:
+    """A group of one, for which every exchange is free. All members must make the same calls."""
+
+    rank = 0
+    world_size = 1
+    bytes_summed = 0  # of gradients and their masks, by this process
+
+    @property
+    def is_main_process(self) -> bool:
+        return self.rank == 0
+
+    def use_device(self, device: torch.device) -> None:
+        """Say where the tensors of later exchanges are."""
+
+    def run_on_all_ranks(self, work: Callable[[], T]) -> T:
+        """Do `work`. If it raises SplatTrainError on any of several members, all raise SharedError."""
+        return work()
+
+    def gather(self, value: T) -> list[T]:
+        """Every member's small, JSON-like value."""
+        return [value]
+
+    def any(self, flags: list[bool]) -> list[bool]:
+        return flags
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Sum in place over the members."""
+        return tensor
+
+    def broadcast(self, tensor: Tensor) -> Tensor:
+        """Overwrite with the main process's."""
+        return tensor
+
+    def backward_and_step(
+        self,
+        backend: Backend,
+        projected: Projected,
+        gradients: ProjectedGradients,
+        adam: AdamSettings,
+        loss_is_finite: Flag,
+        with_camera: bool = False,
+    ) -> CameraGradient | None:
+        """One Adam step on the gradients of all members' views, unless none of them had a finite loss."""
+        projector = backend.rasterizer.projector
+        return projector.backward_and_step(backend.model, projected, gradients, adam, loss_is_finite, with_camera)
+
+    def leave(self) -> None:
+        """End the group, before the process exits."""

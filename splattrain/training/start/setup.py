@@ -1,0 +1,313 @@
+"""Everything before the first step: the device, the size and budget, the photos and the first Gaussians."""
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from splattrain.backends.backend import Backend, BackendOptions
+from splattrain.backends.model import Model
+from splattrain.backends.select import open_backend, parse_device, unused_gpu_note
+from splattrain.events import Listener, Message, Requests
+from splattrain.geometry import extent
+from splattrain.geometry.gaussians import Gaussians
+from splattrain.scene.load import with_size_of
+from splattrain.scene.model import FEW_POINTS, Scene
+from splattrain.scene.photos.store import ImageStore
+from splattrain.settings.config import Config, size_cap, to_table
+from splattrain.storage import ranges
+from splattrain.storage.record import name_digests, own_record
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.system import size_text, thread_count
+from splattrain.training.header import Header
+from splattrain.training.history import History
+from splattrain.training.output import checkpoint
+from splattrain.training.output.outputs import Outputs
+from splattrain.training.output.succession import is_same_file
+from splattrain.training.parallel import replicas
+from splattrain.training.parallel.process_group import ProcessGroup, SharedError
+from splattrain.training.start import initial, photos, resources
+from splattrain.training.state import Launch, RunState
+from splattrain.training.terms.registry import Terms
+from splattrain.training.terms.term import Context
+
+Origin = Header | Gaussians | None  # a checkpoint, the splat of `--init`, or else the scene's points
+
+
+class StoppedEarlyError(Exception):
+    """The run was stopped before its first step, so there is nothing to save."""
+
+
+@dataclass(frozen=True)
+class _Counters:
+    step: int
+    count: int
+    dense_steps: int
+    start_count: int
+    first_sh_degree: int
+
+
+@dataclass
+class Setup:
+    """`scene` and `config` change if memory calls for a smaller size. Only the main process has `outputs`."""
+
+    scene: Scene
+    config: Config
+    group: ProcessGroup
+    emit: Listener
+    requests: Requests
+    resume: Path | None
+    output: Path | None
+    outputs: Outputs | None
+
+    def say(self, text: str) -> None:
+        self.emit(Message(text))
+
+    def warn(self, text: str) -> None:
+        self.emit(Message(text, warning=True))
+
+    def _open_backend(self) -> Backend:
+        config = self.config
+        options = BackendOptions(config.optimizer, config.rasterizer)
+        backend = self.group.run_on_all_ranks(
+            lambda: open_backend(parse_device(config.device, "--device"), options, self.warn)
+        )
+        self.group.use_device(backend.device)
+        if backend.device.type == "cpu" and config.device.lower() == "auto" and (note := unused_gpu_note()):
+            self.warn(note.rstrip("."))
+        processes = f" in each of {self.group.world_size} processes" if self.group.world_size > 1 else ""
+        self.say(f"Using {backend.name}")
+        self.say(f"Device: {backend.description}{processes}")
+        if backend.choice:
+            self.say(f"Rasterizer: {backend.choice}")
+        self.say(f"Optimizer: {backend.model.optimizer_name}")
+        return backend
+
+    def _check_models_agree(self, model: Model) -> None:
+        """The processes sum gradients in the model's own layout, and must step alike."""
+        everyone = self.group.gather([type(model).__name__, model.rule, model.optimizer_name])
+        for rank, (*kind, name) in enumerate(everyone):
+            if kind != everyone[0][:-1]:
+                raise SharedError(
+                    f"Rank {rank} steps with {name}, and rank 0 with {everyone[0][-1]}. "
+                    "Run splattrain doctor on both machines, or give --optimizer torch."
+                )
+
+    def _check_agreement(self) -> None:
+        shared_settings = dataclasses.replace(
+            self.config,
+            init=None,
+            images=None,
+            model=None,
+            masks=None,
+            depths=None,
+            device="",
+            data_device="",
+            rasterizer="auto",
+            image_memory=None,
+        )
+        names = name_digests(["/".join(view.name for view in self.scene.views)])
+        everyone = self.group.gather([repr(shared_settings), np.round(self.scene.pose_fingerprint, 3).tolist(), names])
+        for rank, theirs in enumerate(everyone):
+            if theirs == everyone[0]:
+                continue
+            same_settings = theirs[0] == everyone[0][0]
+            what = f"other photos or poses in {self.scene.path}" if same_settings else "other settings"
+            raise SharedError(
+                f"Rank {rank} has {what} than rank 0. Give every machine the same command and the same scene."
+            )
+
+    def _origin(self) -> Origin:
+        """Only the main process needs the files that this reads."""
+        if not self.group.is_main_process:
+            return None
+        if self.config.eval_every and not self.scene.held_out_views:
+            raise SplatTrainError(f"--eval-every has no photo of {self.scene.path} to score. Add --eval or --val.")
+        if self.resume is None:
+            given = initial.given_splat(self.scene, self.config)
+            if given is not None and given.antialiased and not self.config.antialias:
+                self.warn(f"{self.config.init} is antialiased, and this run is not; --antialias keeps its look")
+            return given
+        header = checkpoint.read_header(self.resume)
+        checkpoint.check_fits(self.resume, header, self.scene, self.config)
+        if self.config.init is not None and self.config.init != header.config.init:
+            self.warn(f"--init {self.config.init} has no effect: the run goes on from {self.resume}")
+        return header
+
+    def _workload(self, origin: Origin) -> resources.Workload:
+        start_count = len(origin) if isinstance(origin, Gaussians) else len(self.scene.points.positions)
+        return resources.Workload.of(self.scene.training_views, self.config, start_count, self.group.world_size)
+
+    def _plan_memory(self, origin: Origin, memory: resources.MemoryModel, free: int) -> resources.Plan:
+        wanted = self.config.max_gaussians
+        if wanted is None and isinstance(origin, Header):
+            wanted = origin.budget
+        workload = self._workload(origin)
+        plan = resources.plan_memory(workload, memory, free, wanted)
+        if isinstance(origin, Header):
+            plan = dataclasses.replace(plan, budget=max(plan.budget, origin.count))
+        if plan.max_size is not None:
+            self.warn(
+                f"With {size_text(free)} of memory free, photos are capped at {plan.max_size} pixels a side to leave "
+                f"room for the gaussians; --max-size {workload.longest_side} keeps their size, with fewer gaussians"
+            )
+        if plan.budget < plan.wanted:
+            remedy = resources.remedy_for_short_memory(workload, memory, free)
+            if plan.max_size is not None or plan.budget >= resources.automatic_budget(workload, memory.on_gpu):
+                remedy = "A lower --sh-degree would allow more"
+            self.warn(f"Memory allows {plan.budget} gaussians, not {plan.wanted}. {remedy}")
+        return plan
+
+    def _settle_size_and_budget(
+        self, origin: Origin, backend: Backend, memory: resources.MemoryModel
+    ) -> resources.Plan:
+        group = self.group
+        free = min(group.gather(photos.free_memory(backend.device)))
+        planned = group.run_on_all_ranks(
+            lambda: dataclasses.asdict(self._plan_memory(origin, memory, free)) if group.is_main_process else {}
+        )
+        plan = resources.Plan(**group.gather(planned)[0])
+        # The checkpoint keeps the cap as a number, so that the run resumes at this size on any machine.
+        self.config = self.config.replace(max_size=plan.max_size or size_cap(self.config))
+        self.scene = group.run_on_all_ranks(lambda: with_size_of(self.scene, self.config))
+        return plan
+
+    def _report_plan(self, origin: Origin, plan: resources.Plan) -> None:
+        for note in self.scene.report.notes:
+            self.say(note)
+        for warning in self.scene.report.warnings:
+            self.warn(warning)
+        self.say(f"Reading {len(self.scene.points.positions)} points")
+        if plan.budget < plan.wanted:
+            source = ", all that memory allows"
+        elif self.config.max_gaussians:
+            source = ""
+        elif isinstance(origin, Header):
+            source = ", as in the checkpoint; --max-gaussians sets another"
+        else:
+            source = ", chosen from the scene and the device; --max-gaussians sets another"
+        self.say(f"Budget: {plan.budget} gaussians{source}")
+
+    def _check_outputs(self, origin: Origin) -> None:
+        """Say now what would go wrong at the end, and what becomes of an earlier run."""
+        if self.outputs is None:
+            return
+        paths = self.outputs.paths
+        cameras = [view.camera for view in self.scene.training_views]
+        positions = origin.means if isinstance(origin, Gaussians) else self.scene.points.positions
+        distance = extent.viewing_distance(cameras, positions) or extent.focus_distance(cameras)
+        pixel_size = distance / float(np.median([camera.fx for camera in cameras]))
+        if warning := ranges.range_warning(paths.splat, pixel_size):
+            self.warn(warning)
+        if warning := ranges.offset_warning(paths.splat, self.scene.offset):
+            self.warn(f"--keep-crs has no effect: {warning}" if self.config.keep_crs else warning)
+
+        continued_run = None
+        if isinstance(origin, Header) and self.resume is not None and is_same_file(self.resume, paths.checkpoint):
+            outlasts_a_result = origin.config.num_iters <= origin.step < self.config.num_iters
+            continued_run = None if outlasts_a_result else origin.run_id
+        self.outputs.succession.begin(continued_run)
+
+    def _trained_on(self, origin: Origin) -> list[str]:
+        """Digests of the photos that will have shaped the splat, including those behind `--init`."""
+        earlier = origin.trained_on if isinstance(origin, Header) else []
+        if isinstance(origin, Gaussians) and self.config.init is not None:
+            record = own_record(self.config.init)
+            earlier = record.run.trained_on if record and record.run else []
+            if set(earlier) & set(name_digests(view.name for view in self.scene.held_out_views)):
+                self.warn(f"{self.config.init} was trained on photos that are now held out, so the scores will flatter")
+        return sorted({*earlier, *name_digests(view.name for view in self.scene.training_views)})
+
+    def _load_photos(self, device: torch.device, training_bytes: int, cleanup: contextlib.ExitStack) -> ImageStore:
+        group = self.group
+        views = photos.share_of(self.scene.training_views, group)
+        photo_bytes = resources.photo_bytes(resources.Workload.of(views, self.config, start_count=0))
+        scratch = None
+        if self.output is not None:
+            scratch = next(folder for folder in self.output.absolute().parents if folder.is_dir())
+        placement = group.run_on_all_ranks(
+            lambda: photos.place_photos(self.config, device, photo_bytes, training_bytes, scratch)
+        )
+        store = cleanup.enter_context(contextlib.closing(ImageStore(placement)))
+        group.run_on_all_ranks(lambda: photos.fill_store(store, views, self.scene, self.emit, self.requests))
+        if group.any([self.requests.stop])[0]:
+            raise StoppedEarlyError
+        photos.check_skipped(store, self.scene, group, self.emit)
+        photos.report_store(store, placement, group, self.emit)
+        return store
+
+    def _fill_main_process(
+        self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int
+    ) -> _Counters:
+        config = self.config
+        if self.resume is not None and isinstance(origin, Header):
+            checkpoint.load_model(self.resume, origin, model, budget)
+            checkpoint.load_terms(self.resume, terms.state())
+            self.say(f"Resuming from {self.resume} at step {origin.step}")
+            return _Counters(origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree)
+        given = origin if isinstance(origin, Gaussians) else None
+        first = initial.initial_gaussians(self.scene, given, store, config, budget, thread_count())
+        if given:
+            self.say(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}")
+        elif (points := len(self.scene.points.positions)) < FEW_POINTS:
+            self.warn(f"{self.scene.path} has {points or 'no'} points, so more were seeded inside the cameras' views")
+        first = terms.adjust_start(first, budget)
+        model.load(torch.from_numpy(first.table), config.sh_degree, budget)
+        first_sh_degree = given.sh_degree if given else 0
+        return _Counters(
+            step=0, count=len(first), dense_steps=0, start_count=len(first), first_sh_degree=first_sh_degree
+        )
+
+    def _fill(self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int) -> _Counters:
+        group = self.group
+
+        def fill_on_main_process() -> dict[str, int]:
+            return (
+                dataclasses.asdict(self._fill_main_process(model, terms, origin, store, budget))
+                if group.is_main_process
+                else {}
+            )
+
+        counters = _Counters(**group.gather(group.run_on_all_ranks(fill_on_main_process))[0])
+        replicas.copy_from_main_process(model, group, self.config.sh_degree, budget)
+        for tensor in terms.state().values():
+            group.broadcast(tensor)
+        return counters
+
+    def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
+        """`cleanup` closes the store."""
+        launch = Launch(self.group.world_size, self.resume)
+        backend = self._open_backend()
+        self._check_agreement()
+        self._check_models_agree(backend.model)
+        origin = self.group.run_on_all_ranks(self._origin)
+        memory = resources.memory_model(backend.device.type == "cuda", backend.rasterizer.blender.tile_size)
+        plan = self._settle_size_and_budget(origin, backend, memory)
+        self._report_plan(origin, plan)
+        self.group.run_on_all_ranks(lambda: self._check_outputs(origin))
+        trained_on = self._trained_on(origin)
+
+        training_bytes = resources.training_bytes(self._workload(origin), memory, plan.budget)
+        store = self._load_photos(backend.device, training_bytes, cleanup)
+        terms = Terms.create(
+            Context(
+                self.config, self.scene, store, backend.device, self.group, self.say, self.warn, backend.runs_triton
+            )
+        )
+        counters = self._fill(backend.model, terms, origin, store, plan.budget)
+        resumed = origin if isinstance(origin, Header) else None
+        start = Header(
+            config=self.config,
+            budget=max(plan.wanted, plan.budget),
+            pose_fingerprint=self.scene.pose_fingerprint,
+            trained_on=trained_on,
+            run_id=resumed.run_id
+            if resumed
+            else checkpoint.new_run_id(to_table(self.config), self.scene.pose_fingerprint),
+            history=resumed.history if resumed else History(),
+            **dataclasses.asdict(counters),
+        )
+        return RunState(self.scene, backend, terms, launch, start, counters.step, plan.budget), store

@@ -1,0 +1,43 @@
+"""Keeps Gaussians from spreading into sheets in a long run.
+
+Adam follows a faint gradient as fast as a strong one. So a Gaussian that hardly shows in the photos, such as one that
+lies along a floor, grows for as long as the run lasts. From other places it is haze.
+
+The limit grows with the distance beyond the scene, but does not shrink near the cameras. There, large Gaussians
+fill in the ground that no photo shows, and a tighter limit tears it.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from splattrain.geometry.gaussians import MEAN, ROTATION, SCALE
+from splattrain.support.sampling import spaced
+from splattrain.training.terms.term import Context, Term
+
+_FIRST_STEP = 5000  # until then, large Gaussians stand in for what is not yet densified
+_CAMERAS = 32  # from which distances are taken
+_ROWS_AT_ONCE = 2**16
+
+
+class MaxScale(Term):
+    name = "sheets"
+
+    def __init__(self, context: Context) -> None:
+        views = context.scene.training_views
+        self._positions = np.array([views[index].camera.position for index in spaced(len(views), _CAMERAS)])
+        self._largest_size = context.config.recipe.largest_size
+        self._extent = context.scene.extent
+
+    @classmethod
+    def create(cls, context: Context) -> "MaxScale | None":
+        return cls(context) if context.config.recipe.largest_size else None
+
+    def constrain(self, geometry: Tensor, step: int) -> None:
+        if step < _FIRST_STEP:
+            return
+        positions = geometry.new_tensor(self._positions)
+        for rows in geometry.split(_ROWS_AT_ONCE):
+            distances = torch.cdist(rows[:, MEAN:SCALE], positions).amin(1, keepdim=True)
+            distances.clamp_(min=self._extent)
+            rows[:, SCALE:ROTATION].clamp_(max=(self._largest_size * distances).log())

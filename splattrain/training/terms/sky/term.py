@@ -1,0 +1,89 @@
+"""Puts the sky far away.
+
+The photos cannot tell how far a plain sky is, so it would settle on whatever Gaussians are near: from any other
+place, that is fog. Here a dome stands for the sky from the start, and whatever stands before it in a photo's sky
+is faded and culled.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from splattrain.backends.rasterizer import Frame, FrameGradients
+from splattrain.geometry.gaussians import MEAN, SCALE, Gaussians
+from splattrain.training.terms.sky.detection import SkyView, survey_sky
+from splattrain.training.terms.sky.dome import Dome
+from splattrain.training.terms.sky.masks import Surroundings
+from splattrain.training.terms.term import Context, Sample, Term, add_gradient
+from splattrain.training.terms.visibility import MaskedView, mask_counts, some_of
+
+_MOST_DOME_GAUSSIANS = 2000
+_LARGEST_DOME_SHARE = 0.1  # of the budget
+_WEIGHT = 0.05  # of the loss on what hides the dome, beside the photometric loss's 1
+_CULLING_VIEWS = 24  # that are asked in one round
+_VOTES_TO_CULL = 2  # views that show sky where a Gaussian is
+
+
+class Sky(Term):
+    name = "sky"
+
+    def __init__(self, dome: Dome, views: dict[str, SkyView], context: Context) -> None:
+        self._dome = dome
+        self._views = views
+        self._masks = {
+            label: MaskedView(view.camera, torch.from_numpy(view.mask).to(context.device))
+            for label, view in views.items()
+        }
+        self._seed = context.config.seed
+        self._has_dome = np.zeros(1, np.float32)  # a run that began with --no-sky has none
+
+    @classmethod
+    def create(cls, context: Context) -> "Sky | None":
+        if not context.config.sky:
+            return None
+        cameras = [view.camera for view in context.scene.training_views]
+        surroundings = Surroundings.of(cameras, context.scene.points.positions)
+        views = survey_sky(context.scene, context.store, surroundings, context.group)
+        if views is None:
+            return None
+        count = len(set().union(*context.group.gather(list(views))))
+        context.say(f"Sky: found in {count} of {len(cameras)} views, and kept far away; --no-sky turns that off")
+        return cls(Dome.around(cameras, surroundings, context.scene.extent), views, context)
+
+    def state(self) -> dict[str, Tensor]:
+        return {"has_dome": torch.from_numpy(self._has_dome)}
+
+    def adjust_start(self, start: Gaussians, budget: int) -> Gaussians:
+        self._has_dome.fill(1)
+        count = max(1, min(_MOST_DOME_GAUSSIANS, int(_LARGEST_DOME_SHARE * budget)))
+        means = torch.from_numpy(start.means)
+        if int(self._dome.holds(means).sum()) > count // 2:  # from --init
+            return start
+        rows = np.flatnonzero(~self._is_in_the_sky(means, step=0).numpy())
+        rows = rows[np.linspace(0, len(rows), min(len(rows), budget - count), endpoint=False).astype(int)]
+        dome = self._dome.gaussians(count, list(self._views.values()), start.sh_degree)
+        return Gaussians(np.concatenate([start.table[rows], dome.table]))
+
+    def needs_depth(self, sample: Sample) -> bool:
+        return bool(self._has_dome) and sample.view.label in self._masks
+
+    def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
+        """Depth over the dome's radius is the share of a pixel that the dome fills. In the sky it should fill all."""
+        if not self.needs_depth(sample):
+            return gradients
+        height, width = frame.alpha.shape
+        by_depth = self._masks[sample.view.label].mask * (-_WEIGHT / (self._dome.radius * height * width))
+        by_depth = interpolate(by_depth[None, None], (height, width), mode="nearest-exact")[0, 0]
+        return gradients._replace(depth=add_gradient(gradients.depth, by_depth))
+
+    def _is_in_the_sky(self, means: Tensor, step: int) -> Tensor:
+        votes = mask_counts(means, some_of(list(self._masks.values()), _CULLING_VIEWS, self._seed, step))
+        return (votes >= _VOTES_TO_CULL) & ~self._dome.holds(means)
+
+    def constrain(self, geometry: Tensor, step: int) -> None:
+        if self._has_dome:
+            self._dome.keep_in_shape(geometry)
+
+    def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
+        return self._is_in_the_sky(geometry[:, MEAN:SCALE], step) if self._has_dome else None

@@ -1,0 +1,137 @@
+"""The viewer's edits, their undoing, and saving.
+
+The splat stays in the frame that it was opened in, and an edit only chooses its rows or marks it as level. So undoing
+costs next to no memory, and the page's camera, crop box and keyframes hold through every edit.
+"""
+
+import contextlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from splattrain.editing.aligning import levelled
+from splattrain.editing.cleaning import is_floater
+from splattrain.editing.edits import Editor
+from splattrain.export.sharing import check_output, write_shared
+from splattrain.formats.splat import stem_of
+from splattrain.geometry.bounds import is_background, tilt_of, up_of
+from splattrain.geometry.regions import Box
+from splattrain.geometry.splat import Splat, selected
+from splattrain.geometry.world import as_vector
+from splattrain.storage.record import Run, record_path
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.system import size_text
+from splattrain.support.text import excerpt, printable
+from splattrain.support.threads import one_torch_thread
+
+_ENDINGS = (".ply", ".html", ".spz", ".sog", ".compressed.ply", ".splat")
+_PLAIN_NAME = re.compile(r"[^./\\:][^/\\:]*")
+_LEVEL_DEGREES = 0.1
+
+
+class _Version(NamedTuple):
+    is_kept: np.ndarray
+    is_level: bool
+
+
+class EditHistory:
+    def __init__(
+        self, splat: Splat, path: Path, run: Run | None, show: Callable[[Splat], None], warn: Callable[[str], None]
+    ) -> None:
+        self._opened = replace(splat, world=msgspec.structs.replace(splat.world, up=as_vector(up_of(splat))))
+        self._path = path
+        self._run = run
+        self._show = show
+        self._warn = warn
+        self._versions = [_Version(np.ones(len(splat.gaussians), bool), is_level=False)]
+        self._editor = Editor(warn=warn, progress=self._show_progress)
+        self._lock = threading.Lock()
+        self._busy = ""
+        self.splat = self._opened
+
+    def describe(self) -> dict[str, object]:
+        tilt = 0 if self._versions[-1].is_level else tilt_of(self._opened)
+        return {
+            "name": printable(f"{stem_of(self._path)}-edited"),
+            "endings": _ENDINGS,
+            "tilt": "level" if tilt < _LEVEL_DEGREES else f"saves {tilt:.1f}° off level",
+            "canUndo": len(self._versions) > 1,
+            "busy": self._busy,
+        }
+
+    def _show_progress(self, job: str, done: int, total: int, _unit: str) -> None:
+        self._busy = f"{job}: {100 * done // total}%"
+
+    @contextlib.contextmanager
+    def _working(self, job: str) -> Iterator[None]:
+        with self._lock, one_torch_thread():
+            self._busy = job
+            try:
+                yield
+            finally:
+                self._busy = ""
+
+    def _show_version(self) -> None:
+        is_kept = self._versions[-1].is_kept
+        self.splat = self._opened if is_kept.all() else selected(self._opened, is_kept)
+        self._show(self.splat)
+
+    def _remove(self, job: str, find: Callable[[Splat], np.ndarray]) -> str:
+        with self._working(job):
+            is_removed = find(self.splat)
+            if is_removed.all():
+                raise SplatTrainError(f"{job} would leave no Gaussians.")
+            if is_removed.any():
+                is_kept = self._versions[-1].is_kept.copy()
+                is_kept[is_kept] = ~is_removed
+                self._versions.append(self._versions[-1]._replace(is_kept=is_kept))
+                self._show_version()
+            return f"{job} removed {is_removed.sum():,} of {len(is_removed):,} gaussians"
+
+    def clean(self) -> str:
+        return self._remove("Cleaning", lambda splat: is_floater(splat, self._editor.influence(splat)))
+
+    def remove_sky(self) -> str:
+        return self._remove("Removing the sky", is_background)
+
+    def crop(self, box: Box) -> str:
+        return self._remove("Cropping", lambda splat: ~box.holds(splat.gaussians.means))
+
+    def level(self) -> str:
+        with self._working("Levelling"):
+            if self._versions[-1].is_level:
+                return "It is level already"
+            self._versions.append(self._versions[-1]._replace(is_level=True))
+            return f"Turned by {tilt_of(self._opened):.1f}°, so that it is saved as upright as it is shown"
+
+    def undo(self) -> str:
+        with self._working("Undoing"):
+            if len(self._versions) == 1:
+                return "There is nothing to undo"
+            self._versions.pop()
+            self._show_version()
+            return "Undone"
+
+    def save(self, name: str) -> str:
+        """Only to a new file beside the opened one."""
+        if not _PLAIN_NAME.fullmatch(name) or not name.isprintable():
+            raise SplatTrainError(f"Cannot save as {excerpt(name)}. Give a plain file name, with no folder.")
+        path = self._path.with_name(name)
+        check_output(path)
+
+        def check_is_new() -> None:
+            if taken := [each for each in (path, record_path(path)) if os.path.lexists(each)]:
+                raise SplatTrainError(f"{taken[0].name} exists, and the viewer replaces nothing. Give another name.")
+
+        with self._working("Saving"):
+            check_is_new()
+            splat = levelled(self.splat) if self._versions[-1].is_level else self.splat
+            write_shared(splat, path, self._run, self._warn, check_is_new)
+        return f"Saved {name}: {len(splat.gaussians):,} gaussians, {size_text(path.stat().st_size)}"

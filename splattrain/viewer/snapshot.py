@@ -1,0 +1,58 @@
+"""One state of a splat, in the forms that the browser asks for."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from splattrain.editing.shrinking import prominence
+from splattrain.export.packing import describe_camera, describe_initial_view, pack
+from splattrain.geometry.camera import Camera
+from splattrain.geometry.splat import Splat, selected
+from splattrain.photo import Colour
+from splattrain.rendering.initial_view import InitialView
+from splattrain.rendering.renderer import Renderer
+from splattrain.support.text import printable
+
+MOST_SENT = 2_000_000  # Gaussians. With more, the server draws the whole splat whenever the camera rests
+
+
+class SplatSnapshot:
+    def __init__(self, splat: Splat, revision: int, background: Colour, opening: Callable[[], InitialView]) -> None:
+        self.splat = splat
+        self.revision = revision
+        self.background = background
+        self.packing_seconds = 0.0
+        self._opening = opening
+        self._drawing = threading.Lock()
+
+    @cached_property
+    def packed(self) -> bytes:
+        opening = self._opening()
+        started = time.thread_time()
+        sent = self.splat
+        is_partial = len(sent.gaussians) > MOST_SENT
+        if is_partial:
+            sent = selected(sent, np.sort(np.argpartition(-prominence(sent.gaussians), MOST_SENT)[:MOST_SENT]))
+        packed = pack(
+            sent.gaussians,
+            in_morton_order=False,
+            revision=self.revision,
+            isPartial=is_partial,
+            background=self.background,
+            opening=describe_initial_view(opening),
+            cameras=[{"name": printable(name), **describe_camera(camera)} for name, camera in sent.cameras],
+        )
+        self.packing_seconds = time.thread_time() - started
+        return packed
+
+    @cached_property
+    def _renderer(self) -> Renderer:
+        """On the CPU, so that it takes no memory from a run on a GPU."""
+        return Renderer(self.splat.gaussians, "cpu", warn=lambda _text: None)
+
+    def draw(self, camera: Camera) -> np.ndarray:
+        with self._drawing:
+            return self._renderer.draw(camera, self.background)

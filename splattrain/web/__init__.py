@@ -1,1 +1,0 @@
-"""Splats in a browser: what the page to send and the viewer have in common."""
