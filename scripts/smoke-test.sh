@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Takes the `splattrain` on PATH through a tiny run, in a temporary folder. It needs the view, export and video extras.
+# Takes the `splattrain` on PATH through a tiny run, in a temporary folder. It needs the video extra.
 set -euo pipefail
 
 WORK="$(mktemp -d)"

@@ -1,7 +1,7 @@
 """A program, a script or a file from splattrain 0.1.0 keeps working.
 
 tests/fixtures/0.1.0 holds what that release offered and wrote. A failure here means that users' code would break:
-restore the name or the behaviour, and leave the fixture as it is. test_release.py opens the other stored versions.
+restore the name or the behaviour, and leave the fixture as it is. test_stored_files.py opens the other versions.
 """
 
 import ast

@@ -39,6 +39,7 @@ def test_two_scenes_in_one_folder(tiny, other, tmp_path):
     assert [len(cameras_of(tmp_path / name)) for name in ("renamed.ply", "a_30.ply", "b.ply")] == [10, 10, 7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["up.spz", "a.sog", "elsewhere/a.ply"])
 def test_cameras_follow_an_export_that_turns_the_splat(tiny, tmp_path, target):
     train(tiny, tmp_path / "a.ply")

@@ -18,6 +18,8 @@ from splattrain.backends.selfcheck_training import SyntheticScene
 from tests.support import standins
 from tests.support.steps import BLACK
 
+pytestmark = pytest.mark.slow
+
 GPU = torch.device("cuda", 0)
 TRITON, FUSED, PLAIN = GpuPath
 SMALL_CROWD = SyntheticScene(count=100, width=24, height=18, pixels=2, opacity=0.5)

@@ -34,6 +34,8 @@ from splattrain.photo import Photo
 from tests.support.runs import succeed
 from tests.support.steps import BLACK, random_photo, table, up_to_the_projector
 
+pytestmark = pytest.mark.slow
+
 ADAM = AdamSettings(LearningRates(1e-3, 1e-2, 1e-3, 1e-2, 1e-2, 1e-3))
 EXTREMES = [np.nan, np.inf, -np.inf, 0.0, 3e38, -3e38, 1e19, -1e19, 1e-40, 88.0, -88.0, 40.0, -40.0, 15.0, 1e6, -3.4]
 GREY = (0.1, 0.2, 0.3)

@@ -35,6 +35,8 @@ from tests.support.runs import psnr, train
 from tests.support.steps import ADAM, BLACK, random_photo, step, table, up_to_the_projector
 from tests.support.waits import counting
 
+pytestmark = pytest.mark.slow
+
 HOST = torch.device("cpu")
 GPU = torch.device("cuda", 0)
 SMALL = {"num_iters": 50, "max_gaussians": 250, "eval": True}

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.runs import succeed
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 TOY_PACKAGE = {
     "__init__.py": "",

@@ -11,6 +11,8 @@ from splattrain.backends.gpu.screen import GpuProjected
 from splattrain.backends.rasterizer import CameraGradient
 from splattrain.backends.selfcheck_training import LONG_SORT, measure_training
 
+pytestmark = pytest.mark.slow
+
 
 def failing(backend):
     return {name for name, error in measure_training(backend).items() if not error <= selfcheck.TOLERANCE}

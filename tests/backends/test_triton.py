@@ -33,6 +33,8 @@ from splattrain.backends.gpu.triton import binning
 from splattrain.training.terms.exposure_fused import FusedExposure
 from tests.support import launches
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 
 

@@ -15,6 +15,8 @@ from tests.support import standins, street
 from tests.support.runs import stopped_at, succeed, train
 from tests.support.waits import counting
 
+pytestmark = pytest.mark.slow
+
 SETTINGS = street.EVERY_TERM | {"num_iters": 120, "max_gaussians": 1500}
 
 

@@ -15,6 +15,8 @@ from tests.support import street
 from tests.support.runs import psnr, warnings_in
 from tests.support.scenes import load
 
+pytestmark = pytest.mark.slow
+
 SPLAT = Gaussians(np.random.default_rng(0).normal(size=(20, 23)).astype(np.float32), antialiased=True)
 MARKED = ["ply", "compressed.ply", "spz", "sog"]
 

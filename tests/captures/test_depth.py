@@ -16,6 +16,8 @@ from tests.support import street, terms
 from tests.support.runs import messages_in, warnings_in
 from tests.support.scenes import save, transforms_document, write_transforms
 
+pytestmark = pytest.mark.slow
+
 CAMERAS = street.walk_around(count=7, width=96)
 BETWEEN = street.walk_between(count=7, width=96)
 DEPTHS = [street.depth_map(camera) for camera in CAMERAS]

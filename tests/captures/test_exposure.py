@@ -12,6 +12,8 @@ from tests.support import street
 from tests.support.runs import psnr
 from tests.support.scenes import load, picture, save
 
+pytestmark = pytest.mark.slow
+
 
 def learned(folder, name):
     return np.load(folder / "a.ckpt")[f"terms/exposure/{name}"]

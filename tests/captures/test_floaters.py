@@ -18,6 +18,8 @@ from splattrain.training.terms.silhouettes import Silhouettes
 from tests.support import street, terms
 from tests.support.scenes import CAMERAS, NAMES, picture, save
 
+pytestmark = pytest.mark.slow
+
 
 def geometry_at(*means):
     geometry = torch.zeros(len(means), 11)

@@ -1,7 +1,11 @@
 """What only some photos show is left out of the splat."""
 
+import pytest
+
 from tests.support import street
 from tests.support.runs import psnr
+
+pytestmark = pytest.mark.slow
 
 
 def test_passers_by_leave_no_ghosts(tmp_path, cameras, photos, clean_run):

@@ -11,6 +11,8 @@ from tests.support import street
 from tests.support.runs import messages_in, psnr, train
 from tests.support.scenes import CAMERAS, edit, load, transforms_document, write_transforms
 
+pytestmark = pytest.mark.slow
+
 
 def reprojection_errors(found, cameras, points):
     """For each camera: how far, in pixels, the points in its view are from their true places."""

@@ -10,6 +10,8 @@ from tests.support import street
 from tests.support.runs import messages_in, psnr, train
 from tests.support.scenes import load, save
 
+pytestmark = pytest.mark.slow
+
 RAISED = street.walk_above(96)
 FAR = 3 * street.LAWN_RADIUS
 

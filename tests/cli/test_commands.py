@@ -16,6 +16,8 @@ from splattrain.cli.program import COMMANDS
 from tests.support.runs import fail, psnr, run, succeed, train
 from tests.support.scenes import CAMERAS, picture, save
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def trained(tiny, tmp_path_factory):

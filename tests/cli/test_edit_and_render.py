@@ -21,6 +21,8 @@ from tests.support.house import TILT, blobs, degrees_off_level, house, is_sky, p
 from tests.support.runs import fail, succeed
 from tests.support.scenes import picture
 
+pytestmark = pytest.mark.slow
+
 RELEASED_RUN = Path(__file__).parents[1] / "fixtures/0.1.0/run"
 
 

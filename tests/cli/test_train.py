@@ -22,6 +22,8 @@ from splattrain.training.output import checkpoint
 from tests.support.runs import PROGRAM, environment, fail, read_until, run, start, stopped_at, succeed, train
 from tests.support.scenes import CAMERAS, edit, to_binary
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = ("-n", 1_000_000, "--max-gaussians", 900)
 
 

@@ -16,7 +16,10 @@ from scipy.special import expit
 from splattrain import Gaussians, load_splat, save_splat
 from tests.support.ksplat import encode_ksplat
 
-pytestmark = pytest.mark.skipif(not shutil.which("splat-transform"), reason="needs @playcanvas/splat-transform")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("splat-transform"), reason="needs @playcanvas/splat-transform"),
+]
 SPLAT = Gaussians(np.random.default_rng(0).normal(size=(300, 59)).astype(np.float32))
 SPLAT.sh[:] *= 0.3
 

@@ -197,6 +197,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_each_further_photo_adds_under_one_and_a_half_times_its_size(scene):
     save(scene / "images/0.jpg", np.zeros((480, 640, 3), np.uint8))

@@ -1,10 +1,13 @@
 """Which photos are matched with which."""
 
 import numpy as np
+import pytest
 
 from splattrain.scene.gps import Fix
 from splattrain.sfm.pairs import FIRST_REACH, WIDE_REACH, Partners
 from splattrain.sfm.retrieval import signatures
+
+pytestmark = pytest.mark.slow
 
 
 def unlike(count, fixes=None):

@@ -20,6 +20,8 @@ from tests.support import room
 from tests.support.runs import fail, read_until, start, succeed, succeed_with_warnings
 from tests.support.scenes import load, save
 
+pytestmark = pytest.mark.slow
+
 CAMERAS = synthetic.ring_of_cameras(60, 400, 300)[:8]
 
 

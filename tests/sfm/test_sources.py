@@ -13,6 +13,8 @@ from tests.support import room
 from tests.support.runs import fail, succeed, succeed_with_warnings
 from tests.support.scenes import load, picture, save
 
+pytestmark = pytest.mark.slow
+
 POSITIONS, HEADINGS = room.walk(8)
 
 

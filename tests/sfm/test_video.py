@@ -10,6 +10,8 @@ from PIL import Image, ImageFilter
 from splattrain.sfm.frames import pick_frames
 from tests.support.room import NOISE, write_video
 
+pytestmark = pytest.mark.slow
+
 PATCHES = np.array([[200, 60, 50], [60, 170, 80], [50, 80, 190], [128, 128, 128], [230, 200, 160], [40, 40, 40]])
 PATCH_SIDE = 32
 BT709_TO_BT2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])  # BT.2087

@@ -22,6 +22,8 @@ from tests.support import street
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
 from tests.support.scenes import save
 
+pytestmark = pytest.mark.slow
+
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
 ENDLESS = ("-n", 1_000_000, "--max-gaussians", 900)
 

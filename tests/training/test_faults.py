@@ -18,6 +18,8 @@ from tests.support import standins
 from tests.support.runs import psnr, stopped_at, train, warnings_in
 from tests.support.scenes import make_scene, set_field
 
+pytestmark = pytest.mark.slow
+
 
 def assert_both_open(folder, step):
     header = checkpoint.read_header(folder / "splat.ckpt")

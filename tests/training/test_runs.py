@@ -29,6 +29,8 @@ from tests.support.scenes import (
     write_transforms,
 )
 
+pytestmark = pytest.mark.slow
+
 GOOD = {"num_iters": 250, "eval": True}
 
 

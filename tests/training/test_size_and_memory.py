@@ -24,6 +24,8 @@ from tests.support import standins
 from tests.support.runs import messages_in, stopped_at, succeed, train, warnings_in
 from tests.support.scenes import edit, enlarge, load
 
+pytestmark = pytest.mark.slow
+
 GIB = 2**30
 NVIDIA = resources.memory_model(on_gpu=True, tile_size=16)
 AMD = resources.memory_model(on_gpu=True, tile_size=8)

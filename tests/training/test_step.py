@@ -15,6 +15,8 @@ from splattrain.training.terms.term import Term
 from tests.support.runs import psnr, stopped_at, train
 from tests.support.scenes import CAMERAS, NAMES, make_scene, picture, save
 
+pytestmark = pytest.mark.slow
+
 SHORT = {"num_iters": 30, "max_gaussians": 300}
 
 

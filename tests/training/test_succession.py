@@ -12,6 +12,8 @@ from splattrain.training.output import checkpoint
 from tests.support.runs import messages_in, stopped_at, succeed, train, warnings_in
 from tests.support.scenes import make_scene, move_scene
 
+pytestmark = pytest.mark.slow
+
 FILES = ["cameras.json", "splat.ckpt", "splat.ply", "splat.ply.json"]
 
 

@@ -23,7 +23,7 @@ from tests.support.house import degrees_off_level, house, is_sky, pictures, psnr
 from tests.support.runs import fail, read_until, start, train
 from tests.support.scenes import NAMES, picture
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 PANEL_WIDTH = 310
 WIDTH, HEIGHT = 480, 360  # of the picture
 ENDLESS = "num_iters = 1000000\nmax_gaussians = 900\neval = true\n[recipe]\nlong_run_damping = 0"

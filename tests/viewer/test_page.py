@@ -13,7 +13,7 @@ from tests.support.browser import camera_of, drag, look_through, needs_chromium,
 from tests.support.house import TILT, house, is_sky, pictures, psnr, tilted_house
 from tests.support.runs import succeed
 
-pytestmark = needs_chromium
+pytestmark = [pytest.mark.slow, needs_chromium]
 WIDTH, HEIGHT = 320, 240
 
 

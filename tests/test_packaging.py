@@ -1,0 +1,71 @@
+"""The wheel works anywhere, and the locks and the images agree with pyproject.toml."""
+
+import re
+import sys
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from tests.support.runs import succeed
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.slow
+def test_the_wheel_runs_outside_the_checkout(tiny, tmp_path):
+    succeed("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, program=[sys.executable], cwd=ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+        assert {"splattrain/py.typed", "splattrain/configs/fast.toml"} <= set(wheel.namelist())
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path / "site")}}
+    code = "import splattrain as s; print(s.__file__, s.Config.load('classic').recipe.strategy)"
+    assert (
+        succeed("-c", code, program=[sys.executable], **outside) == f"{tmp_path}/site/splattrain/__init__.py classic\n"
+    )
+    assert "Wrote splat.ply" in succeed("train", tiny, "-n", 10, "--config", "fast", **outside)
+
+
+def declared_requirements(*extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = project["dependencies"] + [line for extra in extras for line in project["optional-dependencies"][extra]]
+    return [requirement for requirement in map(Requirement, lines) if requirement.name != "splattrain"]
+
+
+def locked_versions(name):
+    """A package may have a version for each Python."""
+    versions = defaultdict(list)
+    for package, version in re.findall(r"^([\w.-]+)==(\S+)", (ROOT / ".ci/locks" / name).read_text(), re.MULTILINE):
+        versions[package].append(Version(version))
+    return versions
+
+
+def test_the_lock_covers_what_ci_installs():
+    locked = locked_versions("tested.txt")
+    for requirement in declared_requirements("cuda", "sfm", "video", "dev", "ci"):
+        versions = locked[canonicalize_name(requirement.name)]
+        assert versions, f"run scripts/lock.sh for {requirement}"
+        assert all(version in requirement.specifier for version in versions), f"run scripts/lock.sh for {requirement}"
+
+
+def test_the_oldest_lock_holds_the_declared_lower_bounds():
+    locked = locked_versions("oldest.txt")
+    for requirement in declared_requirements("sfm", "video"):
+        bounds = [Version(clause.version) for clause in requirement.specifier if clause.operator in (">=", "==")]
+        assert locked[canonicalize_name(requirement.name)] == bounds, f"run scripts/lock.sh, or raise {requirement}"
+
+
+@pytest.mark.parametrize("dockerfile", ["Dockerfile.cuda", "Dockerfile.rocm"])
+def test_the_package_accepts_the_torch_of_each_image(dockerfile):
+    (torch,) = [requirement for requirement in declared_requirements() if requirement.name == "torch"]
+    versions = re.findall(r"(?:pytorch/pytorch:|pytorch_release_)([\d.]+)", (ROOT / dockerfile).read_text())
+    assert versions and all(version in torch.specifier for version in versions)
