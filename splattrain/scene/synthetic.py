@@ -1,5 +1,6 @@
 """The demo scene: three balls on a tiled table, ray traced with shadows and highlights."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -178,26 +179,33 @@ def _write_lines(path: Path, lines: list[str]) -> None:
         file.write("".join(lines).encode())
 
 
-def write_demo_scene(folder: Path, count: int = 32, width: int = 256, height: int = 192) -> None:
-    """A COLMAP text model and its photos."""
-    _write_lines(folder / MARK, [])
-    cameras = ring_of_cameras(count, width, height)
+def write_colmap_scene(
+    folder: Path, cameras: list[Camera], photos: Iterable[np.ndarray], positions: np.ndarray, colours: np.ndarray
+) -> None:
+    """A COLMAP text model and its photos. The cameras share one lens."""
     camera_id = 1
     image_lines = []
-    for image_id, camera in enumerate(cameras, 1):
+    for image_id, (camera, photo) in enumerate(zip(cameras, photos, strict=True), 1):
         name = f"{image_id:04d}.png"
-        save_picture(folder / "images" / name, photograph(camera))
+        save_picture(folder / "images" / name, photo)
         x, y, z, w = Rotation.from_matrix(camera.rotation).as_quat()
         translation = -camera.rotation @ camera.position
         image_lines.append(_line(image_id, w, x, y, z, *translation, camera_id, name))
         image_lines.append(_line())  # no observations
 
     lens = cameras[0]
-    camera_line = _line(camera_id, "PINHOLE", width, height, lens.fx, lens.fy, lens.cx, lens.cy)
-    points = zip(*surface_points(cameras, _POINTS_PER_CAMERA), strict=True)
+    camera_line = _line(camera_id, "PINHOLE", lens.width, lens.height, lens.fx, lens.fy, lens.cx, lens.cy)
+    points = zip(positions, colours, strict=True)
     error = 0
     point_lines = [_line(point_id, *position, *colour, error) for point_id, (position, colour) in enumerate(points, 1)]
     model = folder / "sparse" / "0"
     _write_lines(model / "cameras.txt", [camera_line])
     _write_lines(model / "images.txt", image_lines)
     _write_lines(model / "points3D.txt", point_lines)
+
+
+def write_demo_scene(folder: Path, count: int = 32, width: int = 256, height: int = 192) -> None:
+    _write_lines(folder / MARK, [])
+    cameras = ring_of_cameras(count, width, height)
+    positions, colours = surface_points(cameras, _POINTS_PER_CAMERA)
+    write_colmap_scene(folder, cameras, map(photograph, cameras), positions, colours)
