@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from splattrain.geometry.camera import Camera
     from splattrain.geometry.gaussians import Gaussians
     from splattrain.scene.load import load_scene
-    from splattrain.scene.model import Scene, View
+    from splattrain.scene.model import View
+    from splattrain.scene.scene import Scene
     from splattrain.settings.config import Config
     from splattrain.storage.save import save_splat
     from splattrain.support.errors import SplatTrainError
@@ -60,6 +61,7 @@ _HOMES = (
     "formats.splat",
     "storage.save",
     "scene.model",
+    "scene.scene",
     "scene.load",
     "api",
 )

@@ -18,7 +18,7 @@ from splattrain.geometry.gaussians import Gaussians, moved_to
 from splattrain.geometry.splat import Splat
 from splattrain.photo import Colour
 from splattrain.rendering import renderer
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.training.run import Job, run_job, stored_config
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from splattrain.cli import console
 from splattrain.editing.aligning import with_cameras_of
 from splattrain.scene.load import read_scene
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.storage.open import SplatFile, open_splat
 from splattrain.support.errors import SplatTrainError

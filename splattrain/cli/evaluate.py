@@ -15,7 +15,7 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import check_writable
 
 if TYPE_CHECKING:
-    from splattrain.scene.model import Scene
+    from splattrain.scene.scene import Scene
     from splattrain.storage.open import SplatFile, Training
 
 

@@ -13,7 +13,7 @@ from splattrain.settings.config import PHOTO_SIZE, SCENE_FILES, Config, names_in
 from splattrain.support.system import available_memory, size_text, thread_count
 
 if TYPE_CHECKING:
-    from splattrain.scene.model import Scene
+    from splattrain.scene.scene import Scene
 
 _SIZES_LISTED = 5
 _TILE_SIZES = {"the CPU": 32, "a GPU": 16}

@@ -12,7 +12,7 @@ from splattrain.geometry.motion import as_trained, moved, moved_camera, moved_in
 from splattrain.geometry.splat import Splat, shifted
 from splattrain.geometry.world import IDENTITY, LEVEL_UP, UNKNOWN_WORLD, Similarity, levelling
 from splattrain.scene.gps import GpsFit, UntrustedGpsError, fit_gps, read_fix
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.support.errors import SplatTrainError
 
 

@@ -13,7 +13,7 @@ from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import mode_of
 from splattrain.photo import Colour
 from splattrain.rendering.scores import Comparison, Drawable, compare_views, to_bytes
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.threads import one_torch_thread

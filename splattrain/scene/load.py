@@ -12,7 +12,7 @@ from splattrain.geometry.camera import near_plane
 from splattrain.scene.archive import is_archive, unpacked
 from splattrain.scene.layout import Layout, find_layout, innermost_scene
 from splattrain.scene.lenses import Lens
-from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, Scene, Source, View
+from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, Source, View
 from splattrain.scene.names import photos_under
 from splattrain.scene.photos.masks import MaskFinder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
@@ -23,8 +23,10 @@ from splattrain.scene.readers import colmap
 from splattrain.scene.readers.apps.common import Export
 from splattrain.scene.readers.apps.registry import read_export
 from splattrain.scene.readers.transforms import read_transforms
+from splattrain.scene.scene import Scene
 from splattrain.scene.split import held_out_names
 from splattrain.scene.warp import plan_views, share_lost
+from splattrain.scene.world_file import FILE_NAME as WORLD_FILE
 from splattrain.scene.world_file import read_world
 from splattrain.settings.config import SIZE_SETTINGS, Config, size_cap, values_of
 from splattrain.support import limits
@@ -70,6 +72,8 @@ def _read_model(layout: Layout, finder: PhotoFinder, config: Config, report: Rep
         model = colmap.read_colmap(files, report)
     else:
         model = read_transforms(layout.model, size_of, report)
+    if (layout.model / WORLD_FILE).is_file():
+        report.files.add(layout.model / WORLD_FILE)
     points = model.points
     finite = (np.abs(points.positions) < limits.COORDINATE).all(1)
     if not finite.all():

@@ -1,4 +1,4 @@
-"""A scene, and the records that the readers hand over to build one."""
+"""The parts of a scene: what the readers hand over, and the views that are made from it."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -6,12 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from splattrain.geometry.camera import Camera, NamedCamera
-from splattrain.geometry.world import World
+from splattrain.geometry.camera import Camera
 from splattrain.scene.lenses import Lens
 from splattrain.scene.orientation import UPRIGHT
 from splattrain.scene.warp import Warp, plan_views
-from splattrain.settings.config import Config
 
 FEW_POINTS = 100  # with fewer, a scene's points say little, and training starts mostly from seeds
 
@@ -26,6 +24,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)  # a photo, and why
     unposed: list[str] = field(default_factory=list)  # photos that the model lists without a pose
+    files: set[Path] = field(default_factory=set)  # those of the model and its points, and every photo's
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,49 +101,3 @@ class View:
         if self.warp is None or self.warp.face == "front":
             return self.name
         return f"{self.name}:{self.warp.face}"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Scene:
-    """Cameras and seed points. Photos are decoded only when something needs them."""
-
-    path: Path
-    views: list[View]
-    """In the order of their names."""
-    offset: np.ndarray
-    """What was subtracted from georeferenced coordinates; otherwise zero."""
-    warnings: list[str]
-
-    # The rest is for splattrain's own use.
-    points: Points
-    extent: float  # the scene's size, in its own units
-    config: Config
-    report: Report
-    pose_fingerprint: np.ndarray  # some cameras' positions and axes, to know the scene by
-    capped: bool  # whether `max_size` made any view smaller
-    photo_count: int  # every `View.photo_id` is below this; the id of a skipped photo has no view
-    lens_count: int  # the same, for `View.lens_id`
-    root: Path  # the folder that holds the folders of masks and depth maps
-    has_rough_poses: bool
-    depth_unit: float | None
-    world: World
-    model_path: Path  # a COLMAP folder, or a file of cameras
-    posed_photos: list[PosedPhoto]
-
-    @property
-    def training_views(self) -> list[View]:
-        return [view for view in self.views if not view.held_out]
-
-    @property
-    def held_out_views(self) -> list[View]:
-        return [view for view in self.views if view.held_out]
-
-    def named_cameras(self) -> list[NamedCamera]:
-        return [NamedCamera(view.name, view.camera) for view in self.views]
-
-    def photo_paths(self) -> dict[str, Path]:
-        return {view.name: view.source.path for view in self.views}
-
-    def training_cameras_by_photo(self) -> dict[int, Camera]:
-        """By photo id: the camera of each training photo's first view."""
-        return {view.photo_id: view.camera for view in reversed(self.training_views)}

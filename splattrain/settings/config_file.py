@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from splattrain.settings import changes
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.text import excerpt, open_text
@@ -14,7 +15,6 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-VERSION = 1
 PRESETS = ("fast", "default", "quality", "classic")
 
 
@@ -35,7 +35,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
 
 
 def read_config_file(source: str | os.PathLike[str]) -> tuple[Path, dict[str, Any]]:
-    """The file that a path or a preset's name stands for, and its settings, which are not yet checked."""
+    """The file that a path or a preset's name stands for, and its settings by today's names, not yet checked."""
     path = _locate(source)
     limits.checked_size(path, limits.CONFIG_BYTES, "Give a TOML file of settings.")
     try:
@@ -43,12 +43,13 @@ def read_config_file(source: str | os.PathLike[str]) -> tuple[Path, dict[str, An
             table = tomllib.loads(file.read())
     except (OSError, ValueError, RecursionError) as error:
         raise SplatTrainError(f"{path} is not readable TOML: {reason(error)}. Correct it.") from error
-    version = table.pop("version", VERSION)
-    if version != VERSION:
-        is_later = isinstance(version, int) and version > VERSION
-        remedy = "Upgrade splattrain." if is_later else f"Write version = {VERSION}."
-        raise SplatTrainError(f"{path} has version {excerpt(version)}, and this splattrain reads {VERSION}. {remedy}")
-    return path, table
+    version = table.pop("version", 1)
+    latest = changes.SETTINGS_VERSION
+    if version not in range(1, latest + 1):
+        is_later = isinstance(version, int) and version > latest
+        remedy = "Upgrade splattrain." if is_later else f"Write version = {latest}."
+        raise SplatTrainError(f"{path} has version {excerpt(version)}, and this splattrain reads {latest}. {remedy}")
+    return path, changes.with_current_names(table, version)
 
 
 def parse_value(text: str) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from splattrain.events import Control, Evaluated, Listener, Message, Score, requests_of
 from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.scene.load import with_size_of
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import (
     SCENE_SETTINGS,
     SIZE_SETTINGS,

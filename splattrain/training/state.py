@@ -15,7 +15,7 @@ from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.geometry.splat import RenderMode
 from splattrain.rendering.scores import Comparison, Drawable, compare_views
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.training.header import Header
 from splattrain.training.history import History

@@ -21,7 +21,7 @@ from splattrain.formats.cameras_json import from_entries
 from splattrain.formats.splat import is_splat_name
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import Splat
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.storage.record import Record, read_record, record_path
 from splattrain.support.errors import SplatTrainError, reason

@@ -12,9 +12,9 @@ from splattrain.geometry.camera import NamedCamera, shrunk
 from splattrain.photo import Colour
 from splattrain.rendering.scores import to_bytes
 from splattrain.scene.load import read_scene
-from splattrain.scene.model import Scene
 from splattrain.scene.photos.decode import Decoder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.storage.open import SplatFile
 from splattrain.support.errors import SplatTrainError

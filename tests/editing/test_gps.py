@@ -89,4 +89,4 @@ def test_a_version_1_world_file_opens_whole():
 
 def test_a_damaged_world_file_is_named(scene):
     (scene / "sparse/0/world.json").write_text('{"version": 2}')
-    refused(scene, "world.json", "Remove it")
+    refused(scene, "world.json", "Upgrade splattrain")

@@ -120,6 +120,7 @@ def find_sources(
     """Photos that have no usable file go to `report.skipped`."""
     files = {photo: finder.find(photo.name, requested_factor(config)) for photo in photos}
     claims = Counter(file.path for file in files.values() if file)
+    report.files.update(claims)
     choices: dict[PosedPhoto, _Choice] = {}
     for photo, file in files.items():
         if file is None or (claims[file.path] > 1 and not file.exact):  # never another photo's file

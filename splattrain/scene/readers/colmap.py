@@ -125,6 +125,7 @@ def read_seen_points(files: dict[str, Path]) -> dict[str, np.ndarray]:
 
 
 def read_points(files: dict[str, Path], report: Report) -> Points:
+    report.files.update(files.values())
     points = Points()
     if "points3d" in files:
         points = _read(files["points3d"], lambda reader: _points(files["points3d"], reader, report))

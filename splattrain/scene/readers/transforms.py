@@ -160,6 +160,7 @@ def _points(path: Path, document: dict[str, Any], report: Report) -> Points:
         if document.get("ply_file_path"):
             name = _text(document, "ply_file_path")
             if cloud := Finder().find(path.parent, name):
+                report.files.add(cloud)
                 return Points(*read_point_cloud(cloud))
             report.warnings.append(f"{path} names the point cloud {name}, which is missing")
         source = colmap.model_files(path.parent / "colmap/sparse/0") or colmap.model_files(path.parent / "sparse/0")
@@ -185,6 +186,7 @@ def read_transforms(path: Path, size_of: SizeOf, report: Report) -> Reconstructi
     """`size_of` gives a named photo's size, for files that state none."""
     document = _document(path)
     held_out_files = _held_out_files(path)
+    report.files.update([path, *held_out_files.values()])
     frames = _frames(path, document, "train" if held_out_files else None, size_of, report)
     photos = {photo.name: photo for photo in frames}
     if len(photos) < len(frames):

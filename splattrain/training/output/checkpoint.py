@@ -21,7 +21,7 @@ import torch
 from splattrain.backends.model import TABLES, Model, Table, table_width
 from splattrain.formats.rows import CHUNK
 from splattrain.formats.splat import split_name
-from splattrain.scene.model import Scene
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config, from_table, to_table
 from splattrain.storage.record import name_digests
 from splattrain.support import limits

@@ -5,8 +5,9 @@ import numpy as np
 from splattrain.formats.splat import load_splat
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import Gaussians, column_count, moved_to
-from splattrain.scene.model import FEW_POINTS, Points, Scene
+from splattrain.scene.model import FEW_POINTS, Points
 from splattrain.scene.photos.store import ImageStore
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
 from splattrain.training.point_gaussians import gaussians_at, in_spatial_order

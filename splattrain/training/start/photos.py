@@ -7,8 +7,9 @@ import torch
 
 from splattrain.backends.select import parse_device
 from splattrain.events import Listener, Loading, Message, Requests
-from splattrain.scene.model import Scene, View
+from splattrain.scene.model import View
 from splattrain.scene.photos.store import REDUCED_SHARE, ImageStore, Placement
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.system import available_memory, local_processes, size_text, thread_count

@@ -15,8 +15,9 @@ from splattrain.events import Listener, Message, Requests
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.scene.load import with_size_of
-from splattrain.scene.model import FEW_POINTS, Scene
+from splattrain.scene.model import FEW_POINTS
 from splattrain.scene.photos.store import ImageStore
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config, size_cap, to_table
 from splattrain.storage import ranges
 from splattrain.storage.record import name_digests, own_record

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from splattrain.backends.rasterizer import CameraGradient
 from splattrain.photo import Photo
-from splattrain.scene.model import Scene
 from splattrain.scene.photos.exposure_value import exposure_value
+from splattrain.scene.scene import Scene
 from splattrain.training.terms.term import Context, Sample, Term
 
 _DISPLAY_GAMMA = 2.2

@@ -10,8 +10,9 @@ from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.photo import Colour, Photo
-from splattrain.scene.model import Scene, View
+from splattrain.scene.model import View
 from splattrain.scene.photos.store import ImageStore
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.training.parallel.process_group import ProcessGroup
 

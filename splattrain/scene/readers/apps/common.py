@@ -112,6 +112,7 @@ def cloud_beside(export: Export) -> Points:
     for stem in (export.path.stem.lower(), *_CLOUD_STEMS):
         if name := names.get(f"{stem}.ply"):
             export.report.notes.append(f"Points: {folder / name}")
+            export.report.files.add(folder / name)
             return Points(*read_point_cloud(folder / name))
     return Points()
 
@@ -126,6 +127,7 @@ def read_frames(
     """For apps that write a JSON file for each frame. A damaged one costs only its own photo."""
     photos = []
     for path in matching(export.path.parent, pattern):
+        export.report.files.add(path)
         try:
             photo = photo_of(path, read_json(path, kind))
         except READ_ERRORS as error:

@@ -50,6 +50,7 @@ def _check_names(model: Reconstruction) -> None:
 
 
 def read_export(app: App, export: Export) -> Reconstruction:
+    export.report.files.add(export.path)
     try:
         with np.errstate(all="ignore"):  # what is not finite is refused
             model = app.read(export)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from splattrain.geometry.camera import Camera, pixel_rays
-from splattrain.scene.model import Scene
 from splattrain.scene.photos.exposure_value import exposure_value
 from splattrain.scene.photos.store import ImageStore
+from splattrain.scene.scene import Scene
 from splattrain.support.sampling import spaced
 from splattrain.support.system import thread_count
 from splattrain.support.threads import in_order
