@@ -38,7 +38,6 @@ from splattrain.backends import select
 from splattrain.backends.backend import Backend
 from splattrain.backends.gpu import devices, trial
 from splattrain.backends.gpu.paths import GpuPath
-from splattrain.backends.gpu.triton.loss import choose_loss
 from splattrain.backends.model import ADAM_EPSILON
 from splattrain.backends.photometric import LossFunction, LossWeights, torch_loss
 from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count
@@ -82,21 +81,21 @@ class Bench:
 class Stopwatch:
     """Times a step, and its stages if the step calls `end_stage`."""
 
-    def __init__(self, history: Bench) -> None:
-        self._edit_history = history
+    def __init__(self, bench: Bench) -> None:
+        self._edit_bench = bench
         self._stage_started: float | None = None
         self.step_ms = math.nan
         self.stage_ms: dict[str, float] = defaultdict(float)
 
     def _now_ms(self) -> float:
-        if self._edit_history.device.type == "cuda":
+        if self._edit_bench.device.type == "cuda":
             torch.cuda.synchronize()
         return 1000 * time.perf_counter()
 
     def end_stage(self, name: str) -> None:
         if self._stage_started is not None:
             now = self._now_ms()
-            self.stage_ms[name] += (now - self._stage_started) / self._edit_history.steps
+            self.stage_ms[name] += (now - self._stage_started) / self._edit_bench.steps
             self._stage_started = now
 
     def ending_stage(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -109,8 +108,8 @@ class Stopwatch:
 
     def measure(self, step: Callable[[], None]) -> None:
         """The whole step runs freely. The stages are timed in a second pass, which waits after each."""
-        steps = self._edit_history.steps
-        for _ in range(self._edit_history.warm_up_steps):
+        steps = self._edit_bench.steps
+        for _ in range(self._edit_bench.warm_up_steps):
             step()
         started = self._now_ms()
         for _ in range(steps):
@@ -144,12 +143,12 @@ def has_fused_ssim() -> bool:
     return importlib.util.find_spec("fused_ssim") is not None
 
 
-def example_loss(history: Bench, image: Tensor, target: Tensor, photo: Photo) -> tuple[Tensor, Tensor, Tensor | None]:
+def example_loss(bench: Bench, image: Tensor, target: Tensor, photo: Photo) -> tuple[Tensor, Tensor, Tensor | None]:
     """Its value; and the tensor and the gradient that the backward pass starts from. Images are `[1, H, W, 3]`."""
     ssim_weight = Config().ssim_weight
     planes = image.permute(0, 3, 1, 2)
     if not has_fused_ssim():
-        loss = history.fused_loss(planes[0].detach(), photo, (0, 0, 0), LossWeights(ssim_weight))
+        loss = bench.fused_loss(planes[0].detach(), photo, (0, 0, 0), LossWeights(ssim_weight))
         return loss.value, planes[0], loss.gradient
     from fused_ssim import fused_ssim
 
@@ -158,10 +157,10 @@ def example_loss(history: Bench, image: Tensor, target: Tensor, photo: Photo) ->
     return value, value, None
 
 
-def time_example(history: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
+def time_example(bench: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
     import gsplat
 
-    device = history.device
+    device = bench.device
     count = len(table)
     columns = table.tensor_split([SCALE, ROTATION, OPACITY, SH, SH + 3], 1)
     tensors = [part.to(device).contiguous().requires_grad_() for part in columns]
@@ -170,8 +169,8 @@ def time_example(history: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
     optimizers = {name: torch.optim.Adam([each], LEARNING_RATE, eps=ADAM_EPSILON) for name, each in parameters.items()}
     strategy = gsplat.DefaultStrategy()
     statistics = strategy.initialize_state()
-    matrices = itertools.cycle(map(camera_matrices, ring_of_cameras(VIEWS, history.width, history.height)))
-    photo = Photo(torch.randint(0, 256, (3, history.height, history.width), dtype=torch.uint8, device=device))
+    matrices = itertools.cycle(map(camera_matrices, ring_of_cameras(VIEWS, bench.width, bench.height)))
+    photo = Photo(torch.randint(0, 256, (3, bench.height, bench.width), dtype=torch.uint8, device=device))
     on_host = photo.pixels.permute(1, 2, 0)[None].float().cpu().contiguous()
     if device.type == "cuda":
         on_host = on_host.pin_memory()
@@ -188,14 +187,14 @@ def time_example(history: Bench, table: Tensor, stopwatch: Stopwatch) -> None:
             torch.cat([base_colours.view(count, 1, 3), sh.view(count, -1, 3)], 1),
             torch.linalg.inv(pose),
             intrinsics,
-            history.width,
-            history.height,
+            bench.width,
+            bench.height,
             sh_degree=SH_DEGREE,
             packed=False,
         )
         strategy.step_pre_backward(parameters, optimizers, statistics, 1, meta)
         stopwatch.end_stage("render")
-        value, output, gradient = example_loss(history, image, target, photo)
+        value, output, gradient = example_loss(bench, image, target, photo)
         stopwatch.end_stage("loss")
         output.backward(gradient)
         value.item()  # for its progress bar
@@ -219,9 +218,9 @@ def with_stages(backend: Backend, stopwatch: Stopwatch) -> Backend:
     return dataclasses.replace(backend, loss=stopwatch.ending_stage("loss", backend.loss))
 
 
-def time_trainer(history: Bench, table: Tensor, path: GpuPath, scene_folder: Path, stopwatch: Stopwatch) -> None:
+def time_trainer(bench: Bench, table: Tensor, path: GpuPath, scene_folder: Path, stopwatch: Stopwatch) -> None:
     """The trainer sets a run up as usual. Its loop then gets our Gaussians, and takes steps and nothing else."""
-    backend = with_stages(history.new_backend(path), stopwatch)
+    backend = with_stages(bench.new_backend(path), stopwatch)
 
     def run(loop: Loop) -> bool:
         def step() -> None:
@@ -235,7 +234,7 @@ def time_trainer(history: Bench, table: Tensor, path: GpuPath, scene_folder: Pat
             print(f"  {overflows} of the next line's frames overflowed, so its time is too short")
         return False  # there are no results to write
 
-    config = Config(device=str(history.device), downscale_factor=1, max_gaussians=2000, recipe=RECIPE)
+    config = Config(device=str(bench.device), downscale_factor=1, max_gaussians=2000, recipe=RECIPE)
     with (
         mock.patch("splattrain.training.start.setup.open_backend", lambda *_: backend),
         mock.patch.object(Loop, "run", run),
@@ -243,14 +242,14 @@ def time_trainer(history: Bench, table: Tensor, path: GpuPath, scene_folder: Pat
         splattrain.train(splattrain.load_scene(scene_folder, config), config)
 
 
-def report(name: str, history: Bench, contender: Callable[[Stopwatch], None]) -> float:
+def report(name: str, bench: Bench, contender: Callable[[Stopwatch], None]) -> float:
     """Gives the milliseconds of a step, or NaN if it failed."""
-    on_gpu = history.device.type == "cuda"
+    on_gpu = bench.device.type == "cuda"
     gc.collect()
     if on_gpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    stopwatch = Stopwatch(history)
+    stopwatch = Stopwatch(bench)
     try:
         contender(stopwatch)
     except (torch.cuda.OutOfMemoryError, SplatTrainError) as error:
@@ -264,16 +263,14 @@ def report(name: str, history: Bench, contender: Callable[[Stopwatch], None]) ->
     return stopwatch.step_ms
 
 
-def compare(history: Bench, count: int, scene_folder: Path) -> None:
-    print(f"{count} gaussians at {history.width}x{history.height}")
+def compare(bench: Bench, count: int, scene_folder: Path) -> None:
+    print(f"{count} gaussians at {bench.width}x{bench.height}")
     table = scattered_gaussians(count)
-    paths = [path for path in GpuPath if history.has_gsplat or not path.needs_gsplat]
-    times = {
-        path: report(path.value, history, partial(time_trainer, history, table, path, scene_folder)) for path in paths
-    }
-    if not history.has_gsplat:
+    paths = [path for path in GpuPath if bench.has_gsplat or not path.needs_gsplat]
+    times = {path: report(path.value, bench, partial(time_trainer, bench, table, path, scene_folder)) for path in paths}
+    if not bench.has_gsplat:
         return
-    example_ms = report("gsplat's example", history, partial(time_example, history, table))
+    example_ms = report("gsplat's example", bench, partial(time_example, bench, table))
     for path, step_ms in times.items():
         target = f" (the target is {TARGET})" if path.is_fused else ""
         print(f"  speed over the example's, {path.value}: {example_ms / step_ms:.2f}{target}")
@@ -294,15 +291,15 @@ def stand_in_bench(cleanup: contextlib.ExitStack) -> Bench:
 
 
 def gpu_bench() -> Bench:
-    parts = select.gpu_factory(select.parse_device("cuda", "--device"))
-    print(f"{parts.gpu.name}, {parts.gpu.architecture}, with torch {torch.__version__}")
-    if hindrance := devices.why_gsplat_is_not_ready(parts.gpu):
+    factory = select.gpu_factory(select.parse_device("cuda", "--device"))
+    print(f"{factory.gpu.name}, {factory.gpu.architecture}, with torch {torch.__version__}")
+    if hindrance := devices.why_gsplat_is_not_ready(factory.gpu):
         print(f"Only Triton is timed, since {hindrance}")
     elif not has_fused_ssim():
         print("fused_ssim is not installed, so the example has our fused loss")
-    new_backend = partial(trial.checked_backend, parts, optimizer="auto", warn=print)
-    loss = choose_loss(parts.device, print)
-    return Bench(parts.device, new_backend, loss, not hindrance, width=1297, height=840, warm_up_steps=24, steps=48)
+    new_backend = partial(trial.checked_backend, factory, optimizer="auto", warn=print)
+    loss = new_backend(GpuPath.TRITON).loss
+    return Bench(factory.device, new_backend, loss, not hindrance, width=1297, height=840, warm_up_steps=24, steps=48)
 
 
 def main() -> None:
@@ -312,15 +309,15 @@ def main() -> None:
     arguments = parser.parse_args()
     with contextlib.ExitStack() as cleanup:
         if arguments.stand_ins:
-            history = stand_in_bench(cleanup)
+            bench = stand_in_bench(cleanup)
             default_counts = [100]
         else:
-            history = gpu_bench()
+            bench = gpu_bench()
             default_counts = [1_000_000, 2_000_000, 5_000_000]
         scene_folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        write_demo_scene(scene_folder, VIEWS, history.width, history.height)
+        write_demo_scene(scene_folder, VIEWS, bench.width, bench.height)
         for count in arguments.counts or default_counts:
-            compare(history, count, scene_folder)
+            compare(bench, count, scene_folder)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from splattrain.backends.gpu import devices
+from splattrain.backends.gpu import devices, trial
 from splattrain.backends.gpu.paths import GpuPath, factory_for
 from tests.support import interpreter
 from tests.support.scenes import make_scene
@@ -62,10 +62,12 @@ def _simulated(request, path):
 
 
 def _real(path):
-    parts = factory_for(torch.device("cuda", 0))
-    if path.needs_gsplat and (hindrance := devices.why_gsplat_is_not_ready(parts.gpu)):
+    factory = factory_for(torch.device("cuda", 0))
+    if path.needs_gsplat and (hindrance := devices.why_gsplat_is_not_ready(factory.gpu)):
         pytest.skip(hindrance)
-    return lambda optimizer="dense", whole=True: parts.backend(path, optimizer, pytest.fail)
+    return lambda optimizer="dense", whole=True: trial.with_checked_kernels(
+        factory.backend(path, optimizer), pytest.fail
+    )
 
 
 @pytest.fixture(params=interpreter.BACKENDS)

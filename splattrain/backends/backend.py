@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.model import Model
 from splattrain.backends.photometric import LossFunction
 from splattrain.backends.rasterizer import Rasterizer
@@ -21,12 +22,13 @@ class BackendOptions(NamedTuple):
 class Backend:
     name: str  # CPU, CUDA or ROCm
     description: str  # of the device, for the log
+    path: str  # which kernels train: "Numba" on the CPU, or the name of one of a GPU's paths
     model: Model
     rasterizer: Rasterizer
     loss: LossFunction
+    exposure: type[ExposureModel]
     report_every: int  # steps between two readings of the loss, each of which makes a GPU's host wait
-    runs_triton: bool = False
-    choice: str = ""  # which of a GPU's paths this is, and why, for the log
+    path_reason: str = ""  # why a GPU took this path, for the log
 
     @property
     def device(self) -> torch.device:

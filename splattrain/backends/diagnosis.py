@@ -9,10 +9,8 @@ import torch
 
 from splattrain.backends import select, selfcheck
 from splattrain.backends.backend import Backend, BackendOptions
-from splattrain.backends.gpu import devices, remembered, trial
-from splattrain.backends.gpu.gsplat.optimizers import apex_fault
+from splattrain.backends.gpu import choice, devices, timing, trial
 from splattrain.backends.gpu.paths import BackendFactory, GpuPath
-from splattrain.backends.selfcheck_training import measure_training
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.system import available_memory, size_text, thread_count, total_memory, usable_cores
 
@@ -69,7 +67,7 @@ def _machine() -> Iterator[Finding]:
 
 def _check_cpu(backend: Backend, remedy: str) -> Finding:
     topic = "CPU check"
-    errors = measure_training(backend)
+    errors = selfcheck.measure_training(backend)
     if faults := selfcheck.faults(errors):
         return Finding("FAULT", topic, "; ".join(faults), remedy)
     return Finding(
@@ -90,44 +88,44 @@ def _cpu() -> Iterator[Finding]:
         yield Finding("FAULT", "CPU check", reason(error), remedy)
 
 
-def _gpu_paths(topic: str, parts: BackendFactory) -> Iterator[Finding]:
-    """Checks and times each path. Training then chooses by these times."""
-    hindrance = devices.why_gsplat_is_not_ready(parts.gpu)
-    warnings: dict[str, None] = {}
-    times: dict[GpuPath, float] = {}
-    for path in GpuPath:
-        if path.needs_gsplat and hindrance and times:
+def _gpu_paths(topic: str, factory: BackendFactory) -> Iterator[Finding]:
+    """Checks and times each path, in the order in which training tries them."""
+    hindrance = devices.why_gsplat_is_not_ready(factory.gpu)
+    warnings: dict[str, None] = {}  # each path may give the same ones
+    passed: list[GpuPath] = []
+    for path in choice.path_order(factory.gpu, BackendOptions()).paths:
+        if path.needs_gsplat and hindrance and passed:
             yield Finding("note", f"{topic}, {path.value}", f"not tried, since {hindrance}")
             continue
         try:
-            times[path] = trial.milliseconds_per_step(trial.checked_backend(parts, path, "auto", warnings.setdefault))
+            backend = trial.checked_backend(factory, path, "auto", warnings.setdefault)
         except devices.UnusableGpuError as fault:
             yield Finding("FAULT", f"{topic}, {path.value}", fault.cause, f"{fault.remedy}, or use --device cpu.")
-        else:
-            text = f"matches the reference; a trial step takes {times[path]:.1f} ms"
-            yield Finding("ok", f"{topic}, {path.value}", text)
+            continue
+        text = f"matches the reference; a trial step takes {timing.milliseconds_per_step(backend):.1f} ms"
+        if not passed:
+            text += "; training takes this path by default"
+        passed.append(path)
+        yield Finding("ok", f"{topic}, {path.value}", text)
     for warning in warnings:
         yield Finding("note", topic, warning)
-    rivals = {path: milliseconds for path, milliseconds in times.items() if path.is_fused}
-    if len(rivals) > 1:
-        remembered.remember_times(parts.gpu, rivals)
-    if GpuPath.PLAIN_GSPLAT in times and (apex_problem := apex_fault(parts.device)):
+    if GpuPath.PLAIN_GSPLAT in passed and (apex_fault := trial.apex_fault(factory)):
         remedy = "Only --optimizer apex needs it. scripts/install-apex.sh builds it."
-        yield Finding("note", f"{topic}, Apex", apex_problem, remedy)
+        yield Finding("note", f"{topic}, Apex", apex_fault, remedy)
 
 
 def _gpu(index: int) -> Iterator[Finding]:
     topic = f"GPU {index}"
     try:
-        parts = select.gpu_factory(torch.device("cuda", index))
-        gpu = parts.gpu
+        factory = select.gpu_factory(torch.device("cuda", index))
+        gpu = factory.gpu
         free = size_text(torch.cuda.mem_get_info(index)[0])
         yield Finding(
             "ok",
             topic,
             f"{gpu.name}, {gpu.architecture}, lane width {gpu.lanes}, {free} free of {size_text(gpu.memory)}",
         )
-        yield from _gpu_paths(topic, parts)
+        yield from _gpu_paths(topic, factory)
     except SplatTrainError as error:
         yield Finding("FAULT", topic, str(error))
     except Exception as error:

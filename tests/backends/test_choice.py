@@ -1,5 +1,6 @@
 """Which path a GPU takes, and what the user is told. CPU back ends stand for the paths, and pass the real check."""
 
+import contextlib
 import dataclasses
 import re
 import sys
@@ -9,27 +10,28 @@ import pytest
 import torch
 
 from splattrain import SplatTrainError
-from splattrain.backends import diagnosis, select, selfcheck, selfcheck_training
+from splattrain.backends import diagnosis, select, selfcheck
 from splattrain.backends.backend import BackendOptions
 from splattrain.backends.cpu.backend import cpu_backend
-from splattrain.backends.gpu import devices, paths, remembered, trial
+from splattrain.backends.exposure import ExposureModel
+from splattrain.backends.gpu import devices, paths, timing, trial
 from splattrain.backends.gpu.paths import GpuPath
-from splattrain.backends.selfcheck_training import SyntheticScene
-from tests.support import standins
+from splattrain.backends.photometric import torch_loss
+from tests.support import interpreter, standins
 from tests.support.steps import BLACK
 
 pytestmark = pytest.mark.slow
 
 GPU = torch.device("cuda", 0)
 TRITON, FUSED, PLAIN = GpuPath
-SMALL_CROWD = SyntheticScene(count=100, width=24, height=18, pixels=2, opacity=0.5)
+SMALL_SCENE = selfcheck.SyntheticScene(count=100, width=24, height=18, pixels=2, opacity=0.5)
 
 
 class Machine:
     def __init__(self):
         self.card = types.SimpleNamespace(name="Card", gcnArchName="gfx942:xnack-", total_memory=2**34)
         self.faults = {}  # an exception, or "wrong"
-        self.milliseconds = {TRITON: 3.0, FUSED: 2.0, PLAIN: 9.0}
+        self.milliseconds = {TRITON: 3.0, FUSED: 4.0, PLAIN: 9.0}
         self.built = []
         self.timed = []
         self.warned = []
@@ -39,7 +41,7 @@ class Machine:
         fault = self.faults.get(path)
         if isinstance(fault, Exception):
             raise fault
-        backend = dataclasses.replace(cpu_backend(threads=1), description=path)
+        backend = dataclasses.replace(cpu_backend(threads=1), path=path.value)
         if fault == "wrong":
             plain = backend.rasterizer.blender.forward
             backend.rasterizer.blender.forward = lambda projected, _, with_depth=False: plain(
@@ -48,60 +50,47 @@ class Machine:
         return backend
 
     def time(self, backend):
-        self.timed.append(backend.description)
-        return self.milliseconds[backend.description]
+        self.timed.append(GpuPath(backend.path))
+        return self.milliseconds[GpuPath(backend.path)]
 
     def open(self, **options):
         return select.open_backend(GPU, BackendOptions(**options), self.warned.append)
 
 
 @pytest.fixture
-def machine(monkeypatch, tmp_path):
+def quick_check(monkeypatch):
+    """A path needs only to draw correctly."""
+    monkeypatch.setattr(selfcheck, "measure_training", lambda backend: selfcheck.measure_drawing(backend.rasterizer))
+
+
+@pytest.fixture
+def machine(monkeypatch, quick_check):
     """One Instinct GPU, with gsplat built."""
     machine = Machine()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(torch.version, "hip", "7.0")
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: machine.card)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (2**33, 2**34))
     monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     monkeypatch.setattr(devices, "_gsplat_is_prebuilt", lambda: True)
-    monkeypatch.setattr(diagnosis, "apex_fault", lambda _: "it is not installed")
+    monkeypatch.setattr(trial, "apex_fault", lambda _: "it is not installed")
+    monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, _: backend)
     monkeypatch.setattr(paths.BackendFactory, "backend", lambda _, *args: machine.backend(*args))
     monkeypatch.setattr(paths.BackendFactory, "rasterizer", lambda _, path: machine.backend(path).rasterizer)
-    monkeypatch.setattr(trial, "milliseconds_per_step", machine.time)
-    monkeypatch.setattr(trial, "measure_training", lambda backend: selfcheck.measure_drawing(backend.rasterizer))
+    monkeypatch.setattr(timing, "milliseconds_per_step", machine.time)
     return machine
 
 
-def test_auto_takes_the_fastest_and_remembers_it_for_the_card_and_versions(machine, monkeypatch):
-    first = machine.open()
-    assert first.description is FUSED and re.search(r"fastest in a trial .*Triton 3.0 ms.* 2.0 ms", first.choice)
-    machine.milliseconds[TRITON] = 1.0
-    machine.built.clear()
-    assert "when this kind of card was timed" in machine.open().choice
-    assert (machine.built, machine.timed) == ([FUSED], [TRITON, FUSED])
-    with monkeypatch.context() as patch:
-        patch.setattr(torch, "__version__", "9.9")
-        assert machine.open().description is TRITON
-    machine.card.name = "Another card"
-    assert machine.open().description is TRITON and not machine.warned
+def test_auto_takes_gsplats_blend_where_it_is_ready_and_times_nothing(machine):
+    assert machine.open().path == "gsplat's blend with fused kernels"
+    assert (machine.built, machine.timed, machine.warned) == ([FUSED], [], [])
 
 
-def test_a_remembered_path_is_still_checked(machine):
-    machine.open()
+def test_a_path_that_is_wrong_gives_way_to_the_next_with_a_warning(machine):
     machine.faults[FUSED] = "wrong"
-    assert machine.open().description is TRITON
+    backend = machine.open()
+    assert (backend.path, backend.path_reason) == ("Triton", "the first that passed the check")
     assert len(machine.warned) == 1 and re.search("gives wrong results: image.*Rebuild gsplat", machine.warned[0])
-
-
-def test_a_damaged_or_unwritable_memory_only_costs_a_trial(machine, monkeypatch):
-    machine.open()
-    file = remembered.times_file(devices.describe(0))
-    file.write_text('{"Triton": ')
-    assert "in a trial" in machine.open().choice
-    monkeypatch.setenv("XDG_CACHE_HOME", str(file))
-    assert "in a trial" in machine.open().choice
 
 
 @pytest.mark.parametrize("why", ["Radeon", "not installed", "compiled"])
@@ -112,15 +101,15 @@ def test_auto_takes_triton_at_once_where_gsplat_is_not_ready(machine, monkeypatc
         monkeypatch.setitem(sys.modules, "gsplat", None)
     else:
         monkeypatch.setattr(devices, "_gsplat_is_prebuilt", lambda: False)
-    assert re.fullmatch(f"Triton, since .*{why}.*", machine.open().choice)
+    assert re.fullmatch(f"since .*{why}.*", machine.open().path_reason)
     assert (machine.built, machine.timed, machine.warned) == ([TRITON], [], [])
     assert not [finding for finding in diagnosis._gpu(0) if finding.level == "FAULT"] and set(machine.built) == {TRITON}
 
 
 def test_without_triton_gsplat_trains_alone(machine):
     machine.faults = dict.fromkeys([TRITON, FUSED], RuntimeError("Failed to find C compiler"))
-    assert machine.open().description is PLAIN and machine.built == [TRITON, FUSED, PLAIN]
-    assert re.search("Triton fails: .*C compiler.*Python's headers", machine.warned[0])
+    assert machine.open().path == "gsplat alone" and machine.built == [FUSED, TRITON, PLAIN]
+    assert re.search("Triton fails: .*C compiler.*Python's headers", machine.warned[1])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +117,8 @@ def test_without_triton_gsplat_trains_alone(machine):
     [({"rasterizer": "triton"}, TRITON), ({"rasterizer": "gsplat"}, FUSED), ({"optimizer": "torch"}, PLAIN)],
 )
 def test_the_flags_name_a_path(machine, options, path):
-    assert machine.open(**options).choice == f"{path.value}, as asked" and not machine.timed
+    backend = machine.open(**options)
+    assert (backend.path, backend.path_reason) == (path.value, "as asked")
 
 
 def test_a_rasterizer_that_was_asked_for_is_never_replaced(machine):
@@ -166,8 +156,10 @@ def test_drawing_takes_the_first_path_that_is_right(machine):
     assert select.usable_device("auto", pytest.fail) == "auto"
     machine.built.clear()
     select.open_rasterizer("auto", pytest.fail)
-    select.open_rasterizer("auto", pytest.fail, "gsplat")
-    assert machine.built == [TRITON, FUSED]
+    select.open_rasterizer("auto", pytest.fail, "triton")
+    machine.faults[FUSED] = "wrong"
+    select.open_rasterizer("auto", pytest.fail)
+    assert machine.built == [FUSED, TRITON, FUSED, TRITON]
 
 
 def test_doctor_checks_and_times_each_path(machine):
@@ -175,23 +167,24 @@ def test_doctor_checks_and_times_each_path(machine):
     findings = {finding.topic.removeprefix("GPU 0, "): finding for finding in diagnosis._gpu(0)}
     assert [findings[path.value].level for path in GpuPath] == ["ok", "FAULT", "ok"]
     assert "3.0 ms" in findings["Triton"].text and "--device cpu" in findings[FUSED.value].remedy
+    assert ["takes this path" in findings[path.value].text for path in GpuPath] == [True, False, False]
     assert findings["Apex"].level == "note" and "install-apex.sh" in findings["Apex"].remedy
 
 
 def test_the_timing_takes_real_steps_and_leaves_no_gaussians(monkeypatch):
-    monkeypatch.setattr(trial, "TIMED_SCENE", SMALL_CROWD)
+    monkeypatch.setattr(timing, "TIMED_SCENE", SMALL_SCENE)
     backend = cpu_backend()
     steps = []
     plain = backend.model.begin_step
     backend.model.begin_step = lambda *args: steps.append(backend.model.count) or plain(*args)
-    assert trial.milliseconds_per_step(backend) > 0
-    assert steps == [100] * (trial.WARM_UP_STEPS + trial.TIMED_STEPS) and backend.model.count == 0
+    assert timing.milliseconds_per_step(backend) > 0
+    assert steps == [100] * (timing.WARM_UP_STEPS + timing.TIMED_STEPS) and backend.model.count == 0
 
 
 @pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
 def test_gsplat_alone_passes_the_whole_check(gsplat_on_cpu, monkeypatch, optimizer):
-    monkeypatch.setattr(selfcheck_training, "LONG_SORT", SMALL_CROWD)  # the stand-in has no tiles
-    assert not selfcheck.faults(selfcheck_training.measure_training(standins.backend(optimizer)))
+    monkeypatch.setattr(selfcheck.training, "LONG_SORT", SMALL_SCENE)  # the stand-in has no tiles
+    assert not selfcheck.faults(selfcheck.measure_training(standins.backend(optimizer)))
 
 
 def test_the_check_catches_a_gradient_that_drops_half_its_lanes():
@@ -209,14 +202,101 @@ def test_the_check_catches_a_gradient_that_drops_half_its_lanes():
 )
 def test_asking_for_a_gsplat_that_is_not_there(monkeypatch, module, stub, cause):
     monkeypatch.setitem(sys.modules, module, stub)
-    monkeypatch.setattr(paths, "factory_for", lambda _: standins.interpreter.FACTORY)
+    monkeypatch.setattr(paths, "factory_for", lambda _: interpreter.FACTORY)
     with pytest.raises(SplatTrainError, match=f"{cause}.*install-cuda.sh.*--device cpu"):
         select.open_backend(GPU, BackendOptions(rasterizer="gsplat"), pytest.fail)
 
 
-def test_a_gsplat_that_compiled_itself_earlier_is_timed_too(machine, monkeypatch, tmp_path):
+def test_a_gsplat_that_compiled_itself_earlier_is_ready(machine, monkeypatch, tmp_path):
     monkeypatch.setattr(devices, "_gsplat_is_prebuilt", lambda: False)
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
-    assert "compiled" in machine.open().choice
+    assert machine.open().path == TRITON.value
     (tmp_path / "gsplat_cuda/gsplat_cuda.so").touch()
-    assert "in a trial" in machine.open().choice
+    assert machine.open().path == FUSED.value
+
+
+class WrongAdam(standins.FusedAdam):
+    def step(self):
+        pass
+
+
+def no_kernels(*args, **kwargs):
+    raise RuntimeError("requires cuda extensions")
+
+
+def gsplat_alone(monkeypatch, optimizer):
+    monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, _: backend)
+    return trial.checked_backend(interpreter.FACTORY, PLAIN, optimizer, pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"), [(None, "apex"), (no_kernels, "cuda extensions"), (WrongAdam, "Adam's step is off")]
+)
+def test_an_unusable_apex_gives_way_to_torch_unless_it_was_asked_for(
+    gsplat_on_cpu, quick_check, monkeypatch, broken, cause
+):
+    if broken is None:
+        monkeypatch.setitem(sys.modules, "apex.optimizers", None)
+    with standins.apex(broken) if broken else contextlib.nullcontext():
+        name = gsplat_alone(monkeypatch, "auto").model.optimizer_name
+        assert name.startswith("torch fused Adam") and cause in name
+        with pytest.raises(SplatTrainError, match=f"{cause}.*--optimizer torch"):
+            gsplat_alone(monkeypatch, "apex")
+
+
+def test_auto_takes_a_working_apex(gsplat_on_cpu, quick_check, monkeypatch):
+    with standins.apex():
+        assert gsplat_alone(monkeypatch, "auto").model.optimizer_name == "Apex FusedAdam"
+
+
+def loss_without_rms(image, photo, background, weights, pixel_weights):
+    return torch_loss(image, photo, background, weights._replace(rms=0), pixel_weights)
+
+
+def loss_without_pixel_weights(image, photo, background, weights, pixel_weights):
+    return torch_loss(image, photo, background, weights)
+
+
+class ExposureWithoutMasks(ExposureModel):
+    def fit(self, image, shot, grid):
+        return super().fit(image, shot._replace(photo=dataclasses.replace(shot.photo, keep=None)), grid)
+
+
+class ExposureThatAlwaysHasVignetting(ExposureModel):
+    def step(self, shot, fit):
+        super().step(shot._replace(has_vignetting=True), fit)
+
+
+class RightExposure(ExposureModel):
+    pass
+
+
+def checked_kernels(monkeypatch, loss, exposure):
+    """Gives the back end and the warnings, with these two in the places of Triton's."""
+    monkeypatch.setattr(paths, "with_triton_loss", lambda backend: dataclasses.replace(backend, loss=loss))
+    monkeypatch.setattr(paths, "with_triton_exposure", lambda backend: dataclasses.replace(backend, exposure=exposure))
+    warned = []
+    return trial.with_checked_kernels(interpreter.FACTORY.backend(TRITON, "auto"), warned.append), warned
+
+
+@pytest.mark.parametrize("loss", [no_kernels, loss_without_rms, loss_without_pixel_weights])
+def test_a_loss_that_fails_its_check_gives_way_to_torch(monkeypatch, loss):
+    backend, warned = checked_kernels(monkeypatch, loss, RightExposure)
+    assert (backend.loss, backend.exposure) == (torch_loss, RightExposure)
+    assert len(warned) == 1 and re.search("the loss failed.*using torch", warned[0])
+
+
+@pytest.mark.parametrize("exposure", [no_kernels, ExposureWithoutMasks, ExposureThatAlwaysHasVignetting])
+def test_an_exposure_that_fails_its_check_gives_way_to_torch(monkeypatch, exposure):
+    loss = cpu_backend(threads=1).loss
+    backend, warned = checked_kernels(monkeypatch, loss, exposure)
+    assert (backend.loss, backend.exposure) == (loss, ExposureModel)
+    assert len(warned) == 1 and re.search("exposure failed.*using torch", warned[0])
+
+
+def test_without_triton_the_loss_and_the_exposure_are_torchs(gsplat_on_cpu, monkeypatch):
+    for name in ("loss", "exposure"):
+        monkeypatch.setitem(sys.modules, f"splattrain.backends.gpu.triton.{name}", None)
+    warned = []
+    backend = trial.with_checked_kernels(interpreter.FACTORY.backend(PLAIN, "torch"), warned.append)
+    assert (backend.loss, backend.exposure, len(warned)) == (torch_loss, ExposureModel, 2)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import importlib.util
-import sys
 import time
 import types
 import warnings
@@ -21,8 +20,6 @@ from splattrain.backends import select, selfcheck
 from splattrain.backends.backend import BackendOptions
 from splattrain.backends.flag import Flag
 from splattrain.backends.gpu import devices
-from splattrain.backends.gpu.gsplat import optimizers
-from splattrain.backends.gpu.triton import loss
 from splattrain.backends.model import TABLES, DensifyUpdate
 from splattrain.backends.photometric import torch_loss
 from splattrain.backends.rasterizer import FrameGradients, RasterSettings
@@ -289,31 +286,6 @@ def test_the_projector_refuses_a_misused_projection(new_backend, fault, words):
         backend.rasterizer.projector.backward(backend.model, projected, gradients)
 
 
-class WrongAdam(standins.FusedAdam):
-    def step(self):
-        pass
-
-
-def no_kernels(*args, **kwargs):
-    raise RuntimeError("apex.optimizers.FusedAdam requires cuda extensions")
-
-
-@pytest.mark.parametrize(("broken", "cause"), [(None, "apex"), (no_kernels, "cuda extensions"), (WrongAdam, "differs")])
-def test_an_unusable_apex(broken, cause, monkeypatch):
-    if broken is None:
-        monkeypatch.setitem(sys.modules, "apex.optimizers", None)
-    with standins.apex(broken) if broken else contextlib.nullcontext():
-        chosen = optimizers.choose_optimizer("auto", HOST)
-        assert chosen.name.startswith("torch fused Adam") and cause in chosen.name
-        with pytest.raises(SplatTrainError, match=f"{cause}.*--optimizer torch"):
-            optimizers.choose_optimizer("apex", HOST)
-
-
-def test_auto_takes_a_working_apex():
-    with standins.apex():
-        assert optimizers.choose_optimizer("auto", HOST).name == "Apex FusedAdam"
-
-
 @pytest.mark.parametrize(
     ("present", "seen", "hidden", "noted"),
     [(True, 0, False, True), (True, 0, True, False), (True, 1, False, False), (False, 0, False, False)],
@@ -375,22 +347,6 @@ def test_each_process_takes_its_own_gpu(monkeypatch):
     assert select.parse_device("cuda:1", "--device") == torch.device("cuda", 1)
     with pytest.raises(SplatTrainError, match="no GPU 4"):
         select.parse_device("cuda:4", "--device")
-
-
-def loss_without_rms(image, photo, background, weights, pixel_weights):
-    return torch_loss(image, photo, background, weights._replace(rms=0), pixel_weights)
-
-
-def loss_without_pixel_weights(image, photo, background, weights, pixel_weights):
-    return torch_loss(image, photo, background, weights)
-
-
-@pytest.mark.parametrize("kernel", [no_kernels, loss_without_rms, loss_without_pixel_weights])
-def test_a_triton_kernel_that_fails_its_check_gives_way_to_torch(monkeypatch, kernel):
-    monkeypatch.setattr(loss, "triton_loss", kernel)
-    warned = []
-    assert loss.choose_loss(HOST, warned.append) is torch_loss
-    assert len(warned) == 1 and "using torch" in warned[0]
 
 
 @pytest.mark.gpu

@@ -9,7 +9,7 @@ from splattrain.backends import selfcheck
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.gpu.screen import GpuProjected
 from splattrain.backends.rasterizer import CameraGradient
-from splattrain.backends.selfcheck_training import LONG_SORT, measure_training
+from splattrain.backends.selfcheck.training import LONG_SORT, measure_training
 
 pytestmark = pytest.mark.slow
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from splattrain import Config, Refined
-from splattrain.backends import selfcheck, selfcheck_training
+from splattrain.backends import selfcheck
 from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.paths import GpuPath
 from splattrain.backends.model import TABLES, VIEWS
@@ -30,7 +30,7 @@ pytest.importorskip("triton")
 from triton.runtime.interpreter import GridExecutor
 
 from splattrain.backends.gpu.triton import binning
-from splattrain.training.terms.exposure_fused import FusedExposure
+from splattrain.backends.gpu.triton.exposure import TritonExposure
 from tests.support import launches
 
 pytestmark = pytest.mark.slow
@@ -114,17 +114,17 @@ def test_indices_hold_fifty_million_gaussians(triton_on_cpu, in_halves):
 def test_the_blocks_of_a_real_gpu(lanes):
     values, camera = selfcheck.fixed_scene(70)
     values[:, 3:6] -= 1
-    parts = dataclasses.replace(interpreter.FACTORY, gpu=dataclasses.replace(interpreter.FACTORY.gpu, lanes=lanes))
+    factory = dataclasses.replace(interpreter.FACTORY, gpu=dataclasses.replace(interpreter.FACTORY.gpu, lanes=lanes))
     with interpreter.running(wide_blocks=False):
-        backend = interpreter.backend(GpuPath.TRITON, parts=parts)
+        backend = interpreter.backend(GpuPath.TRITON, factory=factory)
         errors = selfcheck.measure(backend, values, RasterSettings(camera.resized(19, 14), 3), with_extras=True)
     assert max(errors.values()) < 2e-4, errors
 
 
 def test_the_kernels_pass_the_whole_check(triton_on_cpu, monkeypatch):
-    smaller = dataclasses.replace(selfcheck_training.LONG_SORT, count=2000, width=100, height=60)
-    monkeypatch.setattr(selfcheck_training, "LONG_SORT", smaller)
-    errors = selfcheck_training.measure_training(interpreter.backend(GpuPath.TRITON, "auto"))
+    smaller = dataclasses.replace(selfcheck.training.LONG_SORT, count=2000, width=100, height=60)
+    monkeypatch.setattr(selfcheck.training, "LONG_SORT", smaller)
+    errors = selfcheck.measure_training(interpreter.backend(GpuPath.TRITON, "auto"))
     assert max(errors.values()) < 1e-3, errors
 
 
@@ -171,7 +171,8 @@ def test_the_fused_exposure_follows_the_torch_form(triton_on_cpu, tiny, group):
     with terms.context(tiny, Config()) as context:
         context = dataclasses.replace(context, group=group)
         start = np.linspace(-0.2, 0.3, context.scene.photo_count)
-        right, fused = Exposure(context, start), FusedExposure(context, start)
+        right = Exposure(context, start)
+        fused = Exposure(dataclasses.replace(context, exposure=TritonExposure), start)
         for index, view in enumerate(context.store.views[:4]):
             camera = view.camera.resized(150, 110) if index == 3 else view.camera  # so large that it is sampled
             planes = torch.rand(camera.height, camera.width, 5, generator=torch.Generator().manual_seed(index))

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from splattrain.backends.gpu import paths
+from splattrain.backends.gpu import paths, trial
 from splattrain.backends.gpu.devices import Gpu
-from splattrain.backends.photometric import torch_loss
 
 HOST = torch.device("cpu")
 FACTORY = paths.BackendFactory(HOST, Gpu("CPU stand-ins", "none", lanes=32, memory=2**34))
@@ -56,7 +55,7 @@ def running(wide_blocks=True):
         yield
 
 
-def backend(path, optimizer="dense", whole=False, parts=FACTORY):
+def backend(path, optimizer="dense", whole=False, factory=FACTORY):
     """Unless it is to be `whole`, it has the loss and the exposure of torch, which are quicker here."""
-    with contextlib.nullcontext() if whole else mock.patch.object(paths, "choose_loss", lambda *_: torch_loss):
-        return parts.backend(path, optimizer, pytest.fail)
+    plain = factory.backend(path, optimizer)
+    return trial.with_checked_kernels(plain, pytest.fail) if whole else plain

@@ -21,7 +21,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import KernelInterface
 
+from splattrain.backends.exposure import ExposureSettings, PixelGrid, Shot
 from splattrain.backends.gpu.triton.blender import TritonBlender
+from splattrain.backends.gpu.triton.exposure import TritonExposure
 from splattrain.backends.gpu.triton.layout import Blocks
 from splattrain.backends.gpu.triton.loss import triton_loss
 from splattrain.backends.gpu.triton.model import FusedModel
@@ -32,9 +34,6 @@ from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
-from splattrain.training.parallel.process_group import ProcessGroup
-from splattrain.training.terms.exposure_fused import FusedExposure
-from splattrain.training.terms.term import Sample
 
 HOST = torch.device("cpu")
 BLACK = (0, 0, 0)
@@ -81,15 +80,14 @@ def compile_instead_of_launching(target):
 
 
 def exposure_and_loss(image, camera, odd):
-    view = types.SimpleNamespace(photo_id=odd, lens_id=odd, is_whole_photo=not odd)
-    scene = types.SimpleNamespace(photo_count=16 + odd, lens_count=2, training_views=[view])
-    context = types.SimpleNamespace(scene=scene, device=HOST, group=ProcessGroup())
-    exposure = FusedExposure(context, np.zeros(scene.photo_count))
+    exposure = TritonExposure(np.zeros(16 + odd), [odd], 2, ExposureSettings(*[0.1 + odd] * 7), HOST)
     pixels = torch.zeros(image.shape, dtype=torch.uint8)
     photo = Photo(pixels, pixels[1], pixels[2], 1) if odd else Photo(pixels)
-    sample = Sample(odd, 0.5, view, camera, photo, BLACK)
-    triton_loss(exposure.correct(image, sample), photo, BLACK, LossWeights(0.2), image[1] if odd else None)
-    exposure.step(sample, None)
+    shot = Shot(photo, camera, photo_id=odd, lens_id=odd, has_vignetting=not odd)
+    fit = exposure.fit(image, shot, PixelGrid(odd, 0, 1 + odd))
+    corrected = exposure.correct(image, shot, None if odd else fit)
+    triton_loss(corrected, photo, BLACK, LossWeights(0.2), image[1] if odd else None)
+    exposure.step(shot, fit)
 
 
 def launch_everything(lanes, count, camera, odd):

@@ -6,6 +6,7 @@ from splattrain.backends.cpu.loss import CpuLoss
 from splattrain.backends.cpu.model import CpuModel
 from splattrain.backends.cpu.pool import Pool
 from splattrain.backends.cpu.projector import CpuProjector
+from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.model import AdamRule
 from splattrain.backends.rasterizer import Rasterizer
 from splattrain.support.system import thread_count
@@ -28,8 +29,10 @@ def cpu_backend(rule: AdamRule = "visible", threads: int | None = None) -> Backe
     return Backend(
         name="CPU",
         description="1 thread" if pool.threads == 1 else f"{pool.threads} threads",
+        path="Numba",
         model=CpuModel(pool, rule),
         rasterizer=_rasterizer(pool),
         loss=CpuLoss(pool),
+        exposure=ExposureModel,
         report_every=_REPORT_EVERY,
     )

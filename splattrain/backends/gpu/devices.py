@@ -156,7 +156,7 @@ def _is_radeon(gpu: Gpu) -> bool:
 
 
 def why_gsplat_is_not_ready(gpu: Gpu) -> str | None:
-    """None if gsplat can be tried at once. Nobody should wait minutes for a compiler just to compare."""
+    """None if gsplat can be tried at once. Compiling it takes minutes, which our own blend saves."""
     if _is_radeon(gpu):
         return "gsplat is not made for Radeon cards"
     if importlib.util.find_spec("gsplat") is None:

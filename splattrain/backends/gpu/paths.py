@@ -1,17 +1,17 @@
 """The three ways to train on a GPU, each put together from its parts. Triton or gsplat may be absent."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import torch
 
 from splattrain.backends.backend import Backend
+from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.gpu import devices
 from splattrain.backends.gpu.gsplat.model import TorchModel
-from splattrain.backends.gpu.gsplat.optimizers import choose_optimizer
-from splattrain.backends.gpu.triton.loss import choose_loss, triton_loss
+from splattrain.backends.gpu.gsplat.optimizers import ApexAdam, Optimizer, TorchAdam, VisibleAdam
 from splattrain.backends.model import Model
+from splattrain.backends.photometric import torch_loss
 from splattrain.backends.rasterizer import Blender, Projector, Rasterizer
 
 _REPORT_EVERY = 100
@@ -30,6 +30,14 @@ class GpuPath(Enum):
     @property
     def needs_gsplat(self) -> bool:
         return self is not GpuPath.TRITON
+
+
+def _plain_optimizer(name: str) -> Optimizer:
+    if name == "visible":
+        return VisibleAdam()
+    if name == "apex":
+        return ApexAdam()
+    return TorchAdam()
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,7 @@ class BackendFactory:
 
     def _model(self, path: GpuPath, optimizer: str) -> Model:
         if not path.is_fused:
-            return TorchModel(self.device, choose_optimizer(optimizer, self.device))
+            return TorchModel(self.device, _plain_optimizer(optimizer))
         from splattrain.backends.gpu.triton.layout import Blocks
         from splattrain.backends.gpu.triton.model import FusedModel
 
@@ -72,18 +80,31 @@ class BackendFactory:
             devices.require_gsplat()
         return Rasterizer(self._projector(path), self._blender(path))
 
-    def backend(self, path: GpuPath, optimizer: str, warn: Callable[[str], None]) -> Backend:
+    def backend(self, path: GpuPath, optimizer: str) -> Backend:
+        """Its loss and its exposure are torch's, which work anywhere."""
         rasterizer = self.rasterizer(path)
-        loss = choose_loss(self.device, warn)
         return Backend(
             name=devices.platform_name(),
             description=f"{self.gpu.name}, {self.gpu.architecture}",
+            path=path.value,
             model=self._model(path, optimizer),
             rasterizer=rasterizer,
-            loss=loss,
+            loss=torch_loss,
+            exposure=ExposureModel,
             report_every=_REPORT_EVERY,
-            runs_triton=loss is triton_loss,
         )
+
+
+def with_triton_loss(backend: Backend) -> Backend:
+    from splattrain.backends.gpu.triton.loss import triton_loss
+
+    return replace(backend, loss=triton_loss)
+
+
+def with_triton_exposure(backend: Backend) -> Backend:
+    from splattrain.backends.gpu.triton.exposure import TritonExposure
+
+    return replace(backend, exposure=TritonExposure)
 
 
 def factory_for(device: torch.device) -> BackendFactory:

@@ -1,27 +1,24 @@
-"""Trying one of a GPU's paths: whether it is right, and how fast."""
+"""Putting one of a GPU's paths through the self-check.
 
-import time
+The rasterizer and the model must pass. Three parts only make a path faster: Triton's loss, Triton's exposure and
+Apex's Adam. Each of these takes the place of torch's if it passes.
+"""
+
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
-
-import torch
 
 from splattrain.backends import selfcheck
 from splattrain.backends.backend import Backend
-from splattrain.backends.gpu import devices
+from splattrain.backends.gpu import devices, paths
 from splattrain.backends.gpu.paths import BackendFactory, GpuPath
-from splattrain.backends.model import AdamSettings, LearningRates
-from splattrain.backends.rasterizer import FrameGradients, Rasterizer, RasterSettings
-from splattrain.backends.selfcheck_training import SyntheticScene, measure_training
+from splattrain.backends.rasterizer import Rasterizer
 from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
 
-TIMED_SCENE = SyntheticScene(count=250_000, width=1200, height=800, pixels=4, opacity=0.3)
-WARM_UP_STEPS = 20  # our blend waits for the device in its first frames
-TIMED_STEPS = 20
-_STANDING_STILL = AdamSettings(LearningRates(0, 0, 0, 0, 0, 0))
 _TRITON_REMEDY = (
     "Install the Triton that belongs to this torch, and a C compiler with Python's headers for its launcher"
 )
+_MAY_USE_APEX = ("apex", "auto", "dense")  # values of `--optimizer`
 Part = TypeVar("Part", Backend, Rasterizer)
 
 
@@ -45,39 +42,65 @@ def _checked(
     return part
 
 
-def checked_backend(parts: BackendFactory, path: GpuPath, optimizer: str, warn: Callable[[str], None]) -> Backend:
-    """Raises UnusableGpuError if the path fails, or if it differs from the reference."""
-    return _checked(path, parts.gpu, lambda: parts.backend(path, optimizer, warn), measure_training)
-
-
-def checked_rasterizer(parts: BackendFactory, path: GpuPath) -> Rasterizer:
-    """The same, for drawing only."""
-    return _checked(path, parts.gpu, lambda: parts.rasterizer(path), selfcheck.measure_drawing)
-
-
-def milliseconds_per_step(backend: Backend) -> float:
-    """Without the loss, which is the same on every path. This overwrites the model."""
-    values, camera = TIMED_SCENE.scene()
-    projection = RasterSettings(camera, sh_degree=3, for_training=True)
-    model = backend.model
-    projector = backend.rasterizer.projector
-    blender = backend.rasterizer.blender
-
-    def seconds_for(steps: int) -> float:
-        started = time.perf_counter()
-        for _ in range(steps):
-            projected = projector.forward(model, projection)
-            frame = blender.forward(projected, selfcheck.BACKGROUND)
-            gradients = blender.backward(frame, FrameGradients(d_image), d_image[0])
-            projector.backward_and_step(model, projected, gradients, _STANDING_STILL)
-        model.read("steps", 0, 1).cpu()  # waits for the device
-        return time.perf_counter() - started
-
+def _fault_of_faster_part(
+    build: Callable[[], Backend], measure: Callable[[Backend], dict[str, float]], tolerance: float
+) -> str | None:
     try:
-        d_image = torch.ones(3, camera.height, camera.width, device=model.device)
-        model.load(values, 3)
-        seconds_for(WARM_UP_STEPS)
-        return 1000 * seconds_for(TIMED_STEPS) / TIMED_STEPS
-    finally:
-        model.allocate(0, 0)
-        backend.rasterizer.release()
+        faults = selfcheck.faults(measure(build()), tolerance)
+    except Exception as error:  # not installed, built without its kernels, no C compiler for Triton's launcher, ...
+        return reason(error)
+    return ", ".join(faults) or None
+
+
+def with_checked_kernels(backend: Backend, warn: Callable[[str], None]) -> Backend:
+    """The back end with Triton's loss and Triton's exposure. One that fails its check is left out, with a warning."""
+    kernels = [
+        ("the loss", paths.with_triton_loss, selfcheck.measure_loss),
+        ("exposure", paths.with_triton_exposure, selfcheck.measure_exposure),
+    ]
+    for purpose, with_kernel, measure in kernels:
+        fault = _fault_of_faster_part(partial(with_kernel, backend), measure, selfcheck.PIXEL_TOLERANCE)
+        if fault is None:
+            backend = with_kernel(backend)
+        else:
+            warn(f"The Triton kernel for {purpose} failed its check ({fault}); using torch, which is slower")
+    return backend
+
+
+def apex_fault(factory: BackendFactory) -> str | None:
+    """Why Apex cannot be used, once gsplat alone has passed. Apex imports even without its kernels."""
+    build = partial(factory.backend, GpuPath.PLAIN_GSPLAT, "apex")
+    return _fault_of_faster_part(build, selfcheck.measure_step, selfcheck.TOLERANCE)
+
+
+def _checked_path(factory: BackendFactory, path: GpuPath, optimizer: str) -> Backend:
+    return _checked(path, factory.gpu, partial(factory.backend, path, optimizer), selfcheck.measure_training)
+
+
+def _gsplat_with_dense_adam(factory: BackendFactory, needs_apex: bool) -> Backend:
+    """With Apex's if it works, and else with torch's. torch's goes first, to tell Apex's faults from gsplat's."""
+    backend = _checked_path(factory, GpuPath.PLAIN_GSPLAT, "torch")
+    fault = apex_fault(factory)
+    if fault is None:
+        return factory.backend(GpuPath.PLAIN_GSPLAT, "apex")
+    if needs_apex:
+        raise SplatTrainError(
+            f"Apex's FusedAdam does not work here: {fault}. Build it with scripts/install-apex.sh "
+            "(the apex on PyPI is another project), or use --optimizer torch."
+        )
+    backend.model.optimizer_name += f" (Apex is not usable: {fault})"
+    return backend
+
+
+def checked_backend(factory: BackendFactory, path: GpuPath, optimizer: str, warn: Callable[[str], None]) -> Backend:
+    """Raises UnusableGpuError if the path fails, or if it differs from the reference."""
+    if path is GpuPath.PLAIN_GSPLAT and optimizer in _MAY_USE_APEX:
+        backend = _gsplat_with_dense_adam(factory, needs_apex=optimizer == "apex")
+    else:
+        backend = _checked_path(factory, path, optimizer)
+    return with_checked_kernels(backend, warn)
+
+
+def checked_rasterizer(factory: BackendFactory, path: GpuPath) -> Rasterizer:
+    """The same, for drawing only."""
+    return _checked(path, factory.gpu, partial(factory.rasterizer, path), selfcheck.measure_drawing)

@@ -82,8 +82,8 @@ class Setup:
         processes = f" in each of {self.group.world_size} processes" if self.group.world_size > 1 else ""
         self.say(f"Using {backend.name}")
         self.say(f"Device: {backend.description}{processes}")
-        if backend.choice:
-            self.say(f"Rasterizer: {backend.choice}")
+        if backend.path_reason:
+            self.say(f"Rasterizer: {backend.path}, {backend.path_reason}")
         self.say(f"Optimizer: {backend.model.optimizer_name}")
         return backend
 
@@ -294,9 +294,7 @@ class Setup:
         training_bytes = resources.training_bytes(self._workload(origin), memory, plan.budget)
         store = self._load_photos(backend.device, training_bytes, cleanup)
         terms = Terms.create(
-            Context(
-                self.config, self.scene, store, backend.device, self.group, self.say, self.warn, backend.runs_triton
-            )
+            Context(self.config, self.scene, store, backend.device, self.group, self.say, self.warn, backend.exposure)
         )
         counters = self._fill(backend.model, terms, origin, store, plan.budget)
         resumed = origin if isinstance(origin, Header) else None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
@@ -28,7 +29,7 @@ class Context:
     group: ProcessGroup
     say: Callable[[str], None]
     warn: Callable[[str], None]
-    runs_triton: bool = False
+    exposure: type[ExposureModel] = ExposureModel  # the back end's
 
 
 @dataclass(frozen=True)

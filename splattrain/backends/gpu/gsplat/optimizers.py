@@ -11,7 +11,6 @@ from torch import Tensor
 from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.gsplat.row_adam import Slot, row_adam
 from splattrain.backends.model import ADAM_EPSILON, AdamRule
-from splattrain.support.errors import SplatTrainError, reason
 
 
 class Step(NamedTuple):
@@ -131,50 +130,3 @@ class VisibleAdam(Optimizer):
         bias_corrections = torch.where(seen[:, None], bias_corrections, 0)
         for slot, gradient, learning_rate in zip(self._slots, step.gradients, step.learning_rates, strict=True):
             row_adam(slot, gradient, bias_corrections, learning_rate, step.betas)
-
-
-def _values_after_one_step(optimizer: Optimizer, device: torch.device) -> Tensor:
-    generator = torch.Generator().manual_seed(0)
-    rows = 50
-    gradient, *tensors = (torch.rand(rows, 3, generator=generator).to(device) for _ in range(4))
-    slot = Slot(*tensors)
-    optimizer.bind([slot])
-    step = Step(
-        gradients=[gradient],
-        learning_rates=[0.1],
-        betas=(0.9, 0.99),
-        number=3,
-        seen=torch.ones(rows, device=device),
-        row_steps=torch.zeros(rows, device=device),
-    )
-    optimizer.step(step)
-    return slot.values.cpu()
-
-
-def apex_fault(device: torch.device) -> str | None:
-    """Why Apex cannot be used. It imports even without its kernels, so this takes a real step."""
-    try:
-        found = _values_after_one_step(ApexAdam(), device)
-        right = _values_after_one_step(TorchAdam(), torch.device("cpu"))
-    except Exception as error:
-        return reason(error)
-    return None if torch.allclose(found, right, atol=1e-5) else "its step differs from torch's Adam"
-
-
-def choose_optimizer(wanted: str, device: torch.device) -> Optimizer:
-    """For "auto" and "dense", this is Apex if it works, and else torch's fused Adam."""
-    if wanted == "visible":
-        return VisibleAdam()
-    if wanted == "torch":
-        return TorchAdam()
-    fault = apex_fault(device)
-    if fault is None:
-        return ApexAdam()
-    if wanted == "apex":
-        raise SplatTrainError(
-            f"Apex's FusedAdam does not work here: {fault}. Build it with scripts/install-apex.sh "
-            "(the apex on PyPI is another project), or use --optimizer torch."
-        )
-    fallback = TorchAdam()
-    fallback.name += f" (Apex is not usable: {fault})"
-    return fallback

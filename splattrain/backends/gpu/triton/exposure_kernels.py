@@ -1,33 +1,21 @@
-"""Triton kernels for the steps that `exposure.py` defines. A colour has a fourth channel here, which stays empty."""
+"""Triton kernels for the methods of `ExposureModel`. A colour has a fourth channel here, which stays empty."""
 
 import triton
 import triton.language as tl
 
+from splattrain.backends import exposure
 from splattrain.backends.gpu.triton.jit import clamp, is_finite_number, kernel
-from splattrain.training.terms import exposure
 
 CLIPPED = tl.constexpr(exposure.CLIPPED)
 TYPICAL_ERROR = tl.constexpr(exposure.TYPICAL_ERROR)
 DIMMEST = tl.constexpr(exposure.DIMMEST)
 LARGEST_STEP = tl.constexpr(exposure.LARGEST_STEP)
-GAIN_RATE = tl.constexpr(exposure.GAIN_RATE)
-BIAS_RATE = tl.constexpr(exposure.BIAS_RATE)
-FALLOFF_RATE = tl.constexpr(exposure.FALLOFF_RATE)
-WEAK_PULL = tl.constexpr(exposure.WEAK_PULL)
-STRONG_PULL = tl.constexpr(exposure.STRONG_PULL)
-SLIGHT_LOG_GAIN = tl.constexpr(exposure.SLIGHT_LOG_GAIN)
-SLIGHT_FALLOFF = tl.constexpr(exposure.SLIGHT_FALLOFF)
 
 CHANNELS = tl.constexpr(3)
 PADDED_CHANNELS = tl.constexpr(4)
 PIXELS = tl.constexpr(512)  # at once
 PHOTOS = tl.constexpr(64)  # at once
 FIT_WARPS = 8
-
-# What a fit finds: three log gains and a falloff, and then the change of this photo's log gains.
-FALLOFF = tl.constexpr(3)
-CHANGE = tl.constexpr(4)
-FINDINGS = tl.constexpr(8)
 
 
 @triton.jit
@@ -48,9 +36,9 @@ def _radii(
 
 
 @triton.jit
-def _pull(mean_square: tl.tensor, slight: tl.constexpr) -> tl.tensor:
+def _pull(mean_square: tl.tensor, slight: tl.tensor, weak_pull: tl.tensor, strong_pull: tl.tensor) -> tl.tensor:
     ratio = mean_square / (slight * slight)
-    return WEAK_PULL + STRONG_PULL / (1 + ratio * ratio)
+    return weak_pull + strong_pull / (1 + ratio * ratio)
 
 
 @triton.jit
@@ -91,10 +79,12 @@ def fit_exposure(
     falloffs: tl.tensor,
     start: tl.tensor,
     bias: tl.tensor,
-    findings: tl.tensor,
+    fitted_log_gains: tl.tensor,
+    fitted_falloff: tl.tensor,
+    change: tl.tensor,
     photo_id: tl.tensor,
     lens_id: tl.tensor,
-    is_whole_photo: tl.tensor,
+    has_vignetting: tl.tensor,
     photo_count: tl.tensor,
     trained_count: tl.tensor,
     first_row: tl.tensor,
@@ -105,12 +95,16 @@ def fit_exposure(
     centre_x: tl.tensor,
     centre_y: tl.tensor,
     mean_square_radius: tl.tensor,
+    gain_rate: tl.tensor,
+    weak_pull: tl.tensor,
+    strong_pull: tl.tensor,
+    slight_log_gain: tl.tensor,
 ) -> None:
-    """One program goes through the sampled pixels, and writes the findings."""
+    """One program goes through the sampled pixels, and writes the three fields of an `ExposureFit`."""
     channels = tl.arange(0, PADDED_CHANNELS)
     is_colour = channels < CHANNELS
     own_log_gains = tl.load(log_gains + photo_id * CHANNELS + channels, is_colour, 0.0)
-    falloff = tl.load(falloffs + lens_id, is_whole_photo != 0, 0.0)
+    falloff = tl.load(falloffs + lens_id, has_vignetting != 0, 0.0)
     columns = (width - first_column + spacing - 1) // spacing
     count = columns * ((height - first_row + spacing - 1) // spacing)
 
@@ -147,9 +141,10 @@ def fit_exposure(
     gain_steps = _limited(gain_steps)
     mean_square = _squared_drift(log_gains, start, photo_count) / (CHANNELS * trained_count)
     own_start = tl.load(start + photo_id * CHANNELS + channels, is_colour, 0.0)
-    pull = _pull(mean_square, SLIGHT_LOG_GAIN) * (own_start - own_log_gains)
-    tl.store(findings + channels, tl.where(channels == FALLOFF, falloff_step, gain_steps))
-    tl.store(findings + CHANGE + channels, (gain_steps - tl.load(bias + channels, is_colour, 0.0) + pull) * GAIN_RATE)
+    pull = _pull(mean_square, slight_log_gain, weak_pull, strong_pull) * (own_start - own_log_gains)
+    tl.store(fitted_log_gains + channels, gain_steps, is_colour)
+    tl.store(fitted_falloff, falloff_step)
+    tl.store(change + channels, (gain_steps - tl.load(bias + channels, is_colour, 0.0) + pull) * gain_rate, is_colour)
 
 
 @kernel
@@ -162,12 +157,12 @@ def expose(
     has_alpha: tl.tensor,
     log_gains: tl.tensor,
     falloffs: tl.tensor,
-    findings: tl.tensor,
-    has_findings: tl.tensor,
+    change: tl.tensor,
+    has_change: tl.tensor,
     corrected: tl.tensor,
     photo_id: tl.tensor,
     lens_id: tl.tensor,
-    is_whole_photo: tl.tensor,
+    has_vignetting: tl.tensor,
     width: tl.tensor,
     height: tl.tensor,
     centre_x: tl.tensor,
@@ -178,12 +173,12 @@ def expose(
     exists = offsets < width * height
     x = offsets % width
     y = offsets // width
-    falloff = tl.load(falloffs + lens_id, is_whole_photo != 0, 0.0)
+    falloff = tl.load(falloffs + lens_id, has_vignetting != 0, 0.0)
     darkening = falloff * _radii(x, y, width, height, centre_x, centre_y, mean_square_radius)
     opaque_share = tl.load(alpha + offsets, exists & (has_alpha != 0), 255).to(tl.float32) / 255
     for channel in tl.static_range(CHANNELS):
         log_gain = tl.load(log_gains + photo_id * CHANNELS + channel)
-        log_gain += tl.load(findings + CHANGE + channel, has_findings != 0, 0.0)
+        log_gain += tl.load(change + channel, has_change != 0, 0.0)
         value = tl.load(image + channel * channel_stride + y * row_stride + x * pixel_stride, exists, 0.0)
         value *= 1 + opaque_share * (tl.exp(log_gain - darkening) - 1)
         tl.store(corrected + channel * width * height + offsets, tl.where(value > 1, 1.0, value), exists)  # keeps a NaN
@@ -195,29 +190,37 @@ def update_exposure(
     falloffs: tl.tensor,
     bias: tl.tensor,
     is_trained: tl.tensor,
-    findings: tl.tensor,
+    fitted_log_gains: tl.tensor,
+    fitted_falloff: tl.tensor,
+    change: tl.tensor,
     photo_id: tl.tensor,
     lens_id: tl.tensor,
-    is_whole_photo: tl.tensor,
+    has_vignetting: tl.tensor,
     photo_count: tl.tensor,
     trained_count: tl.tensor,
+    bias_rate: tl.tensor,
+    falloff_rate: tl.tensor,
+    weak_pull: tl.tensor,
+    strong_pull: tl.tensor,
+    slight_falloff: tl.tensor,
 ) -> None:
     """For one warp, whose threads then read each number before any of them writes it."""
     channels = tl.arange(0, PADDED_CHANNELS)
     is_colour = channels < CHANNELS
-    change = tl.load(findings + CHANGE + channels, is_colour, 0.0)
-    totals = change
+    own_change = tl.load(change + channels, is_colour, 0.0)
+    totals = own_change
     for first in range(0, photo_count, PHOTOS):
         _, cells, exists = _photo_cells(first, photo_count)
         totals += tl.sum(tl.load(log_gains + cells, exists, 0.0), 0)
     for first in range(0, photo_count, PHOTOS):
         photos, cells, exists = _photo_cells(first, photo_count)
-        changed = tl.load(log_gains + cells, exists, 0.0) + tl.where(photos == photo_id, change[None, :], 0.0)
+        changed = tl.load(log_gains + cells, exists, 0.0) + tl.where(photos == photo_id, own_change[None, :], 0.0)
         share = tl.load(is_trained + photos, photos < photo_count, 0.0) / trained_count
         tl.store(log_gains + cells, changed - share * totals[None, :], exists)
 
     falloff = tl.load(falloffs + lens_id)
-    pull = _pull(falloff * falloff, SLIGHT_FALLOFF) * falloff
-    tl.store(falloffs + lens_id, falloff + FALLOFF_RATE * (tl.load(findings + FALLOFF) - pull), is_whole_photo != 0)
+    pull = _pull(falloff * falloff, slight_falloff, weak_pull, strong_pull) * falloff
+    tl.store(falloffs + lens_id, falloff + falloff_rate * (tl.load(fitted_falloff) - pull), has_vignetting != 0)
     old_bias = tl.load(bias + channels, is_colour, 0.0)
-    tl.store(bias + channels, old_bias + BIAS_RATE * (tl.load(findings + channels) - old_bias), is_colour)
+    gain_steps = tl.load(fitted_log_gains + channels, is_colour, 0.0)
+    tl.store(bias + channels, old_bias + bias_rate * (gain_steps - old_bias), is_colour)

@@ -1,4 +1,4 @@
-"""Holds a back end to the float64 reference on small fixed scenes.
+"""The check of a render and its gradients.
 
 A right image says nothing about the backward pass: HIP builds that assume the wrong lane width
 render correctly and train to garbage. So every gradient is compared as well.
@@ -6,20 +6,16 @@ render correctly and train to garbage. So every gradient is compared as well.
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from splattrain.backends import reference
 from splattrain.backends.backend import Backend
 from splattrain.backends.rasterizer import Frame, FrameGradients, Rasterizer, RasterSettings
-from splattrain.geometry.camera import Camera, look_at
-from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, Gaussians, column_count, degree_of
+from splattrain.backends.selfcheck.errors import distance
+from splattrain.backends.selfcheck.scenes import BACKGROUND, fixed_scene
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, degree_of
 
-# Relative L2 error. float32 reaches about 1e-5 and a reduction that loses lanes about 0.5; the room
-# between is for fast math, atomic adds, and pixels that fall on the other side of a threshold.
-TOLERANCE = 0.01
-BACKGROUND = (0.2, 0.5, 0.8)
 GROUPS = {
     "mean gradient": slice(MEAN, SCALE),
     "scale gradient": slice(SCALE, ROTATION),
@@ -28,23 +24,6 @@ GROUPS = {
     "colour gradient": slice(SH, SH + 3),
     "SH gradient": slice(SH + 3, None),
 }
-
-
-def fixed_scene(count: int = 96, seed: int = 0) -> tuple[Tensor, Camera]:
-    """Overlapping Gaussians that span several tiles, some off screen, in an odd-sized image."""
-    random = np.random.default_rng(seed)
-    scene = Gaussians(random.normal(0, 0.35, (count, column_count(3))).astype(np.float32))
-    scene.means[:] = random.uniform(-1.6, 1.6, (count, 3))
-    scene.log_scales[:] = np.log(random.uniform(0.03, 0.5, (count, 3)))
-    scene.logit_opacities[:] = random.uniform(-3, 4, count)
-    position = np.array([0.9, -0.7, -3.4])
-    rotation = look_at(position, np.zeros(3), np.array([0.1, -1, 0]))
-    return torch.from_numpy(scene.table), Camera(75, 53, 82.0, 76.0, 35.2, 28.9, rotation, position)
-
-
-def distance(found: Tensor, right: Tensor) -> float:
-    """The relative L2 error."""
-    return float((found.detach().cpu().double() - right.detach()).norm() / right.detach().norm())
 
 
 def _frame_errors(found: Frame, right: Frame) -> dict[str, float]:
@@ -100,7 +79,3 @@ def measure(
         errors["camera position gradient"] = distance(camera_gradient.position, right_camera[0])
         errors["camera rotation gradient"] = distance(camera_gradient.rotation, right_camera[1])
     return errors
-
-
-def faults(errors: dict[str, float]) -> list[str]:
-    return [f"{name} is off by {error:.0%}" for name, error in errors.items() if not error <= TOLERANCE]

@@ -1,50 +1,24 @@
-"""The whole check of a back end for training: `selfcheck`'s, and what only crowded views and Adam's steps show."""
+"""The check of a back end for training: the rasterizer's, and what only crowded views and Adam's steps show."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from splattrain.backends import reference
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, AdamSettings, LearningRates
 from splattrain.backends.rasterizer import FrameGradients, Projected, ProjectedGradients, Rasterizer, RasterSettings
-from splattrain.backends.selfcheck import BACKGROUND, GROUPS, distance, fixed_scene, measure
-from splattrain.geometry.camera import Camera
-from splattrain.geometry.gaussians import Gaussians, column_count, logit
-
-
-@dataclass(frozen=True)
-class SyntheticScene:
-    """Round Gaussians of one size on the screen, scattered evenly over a view."""
-
-    count: int
-    width: int
-    height: int
-    pixels: float  # their standard deviation
-    opacity: float
-
-    def scene(self) -> tuple[Tensor, Camera]:
-        random = np.random.default_rng(0)
-        size = np.array([self.width, self.height])
-        focal = float(self.width)
-        depths = 2 + random.permutation(self.count)[:, None] / self.count
-        scene = Gaussians(random.normal(0, 0.1, (self.count, column_count(3))).astype(np.float32))
-        scene.means[:] = depths * np.c_[(random.random((self.count, 2)) - 0.5) * size / focal, np.ones(self.count)]
-        scene.log_scales[:] += np.log(self.pixels * depths / focal)
-        scene.logit_opacities[:] = logit(self.opacity)
-        scene.sh[:, 0] *= 10
-        camera = Camera(self.width, self.height, focal, focal, self.width / 2, self.height / 2)
-        return torch.from_numpy(scene.table), camera
-
+from splattrain.backends.selfcheck.errors import distance
+from splattrain.backends.selfcheck.rasterizer import GROUPS, measure
+from splattrain.backends.selfcheck.scenes import BACKGROUND, SyntheticScene, fixed_scene
 
 # Each tile's list is longer than the 256 that gsplat takes at once, and light reaches its end.
 FULL_TILES = SyntheticScene(count=700, width=24, height=18, pixels=6, opacity=0.015)
-# More tiles than one byte counts, and more overlaps than two bytes do. A sort takes many blocks and passes.
+# More tiles than one byte counts, and more tile intersections than two bytes do. A sort takes many blocks and passes.
 LONG_SORT = SyntheticScene(count=30_000, width=400, height=240, pixels=2.5, opacity=0.5)
 _WINDOW = 12  # pixels a side. The reference draws only three such windows of the long sort's view
-_REACH = 6  # of a crowd's `pixels`: nothing from farther away shows
+_REACH = 6  # of the scene's `pixels`: nothing from farther away shows
 
 _ADAM = AdamSettings(
     LearningRates(mean=0.01, scale=0.02, rotation=0.03, opacity=0.04, colour=0.05, sh=0.06),
@@ -85,7 +59,7 @@ def _long_sort_error(rasterizer: Rasterizer) -> float:
     return float(np.max(errors))
 
 
-class _Exercise:
+class _StepCase:
     """One step from a state that is not the first, and what the reference makes of it."""
 
     def __init__(self) -> None:
@@ -148,24 +122,25 @@ class _Exercise:
         return float(np.max([distance(found[:, columns], right[:, columns]) for columns in GROUPS.values()]))
 
 
-def _step_errors(backend: Backend) -> dict[str, float]:
-    exercise = _Exercise()
+def measure_step(backend: Backend) -> dict[str, float]:
+    """The relative errors of the growth statistics and of Adam's step. This overwrites the model."""
+    case = _StepCase()
     model = backend.model
     projector = backend.rasterizer.projector
-    projector.backward_and_step(model, *exercise.up_to_the_projector(backend), _ADAM)
-    errors = {"statistics": exercise.statistics_error(backend), "Adam's step": exercise.adam_error(backend)}
-    gradients, _ = projector.backward(model, *exercise.up_to_the_projector(backend))
+    projector.backward_and_step(model, *case.up_to_the_projector(backend), _ADAM)
+    errors = {"statistics": case.statistics_error(backend), "Adam's step": case.adam_error(backend)}
+    gradients, _ = projector.backward(model, *case.up_to_the_projector(backend))
     model.step(gradients, _ADAM)
-    return {**errors, "Adam's step in two halves": exercise.adam_error(backend)}
+    return {**errors, "Adam's step in two halves": case.adam_error(backend)}
 
 
 def measure_training(backend: Backend) -> dict[str, float]:
-    """The relative errors of everything that training may ask of a back end. This overwrites its model."""
+    """The relative errors of all that training asks of the rasterizer and the model. This overwrites the model."""
     errors = {
         **measure(backend, with_extras=True),
         **_full_tile_errors(backend),
         "image after a long sort": _long_sort_error(backend.rasterizer),
-        **_step_errors(backend),
+        **measure_step(backend),
     }
     backend.rasterizer.release()
     return errors
