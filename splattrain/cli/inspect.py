@@ -76,7 +76,7 @@ def _doubts(scene: "Scene") -> list[str]:
     from splattrain.scene.diagnostics import doubts
     from splattrain.scene.readers import colmap
 
-    files = colmap.model_files(scene.model_path)
+    files = colmap.model_files(scene.model_path) if scene.model_path else None
     has_tracks = files and scene.points.is_triangulated
     return doubts(scene.posed_photos, colmap.read_seen_points(files) if files and has_tracks else {})
 

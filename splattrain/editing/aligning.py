@@ -51,7 +51,7 @@ def georeferenced(splat: Splat, scene: Scene) -> tuple[Splat, GpsFit]:
         fit = fit_gps([view.camera for view in views], [read_fix(paths[view.name]) for view in views], points)
     except UntrustedGpsError as error:
         raise SplatTrainError(
-            f"Cannot place {scene.path} by GPS: {error}. Use --level, and --scale with a distance that you know."
+            f"Cannot place {scene.label} by GPS: {error}. Use --level, and --scale with a distance that you know."
         ) from error
     splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
     placed = moved(splat, Similarity.of(translation=-scene.offset).then(fit.to_metres), offset=np.zeros(3))

@@ -65,6 +65,6 @@ class Renderer:
 
     def compare(self, scene: Scene) -> Iterator[Comparison]:
         if not scene.held_out_views:
-            raise SplatTrainError(f"No photo of {scene.path} is held out. Load the scene with Config(eval=True).")
+            raise SplatTrainError(f"No photo of {scene.label} is held out. Load the scene with Config(eval=True).")
         with one_torch_thread():
             yield from compare_views(self._drawable, scene.held_out_views, scene.config.background, self._warn)

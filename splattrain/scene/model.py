@@ -64,7 +64,7 @@ class Reconstruction:
 class Source:
     """How to get a photo's pixels."""
 
-    path: Path
+    path: Path | None  # None for a photo that is given as `pixels`
     size: tuple[int, int]  # width and height after turning and resizing
     orientation: int = UPRIGHT  # the EXIF turn to apply
     alpha_mode: str = "empty"
@@ -74,6 +74,7 @@ class Source:
     depth: Path | None = None  # the depth map that the model names
     confidence: Path | None = None  # a map that is zero where that depth is not to be trusted
     margin: float = 0  # a border to ignore, as a share of the longer side
+    pixels: np.ndarray | None = field(default=None, repr=False)  # uint8 [H, W], [H, W, 3] or [H, W, 4]
 
 
 @dataclass(frozen=True, eq=False)

@@ -75,13 +75,21 @@ def _is_rounded_from(stated: Size, photo: Size) -> bool:
     )
 
 
-def choose_orientation(path: Path, stored: Size, tagged: int, stated: Size, policy: str) -> int:
-    """The turn under which a photo's `stored` size fits its camera's `stated` one. Poses refer to the stored pixels."""
+def fitting_orientation(stored: Size, tagged: int, stated: Size, policy: str) -> int | None:
+    """The orientation under which a photo's `stored` size fits its camera's `stated` one, if `policy` allows any."""
     allowed = {"auto": (UPRIGHT, tagged), "apply": (tagged,), "ignore": (UPRIGHT,)}
     for orientation in allowed[policy]:
         size = turned_size(stored, orientation)
         if same_shape(size, stated) or _is_rounded_from(stated, size):
             return orientation
+    return None
+
+
+def choose_orientation(path: Path, stored: Size, tagged: int, stated: Size, policy: str) -> int:
+    """As `fitting_orientation`, for a photo of a model. Poses refer to the stored pixels."""
+    orientation = fitting_orientation(stored, tagged, stated, policy)
+    if orientation is not None:
+        return orientation
     sizes = f"{path} is {stored[0]}x{stored[1]}, but its camera is {stated[0]}x{stated[1]}"
     if same_shape(stored[::-1], stated) or same_shape(stored, stated):
         raise SplatTrainError(

@@ -1,25 +1,40 @@
 """A scene: the posed photos and the points that a splat is trained on."""
 
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from splattrain.geometry.camera import Camera, NamedCamera
-from splattrain.geometry.world import World
+from splattrain.geometry import extent
+from splattrain.geometry.camera import Camera, NamedCamera, near_plane
+from splattrain.geometry.world import UNKNOWN_WORLD, World
 from splattrain.scene.archive import is_archive
-from splattrain.scene.model import Points, PosedPhoto, Report, View
+from splattrain.scene.given import GivenPhoto, GivenScene, checked_scene
+from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, View
 from splattrain.scene.photos.depth_files import find_depth_files
-from splattrain.settings.config import Config
+from splattrain.scene.photos.given_sources import given_sources
+from splattrain.scene.photos.sources import Sources
+from splattrain.scene.views import lens_ids_of, make_views
+from splattrain.settings.config import SIZE_SETTINGS, Config, size_cap, values_of
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.sampling import spaced
+from splattrain.support.text import excerpt
+
+_FINGERPRINT_POSES = 32
+_GIVEN_SCENE = "the given scene"  # what messages call a scene that has no path
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, init=False)
 class Scene:
-    """Cameras and seed points. Photos are decoded only when something needs them."""
+    """Cameras and seed points, from `load_scene` or `Scene.from_cameras`. Photos are decoded only when needed."""
 
-    path: Path
+    path: Path | None
+    """None for a scene from `from_cameras`."""
     views: list[View]
     """In the order of their names."""
     offset: np.ndarray
@@ -35,12 +50,47 @@ class Scene:
     capped: bool  # whether `max_size` made any view smaller
     photo_count: int  # every `View.photo_id` is below this; the id of a skipped photo has no view
     lens_count: int  # the same, for `View.lens_id`
-    root: Path  # the folder that holds the folders of masks and depth maps
+    root: Path | None  # the folder that holds the folders of masks and depth maps
     has_rough_poses: bool
     depth_unit: float | None
     world: World
-    model_path: Path  # a COLMAP folder, or a file of cameras
+    model_path: Path | None  # a COLMAP folder, or a file of cameras
     posed_photos: list[PosedPhoto]
+    reload: Callable[[Config], "Scene"]  # makes the same scene under other settings
+
+    def __init__(self, *positional: object, **parts: Any) -> None:
+        """Only `assemble` has all the parts. Anyone else is told what to call."""
+        if positional or parts.keys() != {field.name for field in fields(self)}:
+            raise SplatTrainError(
+                "A Scene cannot be made directly. Use Scene.from_cameras(cameras, photos), or load_scene(path)."
+            )
+        vars(self).update(parts)
+
+    @staticmethod
+    def from_cameras(
+        cameras: Iterable[Camera],
+        photos: Iterable[GivenPhoto],
+        points: ArrayLike | None = None,
+        colours: ArrayLike | None = None,
+        config: Config | None = None,
+        *,
+        names: Iterable[str] | None = None,
+    ) -> "Scene":
+        """Build a scene from one pinhole camera for each photo.
+
+        A photo is a path, or a uint8 array `[height, width, 3]`; a fourth channel is alpha. Arrays are not copied.
+        `points` is `[N, 3]`, and `colours` is their RGB, as integers up to 255 or floats up to 1.
+        `config` gives the size, masks and held-out photos, as for `load_scene`.
+        The views are sorted by `names`, which default to the files' names and the arrays' indices.
+        """
+        if config is not None and not isinstance(config, Config):
+            raise SplatTrainError(f"config is {excerpt(config)}. Give a splattrain.Config.")
+        return _from_given(checked_scene(cameras, photos, points, colours, names), config or Config())
+
+    @property
+    def label(self) -> str:
+        """What messages call the scene."""
+        return _GIVEN_SCENE if self.path is None else str(self.path)
 
     @property
     def training_views(self) -> list[View]:
@@ -54,7 +104,8 @@ class Scene:
         return [NamedCamera(view.name, view.camera) for view in self.views]
 
     def photo_paths(self) -> dict[str, Path]:
-        return {view.name: view.source.path for view in self.views}
+        """By name, for the photos that are files."""
+        return {view.name: view.source.path for view in self.views if view.source.path is not None}
 
     def training_cameras_by_photo(self) -> dict[int, Camera]:
         """By photo id: the camera of each training photo's first view."""
@@ -62,7 +113,7 @@ class Scene:
 
     def input_files(self) -> set[Path]:
         """Every file that the scene is read from, as an absolute path with links resolved."""
-        if is_archive(self.path):
+        if self.path is not None and is_archive(self.path):
             return {self.path.resolve()}
         files: set[Path | None] = {*self.report.files}
         for view in self.views:
@@ -70,3 +121,106 @@ class Scene:
         with contextlib.suppress(SplatTrainError):  # training reports a wrong --depths
             files |= set(find_depth_files(self.views, self.root, self.config.depths).values())
         return {file.resolve() for file in files if file is not None}
+
+    def with_size_of(self, sizing: Config) -> "Scene":
+        """The scene at the size that `sizing` asks for. It is made again only if that changes some view."""
+        before = self.config
+        config = before.replace(**values_of(sizing, SIZE_SETTINGS))
+        same_factor = config.downscale_factor == before.downscale_factor and config.resolution == before.resolution
+        cap = size_cap(config)
+        longest_side = max(max(view.camera.width, view.camera.height) for view in self.views)
+        no_cap_applies = not self.capped and (cap == 0 or longest_side <= cap)
+        if same_factor and (cap == size_cap(before) or no_cap_applies):
+            return replace(self, config=config)
+        return self.reload(config)
+
+
+@dataclass(frozen=True)
+class Location:
+    """Where a scene is on disk and in the world. The fields are those of `Scene`."""
+
+    path: Path | None = None
+    model_path: Path | None = None
+    root: Path | None = None
+    world: World = UNKNOWN_WORLD
+
+
+def _warn_of_idle_mask_settings(sources: Sources, config: Config, report: Report) -> None:
+    if any(source.mask for source in sources.by_photo.values()):
+        return
+    cause = "--no-masks is given" if config.no_masks else "no photo has a mask"
+    if config.masks is not None and config.no_masks:
+        report.warnings.append(f"--masks has no effect: {cause}")
+    if config.invert_masks:
+        report.warnings.append(f"--invert-masks has no effect: {cause}")
+    if config.mask_mode != Config.mask_mode:
+        report.warnings.append(f"--mask-mode has no effect: {cause}")
+
+
+def _pose_fingerprint(photos: list[PosedPhoto]) -> np.ndarray:
+    """`[N, 6]`: the positions and forward axes of some of the photos."""
+    sample = [photos[index] for index in spaced(len(photos), _FINGERPRINT_POSES)]
+    return np.array([[*photo.position, *photo.rotation[2]] for photo in sample])
+
+
+def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
+    camera = replace(view.camera, position=view.camera.position - offset, near=near)
+    return replace(view, camera=camera)
+
+
+def assemble(
+    model: Reconstruction,
+    sources: Sources,
+    views: list[View],
+    location: Location,
+    config: Config,
+    report: Report,
+    reload: Callable[[Config], Scene],
+) -> Scene:
+    """Measure the scene, and move it to the origin if its coordinates are too large for float32."""
+    _warn_of_idle_mask_settings(sources, config, report)
+    if all(view.held_out for view in views):
+        raise SplatTrainError(
+            f"Every photo of {location.model_path or _GIVEN_SCENE} is held out, so none is left to train on. "
+            "Hold out fewer."
+        )
+    points = model.points
+    cameras = [view.camera for view in views]
+    distance = extent.viewing_distance(cameras, points.positions) or extent.focus_distance(cameras)
+    size = extent.scene_extent(cameras, distance)
+    offset = extent.georeference_offset(cameras, size)
+    if offset.any():
+        report.notes.append(f"Georeferenced coordinates: the origin is moved to {' '.join(map(str, offset))}")
+        points = Points(points.positions - offset, points.colours)
+    near = near_plane(distance)
+    return Scene(
+        path=location.path,
+        views=[_in_scene_frame(view, offset, near) for view in views],
+        offset=offset,
+        warnings=list(report.warnings),
+        points=points,
+        extent=size,
+        config=config,
+        report=report,
+        pose_fingerprint=_pose_fingerprint(model.photos),
+        capped=sources.capped,
+        photo_count=len(model.photos),
+        lens_count=len(lens_ids_of(model.photos)),
+        root=location.root,
+        has_rough_poses=model.has_rough_poses,
+        depth_unit=model.depth_unit,
+        world=location.world,
+        model_path=location.model_path,
+        posed_photos=model.photos,
+        reload=reload,
+    )
+
+
+def _from_given(given: GivenScene, config: Config) -> Scene:
+    report = Report()
+    for name in ("images", "model"):
+        if getattr(config, name) is not None:
+            report.warnings.append(f"The setting {name} has no effect on a scene that is built from cameras")
+    sources = given_sources(given.model.photos, given.photos, config, report)
+    views = make_views(given.model.photos, sources, config, _GIVEN_SCENE, report)
+    return assemble(given.model, sources, views, Location(), config, report, reload=partial(_from_given, given))

@@ -1,7 +1,5 @@
 """Which photos are held out of training."""
 
-from pathlib import Path
-
 import numpy as np
 
 from splattrain.scene.model import PosedPhoto
@@ -13,7 +11,7 @@ from splattrain.support.text import first_few
 EVERY = 8  # `--eval` holds out one photo in so many
 
 
-def _validation_photo(names: list[str], config: Config, scene: Path) -> str:
+def _validation_photo(names: list[str], config: Config, scene: str) -> str:
     if config.val_image in (None, "random"):
         return names[int(np.random.default_rng(config.seed).integers(len(names)))]
     matches = [name for name in names if name == config.val_image]
@@ -27,7 +25,7 @@ def _validation_photo(names: list[str], config: Config, scene: Path) -> str:
     return matches[0]
 
 
-def held_out_names(photos: list[PosedPhoto], config: Config, scene: Path) -> tuple[set[str], set[str]]:
+def held_out_names(photos: list[PosedPhoto], config: Config, scene: str) -> tuple[set[str], set[str]]:
     """The photos to score, and those that a data set's own split leaves out of both uses."""
     names = [photo.name for photo in photos]
     splits = {photo.split for photo in photos}

@@ -179,7 +179,7 @@ class Loop:
         self._broken = max(0, self._broken + broken - finite / _FORGIVEN_AFTER)
         if self._broken >= _BROKEN_LIMIT:
             raise SplatTrainError(
-                f"The loss on {state.scene.path} keeps coming out not finite (step {self.step}); "
+                f"The loss on {state.scene.label} keeps coming out not finite (step {self.step}); "
                 "the last finite state is kept. Run splattrain doctor, and lower any learning rates that you raised."
             )
         if broken:

@@ -9,7 +9,6 @@ import numpy as np
 
 from splattrain.events import Control, Evaluated, Listener, Message, Score, requests_of
 from splattrain.geometry.gaussians import Gaussians, column_count
-from splattrain.scene.load import with_size_of
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import (
     SCENE_SETTINGS,
@@ -21,6 +20,7 @@ from splattrain.settings.config import (
     values_of,
 )
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import excerpt
 from splattrain.support.threads import one_torch_thread
 from splattrain.training.loop import Loop
 from splattrain.training.output import checkpoint
@@ -38,6 +38,10 @@ class Job:
     output: Path | None = None
     resume: Path | None = None
     overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.scene, Scene):
+            raise SplatTrainError(f"The scene is {excerpt(self.scene)}. Get one from load_scene or Scene.from_cameras.")
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ def _check_loaded_for(scene: Scene, config: Config, names: list[str]) -> None:
     for name in names:
         if getattr(config, name) not in (getattr(scene.config, name), getattr(Config(), name)):
             raise SplatTrainError(
-                f"{scene.path} was loaded with another value of {name}. Give load_scene the same config."
+                f"{scene.label} was loaded with another value of {name}. Give load_scene the same config."
             )
 
 
@@ -81,7 +85,7 @@ def _settle(job: Job, group: ProcessGroup) -> tuple[Scene, Config]:
     config = job.config or stored or scene.config
     if size_is_automatic(scene.config):
         sizing = stored if stored is not None and size_is_automatic(config) else config
-        scene = group.run_on_all_ranks(lambda: with_size_of(job.scene, sizing))
+        scene = group.run_on_all_ranks(lambda: job.scene.with_size_of(sizing))
         checked = [name for name in SCENE_SETTINGS if name not in SIZE_SETTINGS]
     else:
         has_own_cap = config.max_size != 0 and stored is None

@@ -46,7 +46,7 @@ class Photos:
         face = sum(each.name == name for each in cameras[:index])  # the views of a 360° photo share its name
         views = [view for view in self._scene.views if view.name == name]
         if face >= len(views):
-            raise SplatTrainError(f"{self._scene.path} has no photo {name}. Give the splat's own scene with --scene.")
+            raise SplatTrainError(f"{self._scene.label} has no photo {name}. Give the splat's own scene with --scene.")
         try:
             (photo,) = Decoder().read([views[face]])
         except UnreadablePhotoError as error:

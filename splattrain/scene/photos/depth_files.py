@@ -54,13 +54,13 @@ def _in_folder(folder: Path, views: list[View]) -> dict[str, Path]:
     return found
 
 
-def find_depth_files(views: list[View], root: Path, chosen: Path | None) -> dict[str, Path]:
+def find_depth_files(views: list[View], root: Path | None, chosen: Path | None) -> dict[str, Path]:
     """By photo name. They come from the `chosen` folder, else from the model, else from a folder in `root`."""
     if chosen is None:
         stated = {view.name: view.source.depth for view in views if view.source.depth is not None}
-        folders = [folder for name in _FOLDERS if (folder := subfolder(root, name))]
+        folders = [folder for name in _FOLDERS if root and (folder := subfolder(root, name))]
         return stated or (_in_folder(folders[0], views) if folders else {})
-    folders = [folder for folder in (root / chosen, chosen) if os.path.isdir(folder)]
+    folders = [folder for folder in ((root or Path()) / chosen, chosen) if os.path.isdir(folder)]
     if not folders:
         raise SplatTrainError(f"There is no folder {chosen}, in the scene or here. Give --depths a folder of maps.")
     found = _in_folder(folders[0], views)

@@ -14,6 +14,8 @@ _PLAUSIBLE = (-10, 25)
 
 def exposure_value(view: View) -> float | None:
     """EV at ISO 100: about 15 in sunshine and 6 indoors. One more means half the light. None if it is not recorded."""
+    if view.source.path is None:
+        return None
     try:
         with warnings.catch_warnings(), open_image(view.source.path) as image:
             warnings.simplefilter("ignore")

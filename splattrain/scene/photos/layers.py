@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from splattrain.scene.model import Source
-from splattrain.scene.orientation import is_sideways, same_shape, turned, turned_back, turned_size
+from splattrain.scene.orientation import UPRIGHT, is_sideways, same_shape, turned, turned_back, turned_size
 from splattrain.scene.photos.colour_profiles import in_srgb
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, eight_bit, is_deep, read_stored_pixels
 from splattrain.support.errors import SplatTrainError
@@ -99,9 +99,15 @@ def _cut_out(image: Image.Image, mask: Image.Image) -> None:
     image.putalpha(Image.fromarray(alpha))
 
 
+def _stored_pixels(source: Source) -> tuple[Image.Image, int]:
+    if source.path is None:
+        return Image.fromarray(np.asarray(source.pixels)), UPRIGHT
+    return read_stored_pixels(source.path)
+
+
 def read_layers(source: Source) -> Layers:
     """Raises UnreadablePhotoError."""
-    image, tagged_orientation = read_stored_pixels(source.path)
+    image, tagged_orientation = _stored_pixels(source)
     image = in_srgb(image)
     image = turned(image, source.orientation)
 

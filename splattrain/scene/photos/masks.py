@@ -89,7 +89,7 @@ class MaskFinder:
                 return found
         return None
 
-    def _search(self, name: PurePosixPath, path: Path, stated: str | None) -> Mask:
+    def _search(self, name: PurePosixPath, path: Path | None, stated: str | None) -> Mask:
         if self._mask_for_all:
             return Mask(self._mask_for_all)
         if stated:
@@ -98,12 +98,14 @@ class MaskFinder:
             for parts in self._subfolders(name):
                 if found := self._in_folder(self._finder.descend(top, parts), name):
                     return Mask(found)
+        if path is None:
+            return NO_MASK
         dynamic = path.with_name(f"dynamic_mask_{path.stem}.png")  # instant-ngp's
         if os.path.isfile(dynamic):
             return Mask(dynamic, keeps_black=True)
         return NO_MASK
 
-    def find(self, name: str, path: Path, stated: str | None = None) -> Mask:
+    def find(self, name: str, path: Path | None, stated: str | None = None) -> Mask:
         """The mask of the photo whose file is at `path`. `stated` is the mask that the model names."""
         mask = self._search(as_posix(name), path, stated)
         self._asked += 1

@@ -1,4 +1,4 @@
-"""InitialView photo files within the size limits, and bringing their pixels to 8 bits."""
+"""Opening photo files within the size limits, and bringing their pixels to 8 bits."""
 
 import os
 import warnings

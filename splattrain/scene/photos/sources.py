@@ -4,28 +4,22 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from splattrain.geometry.camera import shrunk
+import numpy as np
+
 from splattrain.scene.model import PosedPhoto, Report, Source
-from splattrain.scene.orientation import UPRIGHT, choose_orientation, same_shape, turned_size
-from splattrain.scene.photos.masks import NO_MASK, MaskFinder
+from splattrain.scene.orientation import UPRIGHT, Size, choose_orientation, same_shape, turned_size
+from splattrain.scene.photos.masks import NO_MASK, Mask, MaskFinder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
 from splattrain.scene.photos.photo_finder import PhotoFile, PhotoFinder
-from splattrain.scene.photos.sizing import RESOLUTION_FACTORS, requested_factor, training_size
-from splattrain.scene.warp import plan_views
-from splattrain.settings.config import Config, size_cap, size_is_automatic
+from splattrain.scene.photos.sizing import PhotoSize, note_sizes, photo_size, requested_factor
+from splattrain.settings.config import Config
 
 
 @dataclass(frozen=True)
 class _Choice:
     file: PhotoFile
     orientation: int
-    upright_size: tuple[int, int]  # of the file
-    uncapped_size: tuple[int, int]
-    size: tuple[int, int]
-
-    @property
-    def is_capped(self) -> bool:
-        return self.size != self.uncapped_size
+    size: PhotoSize
 
 
 @dataclass(frozen=True)
@@ -35,47 +29,29 @@ class Sources:
     capped: bool
 
 
-def _without_cap(photo: PosedPhoto, file: PhotoFile, config: Config) -> _Choice:
+def _with_file(photo: PosedPhoto, file: PhotoFile, config: Config) -> _Choice:
     header = read_header(file.path)
     stored_size = (header.width, header.height)
     stated_size = (photo.lens.width, photo.lens.height)
     orientation = choose_orientation(file.path, stored_size, header.orientation, stated_size, config.exif)
-    upright_size = turned_size(stored_size, orientation)
-    size = training_size(*upright_size, file.reduced_by, config)
-    return _Choice(file, orientation, upright_size, uncapped_size=size, size=size)
-
-
-def _excess(photo: PosedPhoto, size: tuple[int, int], cap: int) -> float:
-    """How many times too large the photo is. The cap is on pinhole views, so a 360° photo keeps its detail."""
-    if not cap:
-        return 1.0
-    views = plan_views(photo.lens.resized(*size))
-    return max((max(view.width, view.height) / cap for view in views), default=1.0)
+    size = photo_size(photo.lens, turned_size(stored_size, orientation), file.reduced_by, config)
+    return _Choice(file, orientation, size)
 
 
 def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Config) -> _Choice:
-    choice = _without_cap(photo, file, config)
-    excess = _excess(photo, choice.size, size_cap(config))
-    if excess <= 1:
+    """A capped photo is read from a smaller copy, if there is one that is large enough."""
+    choice = _with_file(photo, file, config)
+    size = choice.size
+    if not size.is_capped:
         return choice
-    size = shrunk(*choice.size, excess)
-    factor = file.reduced_by * choice.upright_size[0] / size[0]
-    smaller_file = finder.find(photo.name, factor)
+    smaller_file = finder.find(photo.name, file.reduced_by * size.upright[0] / size.final[0])
     if smaller_file is None or smaller_file == file or (file.exact and not smaller_file.exact):
-        return replace(choice, size=size)
+        return choice
     try:
-        return replace(_without_cap(photo, smaller_file, config), uncapped_size=choice.size, size=size)
+        smaller = _with_file(photo, smaller_file, config)
     except UnreadablePhotoError:
-        return replace(choice, size=size)
-
-
-def _size_note(choices: list[_Choice], config: Config) -> str:
-    """Says what the cap does to the first of the photos that it applies to."""
-    before = "x".join(map(str, choices[0].uncapped_size))
-    after = "x".join(map(str, choices[0].size))
-    lift = "-d 1 uses them at full size" if config.downscale_factor == 1 else "--max-size 0 lifts that"
-    kind = "the default cap" if size_is_automatic(config) else "a cap"
-    return f"Photos of {before} are reduced to {after}, for {kind} of {size_cap(config)} pixels a side; {lift}"
+        return choice
+    return replace(smaller, size=replace(smaller.size, uncapped=size.uncapped, final=size.final))
 
 
 def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
@@ -89,7 +65,7 @@ def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
     rounded = [
         photo.lens
         for photo, choice in choices.items()
-        if not same_shape(choice.upright_size, (photo.lens.width, photo.lens.height))
+        if not same_shape(choice.size.upright, (photo.lens.width, photo.lens.height))
     ]
     if rounded:
         report.notes.append(
@@ -98,20 +74,22 @@ def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
         )
 
 
-def _note_sizes(choices: list[_Choice], config: Config, report: Report) -> None:
-    capped = [choice for choice in choices if choice.is_capped]
-    reduced_by = max((choice.file.reduced_by for choice in choices), default=1)
-    if capped:
-        report.notes.append(_size_note(capped, config))
-    elif reduced_by > requested_factor(config):
-        report.notes.append(f"Only photos at 1/{reduced_by} size exist, so that size is used")
-
-    if config.downscale_factor < 1:
-        report.warnings.append(f"-d {config.downscale_factor:g} is taken as 1: photos are never enlarged")
-    widest = max((choice.upright_size[0] for choice in choices), default=0)
-    asks_for_wider = config.resolution is not None and config.resolution > max(widest, *RESOLUTION_FACTORS)
-    if asks_for_wider and config.downscale_factor <= 1:
-        report.warnings.append(f"-r {config.resolution} is taken as {widest}: photos are never enlarged")
+def source_of(
+    photo: PosedPhoto, data: Path | np.ndarray, size: Size, orientation: int, mask: Mask, config: Config
+) -> Source:
+    return Source(
+        path=data if isinstance(data, Path) else None,
+        pixels=None if isinstance(data, Path) else data,
+        size=size,
+        orientation=orientation,
+        alpha_mode=config.alpha_mode,
+        mask=mask.path,
+        mask_mode=config.mask_mode,
+        invert_mask=mask.keeps_black != config.invert_masks,
+        depth=photo.depth,
+        confidence=photo.confidence,
+        margin=photo.margin,
+    )
 
 
 def find_sources(
@@ -131,23 +109,14 @@ def find_sources(
         except UnreadablePhotoError as error:
             report.skipped.append((photo.name, str(error)))
     _note_files(choices, report)
-    _note_sizes(list(choices.values()), config, report)
+    note_sizes([choice.size for choice in choices.values()], config, report)
 
     sources = {}
     for photo, choice in choices.items():
         original = files[photo] or choice.file
         mask = masks.find(photo.name, original.path, photo.mask) if masks else NO_MASK
-        sources[photo] = Source(
-            path=choice.file.path,
-            size=choice.size,
-            orientation=choice.orientation,
-            alpha_mode=config.alpha_mode,
-            mask=mask.path,
-            mask_mode=config.mask_mode,
-            invert_mask=mask.keeps_black != config.invert_masks,
-            depth=photo.depth,
-            confidence=photo.confidence,
-            margin=photo.margin,
-        )
+        sources[photo] = source_of(photo, choice.file.path, choice.size.final, choice.orientation, mask, config)
+    if masks:
+        masks.summarise(report)
     folders = {choice.file.folder: choice.file.reduced_by for choice in choices.values()}
-    return Sources(sources, folders, capped=any(choice.is_capped for choice in choices.values()))
+    return Sources(sources, folders, capped=any(choice.size.is_capped for choice in choices.values()))

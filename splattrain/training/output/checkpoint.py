@@ -224,7 +224,7 @@ def check_fits(path: Path, header: Header, scene: Scene, config: Config) -> None
         header.pose_fingerprint, scene.pose_fingerprint, rtol=1e-9, atol=1e-4 * max(1, scene.extent)
     ):
         raise SplatTrainError(
-            f"{path} comes from another scene: its cameras are not those of {scene.path}. "
+            f"{path} comes from another scene: its cameras are not those of {scene.label}. "
             "Give the scene that it was trained on."
         )
     if set(name_digests(view.name for view in scene.held_out_views)) & set(header.trained_on):

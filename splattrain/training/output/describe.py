@@ -55,7 +55,7 @@ def describe_run(state: RunState, output: Path) -> Run:
     )
     return Run(
         id=header.run_id,
-        scene=os.path.abspath(state.scene.path),
+        scene=os.path.abspath(state.scene.path) if state.scene.path else state.scene.label,
         output=output.name,
         resumed_from=None if launch.resumed_from is None else os.path.realpath(launch.resumed_from),
         step=header.step,

@@ -24,7 +24,7 @@ def _check_seen(scene: Scene, positions: np.ndarray, what: str, remedy: str) -> 
     cameras = [view.camera for view in scene.training_views]
     if extent.viewing_distance(cameras, positions) is None:
         raise SplatTrainError(
-            f"No camera of {scene.path} sees any of {what}: the poses and the points disagree. {remedy}"
+            f"No camera of {scene.label} sees any of {what}: the poses and the points disagree. {remedy}"
         )
 
 

@@ -66,7 +66,7 @@ def fill_store(store: ImageStore, views: list[View], scene: Scene, emit: Listene
     if not store.views:
         causes = first_few([f"{name} ({why})" for name, why in store.skipped])
         raise SplatTrainError(
-            f"None of the training photos of {scene.path} is usable: {causes}. Replace them, or check the masks."
+            f"None of the training photos of {scene.label} is usable: {causes}. Replace them, or check the masks."
         )
 
 
@@ -77,7 +77,7 @@ def check_skipped(store: ImageStore, scene: Scene, group: ProcessGroup, emit: Li
         return
     emit(Message(f"Skipped {len(skipped)} photos: {first_few(skipped)}", warning=True))
     if sum(count for count, _ in shares) + len(scene.held_out_views) < 2:
-        raise SharedError(f"{scene.path} has fewer than two usable photos: {first_few(skipped)}. Replace them.")
+        raise SharedError(f"{scene.label} has fewer than two usable photos: {first_few(skipped)}. Replace them.")
 
 
 def report_store(store: ImageStore, placement: Placement, group: ProcessGroup, emit: Listener) -> None:

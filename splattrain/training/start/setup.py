@@ -14,7 +14,6 @@ from splattrain.backends.select import open_backend, parse_device, unused_gpu_no
 from splattrain.events import Listener, Message, Requests
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import Gaussians
-from splattrain.scene.load import with_size_of
 from splattrain.scene.model import FEW_POINTS
 from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.scene import Scene
@@ -116,7 +115,7 @@ class Setup:
             if theirs == everyone[0]:
                 continue
             same_settings = theirs[0] == everyone[0][0]
-            what = f"other photos or poses in {self.scene.path}" if same_settings else "other settings"
+            what = f"other photos or poses in {self.scene.label}" if same_settings else "other settings"
             raise SharedError(
                 f"Rank {rank} has {what} than rank 0. Give every machine the same command and the same scene."
             )
@@ -126,7 +125,7 @@ class Setup:
         if not self.group.is_main_process:
             return None
         if self.config.eval_every and not self.scene.held_out_views:
-            raise SplatTrainError(f"--eval-every has no photo of {self.scene.path} to score. Add --eval or --val.")
+            raise SplatTrainError(f"--eval-every has no photo of {self.scene.label} to score. Add --eval or --val.")
         if self.resume is None:
             given = initial.given_splat(self.scene, self.config)
             if given is not None and given.antialiased and not self.config.antialias:
@@ -173,7 +172,7 @@ class Setup:
         plan = resources.Plan(**group.gather(planned)[0])
         # The checkpoint keeps the cap as a number, so that the run resumes at this size on any machine.
         self.config = self.config.replace(max_size=plan.max_size or size_cap(self.config))
-        self.scene = group.run_on_all_ranks(lambda: with_size_of(self.scene, self.config))
+        self.scene = group.run_on_all_ranks(lambda: self.scene.with_size_of(self.config))
         return plan
 
     def _report_plan(self, origin: Origin, plan: resources.Plan) -> None:
@@ -254,7 +253,7 @@ class Setup:
         if given:
             self.say(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}")
         elif (points := len(self.scene.points.positions)) < FEW_POINTS:
-            self.warn(f"{self.scene.path} has {points or 'no'} points, so more were seeded inside the cameras' views")
+            self.warn(f"{self.scene.label} has {points or 'no'} points, so more were seeded inside the cameras' views")
         first = terms.adjust_start(first, budget)
         model.load(torch.from_numpy(first.table), config.sh_degree, budget)
         first_sh_degree = given.sh_degree if given else 0
