@@ -1,14 +1,15 @@
-"""A program, a script or a file from splattrain 0.1.0 keeps working.
+"""A program that follows a release's manual keeps working, and the files that the release wrote open whole.
 
-tests/fixtures/0.1.0 holds what that release offered and wrote. A failure here means that users' code would break:
-restore the name or the behaviour, and leave the fixture as it is. test_stored_files.py opens the other versions.
+A folder in tests/fixtures holds what each release offered and wrote. A failure here means that users' work would break:
+restore the name or the behaviour, and leave the fixture as it is. Only the public API and the command line are used.
 """
 
-import ast
 import dataclasses
 import inspect
 import json
+import operator
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -16,29 +17,38 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 
 import splattrain
 from splattrain import Config
-from tests.support.runs import read_until, run, start, succeed
+from tests.support import gps
+from tests.support.runs import read_until, run, start, succeed, succeed_with_warnings
+from tests.support.scenes import CAMERAS, NAMES, picture
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
 
-RELEASE = Path(__file__).parent / "fixtures/0.1.0"
-API = json.loads((RELEASE / "api.json").read_text())
-COMMANDS = json.loads((RELEASE / "commands.json").read_text())
-SETTINGS = json.loads((RELEASE / "settings.json").read_text())
-SCORES = json.loads((RELEASE / "run/scores.json").read_text())
-SIGNATURES = {name: text for entry in API.values() for name, text in entry.get("signatures", {}).items()}
+FIXTURES = Path(__file__).parent / "fixtures"
+FIRST = FIXTURES / "0.1.0"
+SECOND = FIXTURES / "06f25dc"
+RELEASES = [FIRST, SECOND]
 
 
-@pytest.fixture
-def old_run(tmp_path):
-    """A copy of the files that 0.1.0 wrote for the `tiny` scene."""
-    return shutil.copytree(RELEASE / "run", tmp_path / "run")
+def short_name(value):
+    return str(value.relative_to(FIXTURES)) if isinstance(value, Path) else None
+
+
+each_release = pytest.mark.parametrize("release", RELEASES, ids=short_name)
+
+
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+def copy_of_run(release, tmp_path):
+    """The files that the release wrote for the `tiny` scene."""
+    return shutil.copytree(release / "run", tmp_path / "run")
 
 
 def as_json(value):
@@ -57,60 +67,40 @@ def assert_has_settings(settings, table):
 # The Python API
 
 
-def members_of(kind):
-    """Fields and attributes that only an instance has are counted too."""
-    if kind is splattrain.Control:
-        return set(dir(kind()))
-    declared = {name for base in kind.__mro__ for name in inspect.get_annotations(base)}
-    return declared | set(dir(kind))
-
-
-@pytest.mark.parametrize("name", API)
-def test_a_public_name_keeps_its_members_and_bases(name):
-    assert name in splattrain.__all__
-    found = getattr(splattrain, name)
-    if inspect.isclass(found):
-        assert set(API[name].get("members", [])) <= members_of(found)
-        assert set(API[name].get("bases", [])) <= {base.__name__ for base in found.__mro__}
-
-
-def parse_signature(text):
-    """The positional parameters, the keyword-only ones, the defaults, and whether other keywords are taken."""
-    arguments = ast.parse(f"def function{text}: pass").body[0].args
-    positional = [argument.arg for argument in arguments.args]
-    keyword_only = [argument.arg for argument in arguments.kwonlyargs]
-    defaults = dict(zip(reversed(positional), reversed(arguments.defaults), strict=False))
-    defaults |= dict(zip(keyword_only, arguments.kw_defaults, strict=True))
-    values = {name: ast.literal_eval(node) for name, node in defaults.items() if node is not None}
-    return positional, keyword_only, values, arguments.kwarg is not None
-
-
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_every_call_that_was_valid_still_is(name):
-    function = splattrain
-    for part in name.split("."):
-        function = getattr(function, part)
-    signature = inspect.signature(function)
-    positional, keyword_only, defaults, takes_any_keyword = parse_signature(SIGNATURES[name])
-
-    by_position = signature.bind(*positional, **{each: each for each in keyword_only})
-    assert by_position.arguments == {each: each for each in positional + keyword_only}
-    signature.bind(**dict.fromkeys(positional + keyword_only))
-    signature.bind(**{each: None for each in positional + keyword_only if each not in defaults})
-    if takes_any_keyword:
-        signature.bind(*positional, any_keyword=None)
-    for parameter, value in defaults.items():
-        if value is not ...:
-            assert signature.parameters[parameter].default == value
+REFERENCE = read_json(SECOND / "api-reference.json")
 
 
 @pytest.mark.slow
-def test_the_api_examples_run_unchanged(tiny, tmp_path):
+@each_release
+def test_the_api_examples_run_unchanged(release, tiny, tmp_path, monkeypatch, capsys):
     shutil.copytree(tiny, tmp_path / "demo/scene")
-    log = succeed(RELEASE / "api-examples.txt", program=[sys.executable], cwd=tmp_path)
-    assert re.search(r"step 200: loss [\d.]+, \d+ gaussians\n0001.png: [\d.]+ dB", log)
-    for name in ("view.png", "out/splat.ply", "out/solid.ply", "out/splat.ckpt", "out/cameras.json"):
-        assert (tmp_path / name).exists()
+    monkeypatch.chdir(tmp_path)
+    examples = release / "api-examples.txt"
+    runpy.run_path(str(examples))
+    assert re.search(r"step 200: loss [\d.]+, \d+ gaussians\n0001.png: [\d.]+ dB", capsys.readouterr().out)
+    named_files = re.findall(r'"([\w/]+\.\w+)"', examples.read_text())
+    assert [name for name in (*named_files, "out/cameras.json") if not Path(name).exists()] == []
+
+
+@pytest.mark.parametrize("name", REFERENCE["calls"])
+def test_a_documented_call_keeps_its_arguments(name):
+    signature = inspect.signature(operator.attrgetter(name)(splattrain))
+    positional = REFERENCE["calls"][name]["positional"]
+    keywords = REFERENCE["calls"][name]["keywords"]
+    bound = signature.bind(*positional, **{keyword: keyword for keyword in keywords})
+    assert bound.arguments == {argument: argument for argument in positional + keywords}
+
+
+def test_the_documented_attributes_and_events_remain(tiny):
+    scene = splattrain.load_scene(tiny, Config(num_iters=10, max_gaussians=100, eval=True, device="cpu"))
+    events = []
+    result = splattrain.train(scene, on_event=events.append)
+    objects = [scene, scene.views[0], result, result.gaussians, result.scores[0], splattrain.Control(), *events]
+    for name, attributes in REFERENCE["attributes"].items():
+        example = next(each for each in objects if isinstance(each, getattr(splattrain, name)))
+        assert [attribute for attribute in attributes if not hasattr(example, attribute)] == [], name
+    for name in REFERENCE["events"]:
+        assert issubclass(getattr(splattrain, name), splattrain.Event)
 
 
 # The command line
@@ -121,14 +111,21 @@ def with_value(option):
     return f"{option}=1" if option.startswith("--") else f"{option}1"
 
 
-@pytest.mark.parametrize("command", [command for command in COMMANDS if command])
+def commands_of(release):
+    return read_json(release / "commands.json")
+
+
+@pytest.mark.parametrize("command", [command for command in commands_of(SECOND) if command])
 def test_a_command_keeps_its_flags_and_arguments(command):
     """The whole line is parsed before --help ends the program, so a flag that is gone is an error."""
-    frozen = COMMANDS[command]
-    log = succeed(command, *frozen["switches"], *map(with_value, frozen["options"]), "-h", "--help")
+    frozen = [commands[command] for commands in map(commands_of, RELEASES) if command in commands]
+    switches = [switch for each in frozen for switch in each["switches"]]
+    options = [with_value(option) for each in frozen for option in each["options"]]
+    log = succeed(command, *switches, *options, "-h", "--help")
     usage = re.match(rf"Usage: splattrain {command} \[OPTIONS\](.*)", log)[1]
     required = [word for word in usage.split() if not word.startswith("[")]
-    assert len(required) <= len(frozen["arguments"]) <= len(usage.split())
+    for each in frozen:
+        assert len(required) <= len(each["arguments"]) <= len(usage.split())
 
 
 def test_help_does_not_hide_an_unknown_flag():
@@ -139,40 +136,66 @@ def test_the_version_flag():
     assert succeed("--version") == f"splattrain {splattrain.__version__}\n"
 
 
-@pytest.mark.slow
-def test_the_readme_examples_run_unchanged(tiny, tmp_path):
-    """The README skips `prepare` for a COLMAP scene, which this is. tests/sfm runs that line."""
-    lines = (RELEASE / "readme-examples.txt").read_text().splitlines()
-    _prepare, train, export, view = (shlex.split(line, comments=True)[1:] for line in lines)
-    shutil.copytree(tiny, tmp_path / "scene")
-    assert "Viewer at" in succeed(*train, cwd=tmp_path)
-    succeed(*export, cwd=tmp_path)
-    assert len(splattrain.load_splat(tmp_path / "splat.spz")) == len(splattrain.load_splat(tmp_path / "splat.ply"))
-    with start(*view, cwd=tmp_path) as viewer:
+def commands_in(path):
+    """The arguments of each line, without repeats."""
+    lines = (shlex.split(line, comments=True) for line in path.read_text().splitlines())
+    return list(dict.fromkeys(tuple(words[1:]) for words in lines if words))
+
+
+def shortening_flags(arguments):
+    if arguments[0] == "train":
+        return ["-n", 60]
+    if any(argument.endswith(".mp4") for argument in arguments):
+        return ["--seconds", 0.1]
+    if "--map" in arguments:
+        return ["--width", 64]
+    return []
+
+
+def start_and_stop_viewer(arguments, folder):
+    with start(*arguments, cwd=folder) as viewer:
         try:
             read_until(viewer, "Viewer at")
         finally:
             viewer.kill()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("examples", [FIRST / "readme-examples.txt", SECOND / "shell-examples.txt"], ids=short_name)
+def test_the_shell_examples_run(examples, scene, tmp_path):
+    """In order, with short runs and videos, and small maps. A COLMAP scene needs no `prepare`: tests/sfm runs that."""
+    gps.tag_photos(scene / "images", [10 * camera.position for camera in CAMERAS])
+    shutil.copy(FIXTURES / "keyframes-v1.json", tmp_path / "splat-path-1.json")
+    for arguments in commands_in(examples):
+        if arguments[0] == "view":
+            start_and_stop_viewer(arguments, tmp_path)
+        elif arguments[0] != "prepare":
+            log = succeed(*arguments, *shortening_flags(arguments), cwd=tmp_path)
+            assert ("Viewer at" in log) == ("--view" in arguments)
+            assert [name for name in arguments if Path(name).suffix and not (tmp_path / name).exists()] == []
+
+
 # Settings
 
 
-def test_every_setting_takes_its_old_default():
-    defaults = SETTINGS["defaults"]
+@each_release
+def test_every_setting_takes_its_old_default(release):
+    defaults = read_json(release / "settings.json")["defaults"]
     assert_has_settings(Config(**defaults), defaults)
     assert_has_settings(Config().replace(**defaults), defaults)
     assert dataclasses.replace(Config(), num_iters=7).num_iters == 7
 
 
-def test_every_setting_keeps_its_choices():
-    for name, values in SETTINGS["choices"].items():
+@each_release
+def test_every_setting_keeps_its_choices(release):
+    settings = read_json(release / "settings.json")
+    for name, values in settings["choices"].items():
         assert [getattr(Config(**{name: value}), name) for value in values] == values
-    for name, values in SETTINGS["recipe_choices"].items():
+    for name, values in settings["recipe_choices"].items():
         assert [getattr(Config().replace(recipe={name: value}).recipe, name) for value in values] == values
 
 
-@pytest.mark.parametrize("path", sorted((RELEASE / "configs").iterdir()), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/configs/*.toml")), ids=short_name)
 def test_a_preset_keeps_its_name_and_a_copy_of_it_loads(path):
     Config.load(path.stem)
     table = tomllib.loads(path.read_text())
@@ -180,14 +203,20 @@ def test_a_preset_keeps_its_name_and_a_copy_of_it_loads(path):
     assert_has_settings(Config.load(path), table)
 
 
+def test_the_manuals_config_file_loads():
+    config = Config.load(SECOND / "settings-example.toml")
+    assert_has_settings(config, {"num_iters": 10000, "background": [1, 1, 1], "recipe": {"coarse_to_fine": [[0.3, 2]]}})
+
+
 # Stored files
 
 
+@each_release
 @pytest.mark.parametrize(("ending", "sh_degree"), [("compressed.ply", 1), ("spz", 1), ("sog", 1), ("splat", 0)])
-def test_an_export_opens_as_the_splat_that_it_was_made_from(ending, sh_degree):
-    original = splattrain.load_splat(RELEASE / "run/splat.ply")
-    exported = splattrain.load_splat(RELEASE / f"run/splat.{ending}")
-    assert (len(exported), exported.sh_degree) == (SCORES["gaussians"], sh_degree)
+def test_an_export_opens_as_the_splat_that_it_was_made_from(release, ending, sh_degree):
+    original = splattrain.load_splat(release / "run/splat.ply")
+    exported = splattrain.load_splat(release / f"run/splat.{ending}")
+    assert (len(exported), exported.sh_degree) == (len(original), sh_degree)
 
     # The formats reorder the rows.
     distances = np.linalg.norm(original.means[:, None] - exported.means, axis=2)
@@ -227,25 +256,95 @@ def assert_holds(found, frozen):
 
 
 @pytest.mark.slow
-def test_an_old_splat_gets_the_same_scores_json(tiny, old_run):
-    succeed("eval", tiny, "splat.ply", cwd=old_run)
-    assert_holds(json.loads((old_run / "eval/scores.json").read_text()), SCORES)
+@pytest.mark.parametrize(
+    ("release", "name", "scores"),
+    [
+        (FIRST, "splat.ply", "run/scores.json"),
+        (SECOND, "splat.ply", "run/scores.json"),
+        (SECOND, "site.ply", "run/scores.json"),
+        (SECOND, "up.spz", "scores/up-spz.json"),
+        (SECOND, "splat.splat", "scores/splat-splat.json"),
+    ],
+    ids=short_name,
+)
+def test_an_old_splat_gets_the_same_scores_json(release, name, scores, tiny, tmp_path):
+    """Where there is a record, this needs its size, its background, its frame and its antialiasing."""
+    folder = copy_of_run(release, tmp_path)
+    succeed("eval", tiny, name, cwd=folder)
+    assert_holds(read_json(folder / "eval/scores.json"), read_json(release / scores))
+
+
+def camera_of(entry):
+    lens = [entry[key] for key in ("width", "height", "fx", "fy", "cx", "cy")]
+    return splattrain.Camera(*lens, np.transpose(entry["rotation"]), np.array(entry["position"]))
 
 
 @pytest.mark.slow
-def test_an_old_cameras_json_gives_the_stills(tiny, old_run):
-    succeed("render", "splat.ply", "-o", "stills", cwd=old_run)
-    renderer = splattrain.Renderer(splattrain.load_splat(old_run / "splat.ply"), device="cpu")
-    stills = sorted((old_run / "stills").iterdir())
-    for view, path in zip(splattrain.load_scene(tiny).views, stills, strict=True):
-        with Image.open(path) as still:
-            np.testing.assert_allclose(np.asarray(still, int), renderer.render(view.camera), atol=1)
+@pytest.mark.parametrize(
+    ("release", "kept"),
+    [
+        (FIRST, ["splat.ply", "cameras.json"]),
+        (SECOND, ["splat.ply", "splat.ply.json"]),
+        (SECOND, ["site.ply", "site.ply.json"]),
+    ],
+    ids=short_name,
+)
+def test_the_old_cameras_give_the_stills(release, kept, tmp_path):
+    for name in kept:
+        shutil.copy(release / "run" / name, tmp_path)
+    succeed("render", kept[0], "-o", "stills", "--background", "black", cwd=tmp_path)
+    renderer = splattrain.Renderer(splattrain.load_splat(release / "run/splat.ply"), device="cpu")
+    stills = sorted((tmp_path / "stills").iterdir())
+    for entry, path in zip(read_json(release / "run/cameras.json"), stills, strict=True):
+        np.testing.assert_allclose(picture(path).astype(int), renderer.render(camera_of(entry)), atol=1)
 
 
 @pytest.mark.slow
-def test_an_old_run_goes_on_in_its_folder_and_writes_the_same_cameras_json(tiny, old_run):
-    (old_run / "cameras.json").unlink()
-    log = succeed("train", tiny, "--resume", "splat.ckpt", "-n", 200, cwd=old_run)
-    assert float(re.search(r"Held out: PSNR (\S+)", log)[1]) > SCORES["psnr"] - 0.5
-    frozen = json.loads((RELEASE / "run/cameras.json").read_text())
-    assert_holds(json.loads((old_run / "cameras.json").read_text()), frozen)
+def test_an_old_record_gives_the_place_and_the_run():
+    log = succeed("inspect", SECOND / "run/site.ply")
+    for fact in ("-33.8701040, -70.6500000", "542.2 m", "Cameras: 10", "200 steps"):
+        assert fact in log
+
+
+@pytest.mark.slow
+def test_an_old_record_knows_which_photos_were_trained_on(scene, tmp_path):
+    """Without the first photo, every 8th is one that the run trained on."""
+    model = scene / "sparse/0/images.txt"
+    model.write_text("".join(f"{line}\n\n" for line in model.read_text().splitlines() if line and NAMES[0] not in line))
+    log = succeed_with_warnings("eval", scene, SECOND / "run/splat.ply", cwd=tmp_path)
+    assert "was trained on 2 of the 2 photos" in log
+
+
+def test_an_old_checkpoint_keeps_every_setting():
+    trained = read_json(SECOND / "run/splat.ply.json")["run"]["settings"]
+    del trained["device"]  # a run may go on with another machine
+    assert_has_settings(splattrain.checkpoint_config(SECOND / "run/splat.ckpt"), trained)
+
+
+@pytest.mark.parametrize(("release", "step"), [(FIRST, 150), (SECOND, 200)], ids=short_name)
+def test_an_old_checkpoint_holds_the_splat_beside_it(release, step, tiny):
+    checkpoint = release / "run/splat.ckpt"
+    config = splattrain.checkpoint_config(checkpoint).replace(num_iters=step)
+    result = splattrain.train(splattrain.load_scene(tiny, config), config, resume=checkpoint)
+    np.testing.assert_array_equal(result.gaussians.table, splattrain.load_splat(release / "run/splat.ply").table)
+
+
+@pytest.mark.slow
+@each_release
+def test_an_old_run_goes_on_in_its_folder_and_writes_the_same_cameras_json(release, tiny, tmp_path):
+    """One more step hardly moves the cameras that the run has refined, so they must come from its checkpoint."""
+    folder = copy_of_run(release, tmp_path)
+    (folder / "cameras.json").unlink()
+    log = succeed("train", tiny, "--resume", "splat.ckpt", "-n", 201, cwd=folder)
+    assert float(re.search(r"Held out: PSNR (\S+)", log)[1]) > read_json(release / "run/scores.json")["psnr"] - 0.5
+    assert_holds(read_json(folder / "cameras.json"), read_json(release / "run/cameras.json"))
+
+
+@pytest.mark.slow
+def test_a_stopped_run_goes_on_to_its_end(tiny, tmp_path):
+    folder = copy_of_run(SECOND, tmp_path)
+    log = succeed("train", tiny, "--resume", "splat.ckpt", cwd=folder)
+    losses = dict(re.findall(r"^Step (\d+): (\S+)", log, re.MULTILINE))
+    assert list(losses) == [str(step) for step in range(210, 301, 10)]
+    _, loss_when_stopped = read_json(SECOND / "run/splat.ply.json")["run"]["loss"][-1]
+    assert float(losses["300"]) < loss_when_stopped
