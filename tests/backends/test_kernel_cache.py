@@ -1,91 +1,73 @@
-"""Numba's cache on disk follows every source of a kernel, and no other file.
+"""Numba's cache on disk follows every file whose code or constants a kernel compiles in."""
 
-A toy package stands in for the real kernels, which take a minute to compile.
-"""
-
+import ast
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from splattrain.backends.cpu.jit import CONSTANT_FILES
 from tests.support.runs import succeed
 
-pytestmark = pytest.mark.slow
-
-ROOT = Path(__file__).parents[2]
-TOY_PACKAGE = {
-    "__init__.py": "",
-    "unrelated.py": "",
-    "constants.py": "FACTOR = 2\n",
-    "helper.py": """
-from splattrain.backends.cpu.jit import inlined
-from . import constants
-
-@inlined
-def scaled(value):
-    return value * constants.FACTOR
-""",
-    "entry.py": """
+PACKAGE = Path(__file__).parents[2] / "splattrain"
+CPU_FOLDER = PACKAGE / "backends/cpu"
+# It stands in for the real kernels, which take a minute to compile.
+TOY_KERNEL = """
 from splattrain.backends.cpu.jit import kernel
-from toy.helper import scaled
+from splattrain.backends.cpu.layout import TILE
+from splattrain.backends.rasterizer import BLUR
 
 @kernel
-def run(value):
-    return scaled(value)
-""",
-}
-CALL = (
-    "import toy.unrelated; from toy.entry import run; print(run(10), 'cached' if run.stats.cache_hits else 'compiled')"
-)
+def run():
+    return TILE + BLUR
+
+print(run(), "cached" if run.stats.cache_hits else "compiled")
+"""
 
 
-@pytest.mark.parametrize("cache_folder", ["", "numba-cache"], ids=["beside the sources", "NUMBA_CACHE_DIR"])
-def test_a_kernel_is_compiled_again_only_when_one_of_its_sources_changes(tmp_path, cache_folder):
-    package = tmp_path / "toy"
-    package.mkdir()
-    for name, text in TOY_PACKAGE.items():
-        (package / name).write_text(text)
-    variables = {"PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": cache_folder}
+@pytest.mark.slow
+def test_a_kernel_is_compiled_again_when_a_constant_in_another_file_changes(tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "splattrain", ignore=shutil.ignore_patterns("__pycache__"))
+    (tmp_path / "toy.py").write_text(TOY_KERNEL)
 
-    def call():
-        return succeed("-B", "-c", CALL, program=[sys.executable], cwd=tmp_path, env=variables).strip()
+    def output_after(file, line):
+        with (package / file).open("a") as source:
+            print(line, file=source)
+        variables = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+        return succeed("-B", "-c", "import toy", program=[sys.executable], cwd=tmp_path, env=variables).strip()
 
-    assert call() == "20 compiled"
-    assert list((tmp_path / (cache_folder or "toy")).rglob("*.nbi"))
-    (package / "unrelated.py").write_text("EDITED = True\n")
-    assert call() == "20 cached"
-    (package / "constants.py").write_text("FACTOR = 3\n")
-    assert call() == "30 compiled"
+    assert output_after("backends/rasterizer.py", "BLUR = 0.5") == "32.5 compiled"
+    assert output_after("training/step.py", "UNRELATED = 1") == "32.5 cached"
+    assert output_after("backends/rasterizer.py", "BLUR = 0.25") == "32.25 compiled"
+    assert output_after("backends/cpu/layout.py", "TILE = 16") == "16.25 compiled"
 
 
-@pytest.mark.parametrize(
-    ("edited", "kernels"),
-    [
-        ("backends/rasterizer.py", ["projection", "blend", "blend_backward", "projection_backward"]),
-        ("backends/photometric.py", ["loss_kernels"]),
-        ("backends/model.py", ["adam", "projection_backward"]),
-        ("gaussians.py", ["projection", "adam", "projection_backward"]),
-        ("backends/cpu/layout.py", ["projection", "binning", "blend", "blend_backward", "loss_kernels"]),
-        ("backends/cpu/lanes.py", ["reorder", "binning", "adam"]),
-    ],
-)
-def test_the_real_kernels_follow_the_files_that_hold_their_constants(tmp_path, edited, kernels):
-    package = shutil.copytree(
-        ROOT / "splattrain", tmp_path / "splattrain", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    program = (
-        "import sys; from splattrain.backends.cpu.sources import source_digest; "
-        "print(*(source_digest('splattrain.backends.cpu.' + name) for name in sys.argv[1:]))"
-    )
+def file_of(module):
+    return PACKAGE.parent / (module.replace(".", "/") + ".py")
 
-    def digests():
-        return succeed("-B", "-c", program, *kernels, program=[sys.executable], cwd=tmp_path).split()
 
-    before = digests()
-    with (package / "backends" / "cpu" / "blender.py").open("a") as file:
-        file.write("EDITED = True\n")
-    assert digests() == before
-    with (package / edited).open("a") as file:
-        file.write("EDITED = True\n")
-    assert len(before) == len(kernels) and not set(digests()) & set(before)
+def imports_of(file):
+    """The package's files that this one imports from, each with the name that it takes."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from ((file_of(each.name), each.name) for each in node.names if each.name.startswith("splattrain"))
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("splattrain"):
+            for each in node.names:
+                submodule = file_of(f"{node.module}.{each.name}")
+                yield submodule if submodule.exists() else file_of(node.module), each.name
+
+
+def test_the_digest_covers_all_that_the_kernels_import():
+    listed = {PACKAGE / name for name in CONSTANT_FILES}
+    pending = [file for file in CPU_FOLDER.glob("*.py") if "splattrain.backends.cpu.jit" in file.read_text()]
+    reached = set()
+    while pending:
+        file = pending.pop()
+        if file not in reached and file.parent == CPU_FOLDER:
+            pending.extend(source for source, _ in imports_of(file))
+        reached.add(file)
+    assert {file for file in reached if file.parent != CPU_FOLDER} == listed
+
+    sources_of_constants = {source for file in listed for source, name in imports_of(file) if name.isupper()}
+    assert sources_of_constants <= listed

@@ -6,7 +6,7 @@ The modules are in three layers:
   `loss`, put together by `backend`. Their helpers are `packed`, `plain`, `planes`, `workspace` and `pool`.
 - The kernels, which check nothing: `projection`, `binning`, `blend`, `blend_backward`, `projection_backward`, `adam`,
   `loss_kernels` and `reorder`. They share `layout`, `viewpoint`, `geometry`, `harmonics` and `hits`.
-- What the kernels are written in: `lanes`, `vectors`, `totals`, `memory`, `scheduling`, `jit` and `sources`.
+- What the kernels are written in: `lanes`, `vectors`, `totals`, `memory`, `scheduling` and `jit`.
 
 docs/backward-pass.md derives the gradients. In the kernels, `d_name` is the gradient of the loss by `name`.
 """
