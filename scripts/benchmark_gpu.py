@@ -82,20 +82,20 @@ class Stopwatch:
     """Times a step, and its stages if the step calls `end_stage`."""
 
     def __init__(self, bench: Bench) -> None:
-        self._edit_bench = bench
+        self._bench = bench
         self._stage_started: float | None = None
         self.step_ms = math.nan
         self.stage_ms: dict[str, float] = defaultdict(float)
 
     def _now_ms(self) -> float:
-        if self._edit_bench.device.type == "cuda":
+        if self._bench.device.type == "cuda":
             torch.cuda.synchronize()
         return 1000 * time.perf_counter()
 
     def end_stage(self, name: str) -> None:
         if self._stage_started is not None:
             now = self._now_ms()
-            self.stage_ms[name] += (now - self._stage_started) / self._edit_bench.steps
+            self.stage_ms[name] += (now - self._stage_started) / self._bench.steps
             self._stage_started = now
 
     def ending_stage(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,8 +108,8 @@ class Stopwatch:
 
     def measure(self, step: Callable[[], None]) -> None:
         """The whole step runs freely. The stages are timed in a second pass, which waits after each."""
-        steps = self._edit_bench.steps
-        for _ in range(self._edit_bench.warm_up_steps):
+        steps = self._bench.steps
+        for _ in range(self._bench.warm_up_steps):
             step()
         started = self._now_ms()
         for _ in range(steps):

@@ -115,14 +115,14 @@ class Model(Parameters, ABC):
         """A copy of the first 11 columns of "values", on `device`."""
 
     @abstractmethod
-    def edit(self, change: DensifyUpdate) -> None:
-        """Apply the edit and clear the statistics. If memory runs out, nothing has changed."""
+    def apply_update(self, update: DensifyUpdate) -> None:
+        """Apply the update and clear the statistics. If memory runs out, nothing has changed."""
 
     @abstractmethod
     def keep_rows(self, keep: Tensor) -> None:
         """Drop the rows for which `keep`, bool `[count]` on the CPU, is false, and clear the statistics.
 
-        Unlike `edit`, this works on a GPU that is full.
+        Unlike `apply_update`, this works on a GPU that is full.
         """
 
     @abstractmethod

@@ -30,7 +30,7 @@ JACOBIAN_MARGIN = 0.15  # of the image's size: farther outside it, the projectio
 
 @dataclass(frozen=True)
 class RasterSettings:
-    """How to project."""
+    """The camera of one render, and how to draw it."""
 
     camera: Camera
     sh_degree: int  # of the spherical harmonics to use, up to the parameters' own
@@ -72,7 +72,7 @@ class ScreenGradients(NamedTuple):
 class Projected(ABC):
     """What a projector gives to a blender."""
 
-    projection: RasterSettings
+    settings: RasterSettings
 
     @abstractmethod
     def plain(self) -> ScreenGaussians: ...
@@ -115,7 +115,7 @@ class Projector(ABC):
         """Gaussians for drawing only, with no gradients or optimizer state."""
 
     @abstractmethod
-    def forward(self, parameters: Parameters, projection: RasterSettings) -> Projected: ...
+    def forward(self, parameters: Parameters, settings: RasterSettings) -> Projected: ...
 
     @abstractmethod
     def backward(
@@ -167,9 +167,9 @@ class Rasterizer:
     blender: Blender
 
     def draw(
-        self, parameters: Parameters, projection: RasterSettings, background: Colour, with_depth: bool = False
+        self, parameters: Parameters, settings: RasterSettings, background: Colour, with_depth: bool = False
     ) -> Frame:
-        return self.blender.forward(self.projector.forward(parameters, projection), background, with_depth)
+        return self.blender.forward(self.projector.forward(parameters, settings), background, with_depth)
 
     def release(self) -> None:
         self.blender.release()

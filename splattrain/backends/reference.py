@@ -74,8 +74,8 @@ def _colours(values: Tensor, directions: Tensor, sh_degree: int) -> Tensor:
     return (torch.einsum("nk,nkc->nc", sh_basis(directions)[:, :bands], coefficients) + 0.5).clamp(min=0)
 
 
-def project(values: Tensor, projection: RasterSettings, motion: CameraMotion | None = None) -> Projected:
-    camera = projection.camera
+def project(values: Tensor, settings: RasterSettings, motion: CameraMotion | None = None) -> Projected:
+    camera = settings.camera
     rotation, position = _pose(camera, motion, values)
     depths = ((values[:, MEAN:SCALE] - position) @ rotation[2]).detach()
     rows = depths.argsort(stable=True)
@@ -87,16 +87,16 @@ def project(values: Tensor, projection: RasterSettings, motion: CameraMotion | N
     centres = points[:, :2] / points[:, 2:] * values.new_tensor([camera.fx, camera.fy])
     centres = centres + values.new_tensor([camera.cx, camera.cy])
     covariances = _screen_covariances(values, points, camera, rotation)
-    blurred = covariances + projection.blur * torch.eye(2, dtype=values.dtype)
+    blurred = covariances + settings.blur * torch.eye(2, dtype=values.dtype)
     conics = torch.linalg.inv(blurred).flatten(1)[:, [0, 1, 3]]
 
     opacities = values[:, OPACITY].sigmoid()
-    if projection.opacity_noise is not None:
-        noisy = (values[:, OPACITY] + projection.opacity_noise.cpu()[rows]).sigmoid()
+    if settings.opacity_noise is not None:
+        noisy = (values[:, OPACITY] + settings.opacity_noise.cpu()[rows]).sigmoid()
         opacities = opacities * (noisy / opacities).detach()
-    if projection.mode.antialiased:  # the blur then spreads a Gaussian without adding to it
+    if settings.mode.antialiased:  # the blur then spreads a Gaussian without adding to it
         opacities = opacities * (covariances.det() / blurred.det()).clamp(min=1e-30).sqrt()
-    return Projected(rows, centres, conics, opacities, _colours(values, rays, projection.sh_degree), points[:, 2])
+    return Projected(rows, centres, conics, opacities, _colours(values, rays, settings.sh_degree), points[:, 2])
 
 
 def pixel_offsets(centres: Tensor, camera: Camera) -> Tensor:
@@ -124,9 +124,9 @@ def composite(weights: Tensor, projected: Projected, background: Colour) -> Fram
     return Frame(colour, alpha, torch.einsum("nhw,n->hw", weights, projected.depths))
 
 
-def render(values: Tensor, projection: RasterSettings, background: Colour, motion: CameraMotion | None = None) -> Frame:
-    projected = project(values, projection, motion)
-    offsets = pixel_offsets(projected.centres, projection.camera)
+def render(values: Tensor, settings: RasterSettings, background: Colour, motion: CameraMotion | None = None) -> Frame:
+    projected = project(values, settings, motion)
+    offsets = pixel_offsets(projected.centres, settings.camera)
     return composite(blend_weights(offsets, projected.conics, projected.opacities), projected, background)
 
 

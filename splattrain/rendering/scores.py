@@ -30,8 +30,8 @@ class Drawable(NamedTuple):
     mode: RenderMode
 
     def draw(self, camera: Camera, background: Colour) -> torch.Tensor:
-        projection = RasterSettings(camera, self.parameters.sh_degree, self.mode)
-        return self.rasterizer.draw(self.parameters, projection, background).colour
+        raster_settings = RasterSettings(camera, self.parameters.sh_degree, self.mode)
+        return self.rasterizer.draw(self.parameters, raster_settings, background).colour
 
 
 class Comparison(NamedTuple):

@@ -1,4 +1,4 @@
-"""Densify and cull: from the geometry and the growth statistics to one edit."""
+"""Densify and cull: from the geometry and the growth statistics to one update of the model."""
 
 import math
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _CLASSIC_RESET_OPACITY = 0.01
 
 
 class Plan(NamedTuple):
-    edit: DensifyUpdate
+    update: DensifyUpdate
     culled: int
     added: int
 
@@ -148,5 +148,5 @@ def plan_densification(
         plan = _grow_to_count(geometry, to_cull, statistics, planned_count, schedule.random(DENSIFICATION, step))
     if step // schedule.densify_every % _SORT_EVERY:
         return plan
-    order = morton_order(plan.edit.geometry[:, MEAN:SCALE])
-    return plan._replace(edit=DensifyUpdate(*(tensor[order] for tensor in plan.edit)))
+    order = morton_order(plan.update.geometry[:, MEAN:SCALE])
+    return plan._replace(update=DensifyUpdate(*(tensor[order] for tensor in plan.update)))

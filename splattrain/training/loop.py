@@ -213,18 +213,18 @@ class Loop:
     def _densify(self) -> None:
         replicas.pool_statistics(self.model, self.group)
         plan = self._plan() if self.group.is_main_process else None
-        self.model.edit(replicas.shared_update(plan.edit if plan else None, self.group, self.model.device))
+        self.model.apply_update(replicas.shared_update(plan.update if plan else None, self.group, self.model.device))
         if plan is not None:
             self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
 
     def _constrain(self) -> None:
-        edit = None
+        update = None
         if self.group.is_main_process:
             geometry = self.model.geometry()
             self.state.terms.constrain(geometry, self.step)
             rows = torch.arange(len(geometry), device=geometry.device)
-            edit = DensifyUpdate(rows, geometry, reset_moments=torch.zeros_like(rows, dtype=torch.bool))
-        self.model.edit(replicas.shared_update(edit, self.group, self.model.device))
+            update = DensifyUpdate(rows, geometry, reset_moments=torch.zeros_like(rows, dtype=torch.bool))
+        self.model.apply_update(replicas.shared_update(update, self.group, self.model.device))
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed

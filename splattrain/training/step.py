@@ -30,7 +30,7 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
     blender = backend.rasterizer.blender
 
     camera = terms.adjust_camera(sample.view, sample.camera)
-    projection = RasterSettings(
+    raster_settings = RasterSettings(
         camera,
         settings.sh_degree,
         settings.mode,
@@ -40,7 +40,7 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
         with_statistics=settings.with_statistics,
         blur=settings.blur,
     )
-    projected = projector.forward(backend.model, projection)
+    projected = projector.forward(backend.model, raster_settings)
     frame = blender.forward(projected, sample.background, with_depth=terms.needs_depth(sample))
 
     image = terms.correct(frame.colour, sample)

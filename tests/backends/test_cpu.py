@@ -42,8 +42,8 @@ GREY = (0.1, 0.2, 0.3)
 
 
 class ForeignProjected(Projected):
-    def __init__(self, projection, gaussians):
-        self.projection = projection
+    def __init__(self, settings, gaussians):
+        self.settings = settings
         self._gaussians = gaussians
 
     def plain(self):
@@ -82,10 +82,10 @@ def step(backend, camera, with_extras=False):
 
 
 def assert_draws_like_the_reference(values, drawable):
-    projection = RasterSettings(selfcheck.fixed_scene()[1], 3)
+    settings = RasterSettings(selfcheck.fixed_scene()[1], 3)
     rasterizer = cpu_rasterizer()
-    found = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BLACK)
-    right = reference.render(drawable.double(), projection, BLACK)
+    found = rasterizer.draw(rasterizer.projector.upload(values, 3), settings, BLACK)
+    right = reference.render(drawable.double(), settings, BLACK)
     torch.testing.assert_close(found.colour, right.colour.float(), atol=1e-4, rtol=0)
 
 
@@ -167,11 +167,11 @@ def test_tiny_and_huge_gaussians(log_scale):
 def test_gradients_with_none_for_the_colour(output):
     values, camera = selfcheck.fixed_scene(30)
     backend, _ = loaded(30)
-    projection = RasterSettings(camera, 3, for_training=True)
+    settings = RasterSettings(camera, 3, for_training=True)
     exact = values.double().requires_grad_()
-    (right,) = torch.autograd.grad(getattr(reference.render(exact, projection, GREY), output).sum(), exact)
+    (right,) = torch.autograd.grad(getattr(reference.render(exact, settings, GREY), output).sum(), exact)
 
-    projected = backend.rasterizer.projector.forward(backend.model, projection)
+    projected = backend.rasterizer.projector.forward(backend.model, settings)
     frame = backend.rasterizer.blender.forward(projected, GREY, with_depth=True)
     ones = torch.ones_like(frame.alpha)
     given = FrameGradients(torch.zeros_like(frame.colour), **{output: ones})
@@ -187,9 +187,9 @@ def test_a_step_through_the_plain_forms_is_the_same(foreign, antialiased):
     for through_plain in (None, foreign):
         backend, camera = loaded()
         projector = backend.rasterizer.projector
-        projection = RasterSettings(camera, 3, RenderMode(antialiased), for_training=True)
-        projected = projector.forward(backend.model, projection)
-        handed = ForeignProjected(projection, projected.plain()) if through_plain == "projected" else projected
+        settings = RasterSettings(camera, 3, RenderMode(antialiased), for_training=True)
+        projected = projector.forward(backend.model, settings)
+        handed = ForeignProjected(settings, projected.plain()) if through_plain == "projected" else projected
         frame = backend.rasterizer.blender.forward(handed, GREY, with_depth=True)
         planes = torch.rand(6, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
         gradients = backend.rasterizer.blender.backward(frame, FrameGradients(planes[:3], *planes[3:5]), planes[5])
@@ -205,14 +205,14 @@ def test_a_step_through_the_plain_forms_is_the_same(foreign, antialiased):
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 200), st.sampled_from(EXTREMES)), max_size=30))
 def test_extreme_foreign_gaussians_spoil_no_other(changes):
     backend, camera = loaded(40)
-    projection = RasterSettings(camera, 3)
-    gaussians = backend.rasterizer.projector.forward(backend.model, projection).plain()
+    settings = RasterSettings(camera, 3)
+    gaussians = backend.rasterizer.projector.forward(backend.model, settings).plain()
     for field, index, value in changes:
         elements = gaussians[field].view(-1)
         if not elements.is_floating_point():
             value = int(np.clip(np.nan_to_num(value), -(2**31), 2**31 - 1))
         elements[index % len(elements)] = value
-    frame = backend.rasterizer.blender.forward(ForeignProjected(projection, gaussians), GREY)
+    frame = backend.rasterizer.blender.forward(ForeignProjected(settings, gaussians), GREY)
     assert frame.colour.isfinite().all()
     gradients = backend.rasterizer.blender.backward(frame, FrameGradients(torch.ones_like(frame.colour)), frame.alpha)
     assert gradients.plain().colours.isfinite().all()
@@ -324,12 +324,12 @@ def test_a_second_backward_pass_leaves_the_first_ones_results():
     torch.testing.assert_close(2 * first, second)
 
 
-def test_too_many_pairs_for_the_memory_are_an_error_and_not_a_kill(monkeypatch):
+def test_too_many_intersections_for_the_memory_are_an_error_and_not_a_kill(monkeypatch):
     backend, camera = loaded()
     monkeypatch.setattr(cpu_blender, "_UNCHECKED_BYTES", 0)
-    monkeypatch.setattr(cpu_blender, "available_memory", lambda: 8000)  # the scene has about 200 pairs
+    monkeypatch.setattr(cpu_blender, "available_memory", lambda: 8000)  # the scene has about 200
     backend.rasterizer.draw(backend.model, RasterSettings(camera, 3), BLACK)
-    with pytest.raises(MemoryError, match="overlaps"):
+    with pytest.raises(MemoryError, match="tile intersections"):
         backend.rasterizer.draw(backend.model, RasterSettings(camera, 3, for_training=True), BLACK)
 
 
@@ -339,8 +339,8 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
     model = backend.model
     rasterizer = backend.rasterizer
     model.load(values[:, :14], 0)
-    projection = RasterSettings(camera, 0)
-    frame = rasterizer.draw(model, projection, BLACK)
+    settings = RasterSettings(camera, 0)
+    frame = rasterizer.draw(model, settings, BLACK)
     small = torch.zeros(5, 5)
     photo = random_photo(camera)
     too_few = ScreenGaussians(*(torch.ones(shape) for shape in [(3, 2), (3, 3), (3,), (3, 3), (2,), (3, 2)]))
@@ -351,7 +351,7 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
         lambda: backend.loss(frame.alpha, photo, BLACK, LossWeights(0.2)),
         lambda: rasterizer.blender.backward(frame, FrameGradients(frame.colour), small),
         lambda: rasterizer.blender.backward(frame, FrameGradients(frame.colour, small), frame.alpha),
-        lambda: rasterizer.blender.forward(ForeignProjected(projection, too_few), BLACK),
+        lambda: rasterizer.blender.forward(ForeignProjected(settings, too_few), BLACK),
         lambda: rasterizer.projector.forward(model, RasterSettings(camera, 0, opacity_noise=small[0])),
         lambda: rasterizer.projector.upload(values, 2),
         lambda: model.write("values", 90, values[:, :14]),
@@ -407,8 +407,8 @@ def test_a_gaussian_that_is_all_but_hidden_is_drawn_but_gets_no_gradient(hidden_
     blender = cpu_rasterizer().blender
 
     def blended(threshold):
-        projection = RasterSettings(camera, 0, for_training=True, hidden_transmittance=threshold)
-        frame = blender.forward(ForeignProjected(projection, gaussians), BLACK)
+        settings = RasterSettings(camera, 0, for_training=True, hidden_transmittance=threshold)
+        frame = blender.forward(ForeignProjected(settings, gaussians), BLACK)
         gradients = blender.backward(frame, FrameGradients(torch.ones_like(frame.colour)), frame.alpha.clone())
         return frame.colour.clone(), gradients.plain().opacities.clone()
 

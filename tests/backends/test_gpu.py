@@ -95,10 +95,10 @@ def test_the_extras_add_no_wait(gsplat_on_cpu):
     values, camera = selfcheck.fixed_scene()
     backend = standins.backend("torch")
     backend.model.load(values, 3)
-    projection = RasterSettings(camera, 3, RenderMode(antialiased=True), for_training=True)
+    settings = RasterSettings(camera, 3, RenderMode(antialiased=True), for_training=True)
     found = Counter()
     with counting(found):
-        projected = backend.rasterizer.projector.forward(backend.model, projection)
+        projected = backend.rasterizer.projector.forward(backend.model, settings)
         frame = backend.rasterizer.blender.forward(projected, (1, 1, 1), with_depth=True)
         given = FrameGradients(frame.colour, frame.alpha, frame.depth)
         gradients = backend.rasterizer.blender.backward(frame, given, frame.alpha)
@@ -195,7 +195,7 @@ class RunsOutOfMemory(TorchDispatchMode):
 
 
 @BOTH_LAYOUTS
-def test_an_edit_that_runs_out_of_memory_at_any_point_changes_nothing(new_backend):
+def test_an_update_that_runs_out_of_memory_at_any_point_changes_nothing(new_backend):
     backend, camera = loaded_backend(new_backend=new_backend)
     step(backend, camera)
     before = whole_state(backend)
@@ -204,7 +204,7 @@ def test_an_edit_that_runs_out_of_memory_at_any_point_changes_nothing(new_backen
     while backend.model.count != 10:
         assert torch.equal(whole_state(backend), before)
         with contextlib.suppress(torch.cuda.OutOfMemoryError), RunsOutOfMemory(failures):
-            backend.model.edit(change)
+            backend.model.apply_update(change)
             break
         failures += 1
     assert failures > 5 and backend.model.count == 10
@@ -258,11 +258,11 @@ def test_no_gaussians_draw_as_the_background(new_backend):
 def test_the_blender_refuses_a_misused_frame(new_backend, fault):
     backend, camera = loaded_backend(new_backend=new_backend)
     rasterizer = backend.rasterizer
-    projection = RasterSettings(camera, 3, for_training=fault != "not for training")
-    frame = rasterizer.draw(backend.model, projection, BLACK)
+    settings = RasterSettings(camera, 3, for_training=fault != "not for training")
+    frame = rasterizer.draw(backend.model, settings, BLACK)
     given = FrameGradients(random_photo(camera).over(BLACK))
     if fault == "stale":
-        rasterizer.draw(backend.model, projection, BLACK)
+        rasterizer.draw(backend.model, settings, BLACK)
     elif fault == "used":
         rasterizer.blender.backward(frame, given, given.colour[0])
     elif fault == "released":
@@ -279,7 +279,7 @@ def test_the_projector_refuses_a_misused_projection(new_backend, fault, words):
     backend, camera = loaded_backend(new_backend=new_backend)
     projected, gradients, _ = up_to_the_projector(backend, camera)
     if fault == "stale":
-        backend.rasterizer.projector.forward(backend.model, projected.projection)
+        backend.rasterizer.projector.forward(backend.model, projected.settings)
     else:
         backend.model.keep_rows(torch.ones(backend.model.count, dtype=torch.bool))
     with pytest.raises(RuntimeError, match=words):

@@ -128,13 +128,13 @@ def fill_at_random(backend, count, random):
 
 
 @pytest.mark.parametrize("count", [5, 33, 200])
-def test_edit_moves_whole_rows(new_backend, count):
+def test_an_update_moves_whole_rows(new_backend, count):
     backend, random = new_backend(), torch.Generator().manual_seed(count)
     before = fill_at_random(backend, 33, random)
     source = torch.randint(0, 33, (count,), generator=random)
     geometry = torch.rand(count, SH, generator=random)
     reset = torch.rand(count, generator=random) < 0.3
-    backend.model.edit(DensifyUpdate(*(part.to(backend.device) for part in (source, geometry, reset))))
+    backend.model.apply_update(DensifyUpdate(*(part.to(backend.device) for part in (source, geometry, reset))))
     assert torch.equal(table(backend, "values"), torch.cat([geometry, before["values"][source, SH:]], 1))
     assert torch.equal(backend.model.geometry().cpu(), geometry)
     for name in ("first_moments", "second_moments", "steps"):

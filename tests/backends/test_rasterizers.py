@@ -30,8 +30,8 @@ def test_render_and_gradients(new_backend, degree, with_extras, mode):
     backend = new_backend()
     values, camera = selfcheck.fixed_scene(seed=3 - degree)
     values[::2, 3:6] -= 1.5  # small enough for antialiasing to matter
-    projection = RasterSettings(camera, degree, mode, blur=0.1 if degree == 2 else 0.3)
-    errors = selfcheck.measure(backend, values, projection, with_extras)
+    settings = RasterSettings(camera, degree, mode, blur=0.1 if degree == 2 else 0.3)
+    errors = selfcheck.measure(backend, values, settings, with_extras)
     assert len(errors) == 7 + (degree > 0) + 3 * with_extras
     assert max(errors.values()) < tolerance(backend), errors
 
@@ -97,11 +97,11 @@ def test_the_fused_step_gives_the_same_camera_gradient(new_backend):
 def test_the_plain_forms_and_the_statistics(new_backend, mode):
     values, camera = selfcheck.fixed_scene()
     backend = new_backend()
-    projection = RasterSettings(camera, 3, mode, for_training=True)
+    settings = RasterSettings(camera, 3, mode, for_training=True)
     planes = torch.rand(6, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
     given, error = FrameGradients(planes[:3] - 0.3, planes[3] - 0.5, planes[4] - 0.5), planes[5]
 
-    exact = reference.project(values.double().requires_grad_(), projection)
+    exact = reference.project(values.double().requires_grad_(), settings)
     exact = reference.Projected(exact.rows, *(field.detach().requires_grad_() for field in exact[1:]))
     offsets = reference.pixel_offsets(exact.centres, camera)
     weights = reference.blend_weights(offsets, exact.conics, exact.opacities)
@@ -112,7 +112,7 @@ def test_the_plain_forms_and_the_statistics(new_backend, mode):
     seen = weights.sum((1, 2)) > 0
 
     backend.model.load(values, 3)
-    projected = backend.rasterizer.projector.forward(backend.model, projection)
+    projected = backend.rasterizer.projector.forward(backend.model, settings)
     for name in ScreenGaussians._fields[:5]:
         assert_near(getattr(projected.plain(), name).cpu()[exact.rows[seen]], getattr(exact, name)[seen], 1e-4)
     drawn = backend.rasterizer.blender.forward(projected, BLACK, with_depth=True)
@@ -138,14 +138,14 @@ def test_a_frame_that_was_misused_never_gives_wrong_gradients(new_backend, fault
     values, camera = selfcheck.fixed_scene()
     backend = new_backend()
     backend.model.load(values, 3)
-    rasterizer, projection = backend.rasterizer, RasterSettings(camera, 3, for_training=True)
+    rasterizer, settings = backend.rasterizer, RasterSettings(camera, 3, for_training=True)
     given = FrameGradients(torch.ones(3, camera.height, camera.width, device=backend.device))
     error = given.colour[0]
-    right = rasterizer.blender.backward(rasterizer.draw(backend.model, projection, BLACK), given, error).plain()
+    right = rasterizer.blender.backward(rasterizer.draw(backend.model, settings, BLACK), given, error).plain()
     right = right.opacities.cpu().clone()
-    frame = rasterizer.draw(backend.model, projection, BLACK)
+    frame = rasterizer.draw(backend.model, settings, BLACK)
     if fault == "stale":
-        rasterizer.draw(backend.model, dataclasses.replace(projection, camera=camera.resized(30, 20)), (1, 1, 1))
+        rasterizer.draw(backend.model, dataclasses.replace(settings, camera=camera.resized(30, 20)), (1, 1, 1))
     else:
         frame.colour.mul_(2)
     try:

@@ -25,7 +25,7 @@ def wrap(part, name, wrapper):
 
 def spoil_the_screen(backend, spoil):
     def forward(plain, projected, *args, **kwargs):
-        return plain(GpuProjected(projected.projection, spoil(projected.plain())), *args, **kwargs)
+        return plain(GpuProjected(projected.settings, spoil(projected.plain())), *args, **kwargs)
 
     wrap(backend.rasterizer.blender, "forward", forward)
 

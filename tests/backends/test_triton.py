@@ -147,14 +147,14 @@ def test_a_frame_that_overflows_teaches_nothing_and_is_reported(triton_on_cpu, t
     assert "not finite" not in warnings_in(events)
 
 
-def test_the_room_for_pairs_grows_after_an_overflow():
-    forecast = binning.IntersectionCapacity()
+def test_the_capacity_for_intersections_grows_after_an_overflow():
+    predicted = binning.IntersectionCapacity()
     for _ in range(binning.COUNTED_FRAMES):
-        assert forecast.capacity(torch.tensor([100]), tiles=12) == 100
-    assert forecast.capacity(torch.tensor([1000]), tiles=12) == 150
-    assert forecast.capacity(torch.tensor([1000]), tiles=12) == 1500
-    assert forecast.capacity(torch.tensor([9000]), tiles=48) == 9000  # a new size is counted again
-    assert [forecast.take_overflows(), forecast.take_overflows()] == [1, 0]
+        assert predicted.capacity(torch.tensor([100]), tiles=12) == 100
+    assert predicted.capacity(torch.tensor([1000]), tiles=12) == 150
+    assert predicted.capacity(torch.tensor([1000]), tiles=12) == 1500
+    assert predicted.capacity(torch.tensor([9000]), tiles=48) == 9000  # a new size is counted again
+    assert [predicted.take_overflows(), predicted.take_overflows()] == [1, 0]
 
 
 class Twins(ProcessGroup):

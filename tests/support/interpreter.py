@@ -46,7 +46,7 @@ def running(wide_blocks=True):
 
     from splattrain.backends.gpu.triton.layout import Blocks
 
-    wide = Blocks(rows=512, warps=1, pairs=4096, pixels=256, splats=128)
+    wide = Blocks(rows=512, warps=1, intersections=4096, pixels=256, splats=128)
     with (
         np.errstate(all="ignore"),  # lanes that are masked out divide by zero
         mock.patch.object(InterpretedFunction, "__call__", _patching_once(InterpretedFunction.__call__)),

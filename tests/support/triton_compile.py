@@ -101,8 +101,8 @@ def launch_everything(lanes, count, camera, odd):
     for with_depth in (False, True):
         for with_statistics in (False, True):
             mode = RenderMode(antialiased=bool(odd))
-            projection = RasterSettings(camera, 3 * odd, mode, True, noise, with_statistics=with_statistics)
-            projected = projector.forward(model, projection)
+            settings = RasterSettings(camera, 3 * odd, mode, True, noise, with_statistics=with_statistics)
+            projected = projector.forward(model, settings)
             frame = blender.forward(projected, BLACK, with_depth)
             given = FrameGradients(frame.colour, frame.alpha if odd else None, frame.depth)
             gradients = blender.backward(frame, given, frame.alpha)

@@ -155,8 +155,8 @@ def test_a_split_follows_the_longest_axis_of_the_gaussian_with_a_gradient():
     statistics[7], geometry[9, OPACITY], geometry[11, 0] = 1, -9, np.nan
     plan = plan_densification(geometry.clone(), statistics, schedule(), 500, 200, 400)
     assert (plan.added, plan.culled) == (1, 2)
-    assert sorted(plan.edit.source.tolist()) == [*range(8), 7, 8, 10, *range(12, 200)]
-    parent, (one, other) = geometry[7].numpy(), plan.edit.geometry[plan.edit.source == 7].numpy()
+    assert sorted(plan.update.source.tolist()) == [*range(8), 7, 8, 10, *range(12, 200)]
+    parent, (one, other) = geometry[7].numpy(), plan.update.geometry[plan.update.source == 7].numpy()
     longest = parent[3:6].argmax()
     axis = Rotation.from_quat(parent[[7, 8, 9, 6]]).as_matrix()[:, longest]
     np.testing.assert_allclose((one[:3] + other[:3]) / 2, parent[:3], atol=1e-6)
@@ -169,11 +169,11 @@ def test_growth_stops_at_the_budget_and_culling_at_a_minimum(preset):
     geometry, statistics = model()
     geometry[:, 3:6] -= 3
     assert (
-        len(plan_densification(geometry.clone(), statistics + 1, schedule(preset=preset), 790, 200, 230).edit.source)
+        len(plan_densification(geometry.clone(), statistics + 1, schedule(preset=preset), 790, 200, 230).update.source)
         == 230
     )
     geometry[:, OPACITY] = -20
-    assert len(plan_densification(geometry, statistics, schedule(preset=preset), 450, 200, 230).edit.source) == 16
+    assert len(plan_densification(geometry, statistics, schedule(preset=preset), 450, 200, 230).update.source) == 16
 
 
 @pytest.mark.parametrize("preset", ["default", "classic"])
@@ -182,7 +182,7 @@ def test_growth_keeps_to_a_budget_below_the_starting_count(preset, count, expect
     geometry, statistics = model(count)
     geometry[:, 3:6] -= 3
     plan = plan_densification(geometry, statistics + 1, schedule(preset=preset), step=100, start=200, budget=100)
-    assert len(plan.edit.source) == expected
+    assert len(plan.update.source) == expected
 
 
 def test_a_final_position_rate_of_zero_is_approached_gradually():
@@ -199,10 +199,12 @@ def test_classic_clones_the_small_splits_the_large_and_resets_opacity():
     geometry, statistics = model()
     geometry[:, 3:6], geometry[1, 3:6], statistics[:2, SIGNED_GRADIENT] = -5, -2, 3e-4
     for step, opacity in ((2900, 1), (3000, logit(0.01))):
-        edit = plan_densification(geometry.clone(), statistics, schedule(30_000, preset="classic"), step, 200, 999).edit
-        assert len(edit.source) == 202 and edit.geometry[:, OPACITY].max() == pytest.approx(opacity)
-        assert (edit.geometry[edit.source == 0, :OPACITY] == geometry[0, :OPACITY]).all()
-        np.testing.assert_allclose(edit.geometry[edit.source == 1, 3:6], -2 - np.log(1.6), rtol=1e-6)
+        update = plan_densification(
+            geometry.clone(), statistics, schedule(30_000, preset="classic"), step, 200, 999
+        ).update
+        assert len(update.source) == 202 and update.geometry[:, OPACITY].max() == pytest.approx(opacity)
+        assert (update.geometry[update.source == 0, :OPACITY] == geometry[0, :OPACITY]).all()
+        np.testing.assert_allclose(update.geometry[update.source == 1, 3:6], -2 - np.log(1.6), rtol=1e-6)
 
 
 def test_morton_order_keeps_neighbours_together_despite_strays():
@@ -229,4 +231,4 @@ def test_clearance_is_scipys_ball_query_and_spares_real_surfaces():
     geometry[:, :3] *= 0.2
     geometry[5, :3] = clearance.centres[2] + 0.1
     plan = plan_densification(geometry, statistics, schedule(), 500, 200, 200, clearance.contains(geometry[:, :3]))
-    assert plan.culled == 1 and 5 not in plan.edit.source
+    assert plan.culled == 1 and 5 not in plan.update.source

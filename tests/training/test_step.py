@@ -88,9 +88,9 @@ def test_coarse_to_fine_trains_on_smaller_photos_and_ends_as_sharp(tiny, monkeyp
     plain = backend.rasterizer.projector.forward
     widths = []
 
-    def forward(parameters, projection):
-        widths.append(projection.camera.width)
-        return plain(parameters, projection)
+    def forward(parameters, raster_settings):
+        widths.append(raster_settings.camera.width)
+        return plain(parameters, raster_settings)
 
     backend.rasterizer.projector.forward = forward
     settings = {"num_iters": 250, "eval": True}

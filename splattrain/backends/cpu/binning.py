@@ -1,7 +1,7 @@
 """List, for each tile, the splats that touch it, nearest first.
 
-Blocks are shared out in *chunks*. Each chunk counts its pairs by tile, and later writes them to the places that a
-prefix sum gave it, so a tile's list is the same for any number of chunks or threads.
+Blocks are shared out in *chunks*. Each chunk counts its intersections by tile, and later writes them to the places
+that a prefix sum gave it, so a tile's list is the same for any number of chunks or threads.
 """
 
 import numpy as np
@@ -32,14 +32,14 @@ def tiles_of(rows: np.ndarray, splat: int) -> tuple[int, int, int, int]:
 
 @inlined
 def blocks_of(chunk: int, splats: Splats) -> range:
-    chunks = len(splats.pair_counts)
+    chunks = len(splats.intersection_counts)
     blocks = len(splats.visible)
     return range(chunk * blocks // chunks, (chunk + 1) * blocks // chunks)
 
 
 @inlined
 def count_block(splats: Splats, chunk: int, block: int, tiles_across: int) -> None:
-    """Add a block's pairs to its chunk's counts."""
+    """Add a block's intersections to its chunk's counts."""
     remaining = splats.visible[block]
     while remaining:
         gaussian = block * LANES + lowest_bit(remaining)
@@ -47,33 +47,35 @@ def count_block(splats: Splats, chunk: int, block: int, tiles_across: int) -> No
         left, right, top, bottom = tiles_of(splats.rows, gaussian * SPLAT_SIZE)
         for row in range(top, bottom):
             for tile in range(row * tiles_across + left, row * tiles_across + right):
-                splats.pair_counts[chunk, tile] += 1
+                splats.intersection_counts[chunk, tile] += 1
 
 
 @kernel
-def count_pairs(ticket: np.ndarray, splats: Splats, tiles_across: int) -> None:
+def count_intersections(ticket: np.ndarray, splats: Splats, tiles_across: int) -> None:
     """For splats from another projector. Ours counts each block while it is in the cache."""
-    for chunk in claims(ticket, len(splats.pair_counts), 1):
+    for chunk in claims(ticket, len(splats.intersection_counts), 1):
         for block in blocks_of(chunk, splats):
             count_block(splats, chunk, block, tiles_across)
 
 
 @kernel
-def prefix_sums(pair_counts: np.ndarray, offsets: np.ndarray, starts: np.ndarray, first_slots: np.ndarray) -> int:
-    """Fill `offsets[chunk, tile]` within a tile's list, `starts[tile]` and `first_slots[chunk]`. Counts the pairs."""
-    chunks, tiles = pair_counts.shape
+def prefix_sums(
+    intersection_counts: np.ndarray, offsets: np.ndarray, starts: np.ndarray, first_slots: np.ndarray
+) -> int:
+    """Fill `offsets[chunk, tile]` within a tile's list, `starts[tile]` and `first_slots[chunk]`. Gives the total."""
+    chunks, tiles = intersection_counts.shape
     for tile in range(tiles + 1):
         starts[tile] = 0
-    pairs = 0
+    intersections = 0
     for chunk in range(chunks):
-        first_slots[chunk] = pairs
+        first_slots[chunk] = intersections
         for tile in range(tiles):
             offsets[chunk, tile] = starts[tile + 1]
-            starts[tile + 1] += pair_counts[chunk, tile]
-            pairs += pair_counts[chunk, tile]
+            starts[tile + 1] += intersection_counts[chunk, tile]
+            intersections += intersection_counts[chunk, tile]
     for tile in range(tiles):
         starts[tile + 1] += starts[tile]
-    return pairs
+    return intersections
 
 
 @kernel
@@ -87,7 +89,7 @@ def scatter(
     keys: np.ndarray,
     slot_ranges: np.ndarray,
 ) -> None:
-    """Write each pair's key into its tile's list, and give each splat its slots. This uses up `offsets`."""
+    """Write each intersection's key into its tile's list, and give each splat its slots. This uses up `offsets`."""
     for chunk in claims(ticket, len(offsets), 1):
         slot = first_slots[chunk]
         for block in blocks_of(chunk, splats):
@@ -117,17 +119,17 @@ def sort_by_depth(keys: np.ndarray, spare: np.ndarray, start: int, stop: int, co
     """A stable radix sort of `keys[start:stop]`. `counters` is scratch for SORT_COUNTERS integers."""
     for bucket in range(SORT_COUNTERS):
         counters[bucket] = 0
-    for pair in range(start, stop):
+    for intersection in range(start, stop):
         for digit in range(_DIGITS):
-            counters[_bucket_of(keys[pair], digit)] += 1
+            counters[_bucket_of(keys[intersection], digit)] += 1
     for digit in range(_DIGITS):
         position = start
         for bucket in range(digit * _BUCKETS, (digit + 1) * _BUCKETS):
             size = counters[bucket]
             counters[bucket] = position
             position += size
-        for pair in range(start, stop):
-            bucket = _bucket_of(keys[pair], digit)
-            spare[counters[bucket]] = keys[pair]
+        for intersection in range(start, stop):
+            bucket = _bucket_of(keys[intersection], digit)
+            spare[counters[bucket]] = keys[intersection]
             counters[bucket] += 1
         keys, spare = spare, keys

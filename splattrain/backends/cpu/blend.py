@@ -106,11 +106,11 @@ def _blend_batch(
     """Blend a batch, and strike out the hits that coloured nothing or are all but hidden. Gives their squares."""
     hit = 0
     idle_in_batch = 0
-    for pair in range(first, stop):
-        splat = splat_of(tiles, pair)
+    for intersection in range(first, stop):
+        splat = splat_of(tiles, intersection)
         red, green, blue = splat_colour(rows, splat)
         depth = item(rows, splat + DEPTH)
-        remaining = item(tiles.squares, pair)
+        remaining = item(tiles.squares, intersection)
         idle = 0
         while remaining:
             square = lowest_bit(remaining)
@@ -129,7 +129,7 @@ def _blend_batch(
             if with_depth:
                 store(depths, square * LANES, load(depths, square * LANES) + weight * depth)
             idle |= np.int64(bits((weight > 0) & (transmittance > hidden_transmittance)) == 0) << square
-        tiles.squares[pair] &= ~idle
+        tiles.squares[intersection] &= ~idle
         idle_in_batch |= idle
     return idle_in_batch
 
@@ -194,9 +194,11 @@ def blend(
 
         for group_start in range(start, stop, _GROUP):
             group_stop = min(group_start + _GROUP, stop)
-            for pair in range(group_start, group_stop):
-                prefetch(rows, splat_of(tiles, min(pair + _GROUP, stop - 1)))
-                tiles.squares[pair] = _squares_touched(rows, splat_of(tiles, pair), left, top) & live if live else 0
+            for intersection in range(group_start, group_stop):
+                prefetch(rows, splat_of(tiles, min(intersection + _GROUP, stop - 1)))
+                tiles.squares[intersection] = (
+                    _squares_touched(rows, splat_of(tiles, intersection), left, top) & live if live else 0
+                )
             first = group_start
             idle = 0
             while live and first < group_stop:

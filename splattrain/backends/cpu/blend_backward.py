@@ -1,6 +1,6 @@
 """The kernel for the blend's backward pass. docs/backward-pass.md has the derivation.
 
-It runs front to back, as the blend does, so it needs only the finished frame and the squares of each pair.
+It runs front to back, as the blend does, so it needs only the finished frame and the squares of each intersection.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from splattrain.backends.cpu.hits import (
 )
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, fill, lowest_bit, where
-from splattrain.backends.cpu.layout import DEPTH, FIRST_SLOT, PAIR_GRADIENT_SIZE, SQUARES, TILE, Splats, Tiles
+from splattrain.backends.cpu.layout import DEPTH, FIRST_SLOT, INTERSECTION_GRADIENT_SIZE, SQUARES, TILE, Splats, Tiles
 from splattrain.backends.cpu.memory import Buffer, item, load, load_square, prefetch, scratch_floats, store
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.totals import accumulate, sums, zero_total
@@ -32,7 +32,7 @@ _D_RED, _D_GREEN, _D_BLUE, _ERROR, _TRANSMITTANCE, _BEHIND, _STATE_STRIDE = rang
 _STATE_SIZE = SQUARES * _STATE_STRIDE
 _D_DEPTHS_SIZE = SQUARES * LANES
 
-_PREFETCH_PAIRS_AHEAD = 24
+_PREFETCH_INTERSECTIONS_AHEAD = 24
 
 
 @inlined
@@ -62,7 +62,7 @@ def _start_tile(
 
 
 @inlined
-def _pair_gradient(
+def _intersection_gradient(
     rows: np.ndarray,
     splat: int,
     squares: int,
@@ -74,7 +74,10 @@ def _pair_gradient(
     d_depths: Buffer,
     with_depth: bool,
 ) -> tuple[Lanes, int]:
-    """A pair's row of sums, and the hit after its last. The first loop leaves each hit's s in place of its alpha."""
+    """An intersection's row of sums, and the hit after its last.
+
+    The first loop leaves each hit's s in place of its alpha.
+    """
     red, green, blue = splat_colour(rows, splat)
     depth = item(rows, splat + DEPTH)
     d_red = d_green = d_blue = d_depth = error = zero_total()
@@ -141,9 +144,9 @@ def blend_backward(
     frame: FramePlanes,
     d_frame: FramePlanes,
     error: np.ndarray,
-    pair_gradients: np.ndarray,
+    intersection_gradients: np.ndarray,
 ) -> None:
-    """Fill each pair's slot in `pair_gradients`. `d_frame` and `error` hold zeros beyond the image's edge."""
+    """Fill each intersection's slot with its gradient. `d_frame` and `error` hold zeros beyond the image's edge."""
     state = scratch_floats(_STATE_SIZE)
     d_depths = scratch_floats(_D_DEPTHS_SIZE)
     alphas = scratch_floats(ALPHAS_SIZE)
@@ -162,18 +165,18 @@ def blend_backward(
         while first < stop:
             batch_stop = next_batch(rows, tiles, first, stop, left, top, alphas)
             hit = 0
-            for pair in range(first, batch_stop):
-                prefetch(rows, splat_of(tiles, min(pair + _PREFETCH_PAIRS_AHEAD, stop - 1)))
-                splat = splat_of(tiles, pair)
+            for intersection in range(first, batch_stop):
+                prefetch(rows, splat_of(tiles, min(intersection + _PREFETCH_INTERSECTIONS_AHEAD, stop - 1)))
+                splat = splat_of(tiles, intersection)
                 first_x, stop_x, first_y, _ = tiles_of(rows, splat)
                 slot = item(splats.int_rows, splat + FIRST_SLOT)
                 slot += (tile_y - first_y) * (stop_x - first_x) + tile_x - first_x
-                squares = item(tiles.squares, pair)
+                squares = item(tiles.squares, intersection)
                 gradient = fill(0)
                 if squares:
-                    prefetch(pair_gradients, slot * PAIR_GRADIENT_SIZE)
-                    gradient, hit = _pair_gradient(
+                    prefetch(intersection_gradients, slot * INTERSECTION_GRADIENT_SIZE)
+                    gradient, hit = _intersection_gradient(
                         rows, splat, squares, left, top, alphas, hit, state, d_depths, with_depth
                     )
-                store(pair_gradients, slot * PAIR_GRADIENT_SIZE, gradient)
+                store(intersection_gradients, slot * INTERSECTION_GRADIENT_SIZE, gradient)
             first = batch_stop

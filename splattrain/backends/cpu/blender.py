@@ -9,7 +9,7 @@ from splattrain.backends.cpu import binning, plain
 from splattrain.backends.cpu.blend import blend
 from splattrain.backends.cpu.blend_backward import blend_backward
 from splattrain.backends.cpu.hits import FramePlanes
-from splattrain.backends.cpu.layout import PAIR_GRADIENT_SIZE, TILE, PairGradients, Tiles, triple
+from splattrain.backends.cpu.layout import INTERSECTION_GRADIENT_SIZE, TILE, IntersectionGradients, Tiles, triple
 from splattrain.backends.cpu.memory import FLOAT_BYTES
 from splattrain.backends.cpu.packed import PackedGradients, PackedProjected, uncounted_splats
 from splattrain.backends.cpu.planes import NO_PLANES, Planes, PlaneStore
@@ -20,11 +20,11 @@ from splattrain.backends.rasterizer import Blender, Frame, FrameGradients, Proje
 from splattrain.photo import Colour
 from splattrain.support.system import available_memory
 
-_MOST_PAIRS = np.iinfo(np.int32).max  # a slot is an int32
-_PAIR_LIST_BYTES = 2 * np.dtype(np.int64).itemsize  # a key and a set of squares
-_PAIR_GRADIENT_BYTES = PAIR_GRADIENT_SIZE * FLOAT_BYTES
-_UNCHECKED_BYTES = 2**28  # the pairs may grow by so much without a look at the free memory
-_PAIR_HEADROOM = 0.5  # the number of pairs differs from view to view
+_MOST_INTERSECTIONS = np.iinfo(np.int32).max  # a slot is an int32
+_INTERSECTION_LIST_BYTES = 2 * np.dtype(np.int64).itemsize  # a key and a set of squares
+_INTERSECTION_GRADIENT_BYTES = INTERSECTION_GRADIENT_SIZE * FLOAT_BYTES
+_UNCHECKED_BYTES = 2**28  # the intersections may grow by so much without a look at the free memory
+_INTERSECTION_HEADROOM = 0.5  # the number of intersections differs from view to view
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,16 +50,16 @@ class CpuBlender(Blender):
         self.pool = pool
         self._lease = Lease()
         self._planes = PlaneStore()
-        self._keys = ReusedArray(np.int64, _PAIR_HEADROOM)
-        self._squares = ReusedArray(np.int64, _PAIR_HEADROOM)
+        self._keys = ReusedArray(np.int64, _INTERSECTION_HEADROOM)
+        self._squares = ReusedArray(np.int64, _INTERSECTION_HEADROOM)
         self._slot_ranges = ReusedArray(np.int32)
-        self._pair_gradients = ReusedArray(np.float32, _PAIR_HEADROOM)
+        self._intersection_gradients = ReusedArray(np.float32, _INTERSECTION_HEADROOM)
 
     def forward(self, projected: Projected, background: Colour, with_depth: bool = False) -> Frame:
         packed = self._packed(projected)
         view = packed.view
         self._lease = self._lease.renewed()
-        tiles, slot_ranges = self._list_pairs(packed)
+        tiles, slot_ranges = self._list_intersections(packed)
         self._planes.resize((view.height, view.width))
         colour = self._planes.get("colour", channels=3)
         alpha = self._planes.get("alpha")
@@ -82,37 +82,40 @@ class CpuBlender(Blender):
         if isinstance(projected, PackedProjected):
             projected.check_current()
             return projected
-        view = viewpoint_of(projected.projection)
+        view = viewpoint_of(projected.settings)
         gaussians = projected.plain()
         rows, visible = plain.pack_splats(gaussians, view.width, view.height)
         splats = uncounted_splats(rows, visible, view, self.pool.threads)
-        self.pool.run(binning.count_pairs, splats, view.tiles_across)
-        return PackedProjected(projected.projection, view, splats, len(gaussians.centres), Lease())
+        self.pool.run(binning.count_intersections, splats, view.tiles_across)
+        return PackedProjected(projected.settings, view, splats, len(gaussians.centres), Lease())
 
-    def _list_pairs(self, projected: PackedProjected) -> tuple[Tiles, np.ndarray]:
+    def _list_intersections(self, projected: PackedProjected) -> tuple[Tiles, np.ndarray]:
         """The tiles' lists, not yet sorted, and each splat's range of slots."""
         splats = projected.splats
-        chunks, tiles = splats.pair_counts.shape
+        chunks, tiles = splats.intersection_counts.shape
         offsets = np.empty((chunks, tiles), np.int32)
         starts = np.empty(tiles + 1, np.int64)
         first_slots = np.empty(chunks, np.int64)
-        pairs = binning.prefix_sums(splats.pair_counts, offsets, starts, first_slots)
-        self._check_room(pairs, projected.projection.for_training)
-        keys = self._keys.take(self._lease, pairs)
-        squares = self._squares.take(self._lease, pairs)
+        intersections = binning.prefix_sums(splats.intersection_counts, offsets, starts, first_slots)
+        self._check_room(intersections, projected.settings.for_training)
+        keys = self._keys.take(self._lease, intersections)
+        squares = self._squares.take(self._lease, intersections)
         slot_ranges = self._slot_ranges.take(self._lease, len(splats.rows), 2)
         tiles_across = projected.view.tiles_across
         self.pool.run(binning.scatter, splats, tiles_across, offsets, starts, first_slots, keys, slot_ranges)
         fullest_first = np.argsort(-np.diff(starts))
         return Tiles(fullest_first, starts, keys, squares), slot_ranges
 
-    def _check_room(self, pairs: int, for_training: bool) -> None:
+    def _check_room(self, intersections: int, for_training: bool) -> None:
         """The system grants memory that it does not have, and kills the process that then uses it."""
-        extra_bytes = max(pairs - len(self._keys), 0) * _PAIR_LIST_BYTES
+        extra_bytes = max(intersections - len(self._keys), 0) * _INTERSECTION_LIST_BYTES
         if for_training:
-            extra_bytes += max(pairs - len(self._pair_gradients) // PAIR_GRADIENT_SIZE, 0) * _PAIR_GRADIENT_BYTES
-        if pairs > _MOST_PAIRS or (extra_bytes > _UNCHECKED_BYTES and extra_bytes > available_memory()):
-            raise MemoryError(f"{pairs} overlaps of Gaussians and tiles")
+            extra_bytes += (
+                max(intersections - len(self._intersection_gradients) // INTERSECTION_GRADIENT_SIZE, 0)
+                * _INTERSECTION_GRADIENT_BYTES
+            )
+        if intersections > _MOST_INTERSECTIONS or (extra_bytes > _UNCHECKED_BYTES and extra_bytes > available_memory()):
+            raise MemoryError(f"{intersections} tile intersections")
 
     def backward(self, frame: Frame, gradients: FrameGradients, error: Tensor) -> ProjectedGradients:
         if not isinstance(frame, _CpuFrame):
@@ -129,14 +132,16 @@ class CpuBlender(Blender):
         )
         padded_error = self._planes.padded("error", error)
         projected = frame.projected
-        rows = self._pair_gradients.take(self._lease, len(frame.tiles.keys), PAIR_GRADIENT_SIZE)
+        rows = self._intersection_gradients.take(self._lease, len(frame.tiles.keys), INTERSECTION_GRADIENT_SIZE)
         self.pool.run(
             blend_backward, projected.view, projected.splats, frame.tiles, frame.planes, d_frame, padded_error, rows
         )
-        return PackedGradients(projected, PairGradients(rows, frame.slot_ranges, projected.splats.visible), self._lease)
+        return PackedGradients(
+            projected, IntersectionGradients(rows, frame.slot_ranges, projected.splats.visible), self._lease
+        )
 
     def release(self) -> None:
         self._lease = self._lease.renewed()
         self._planes.release()
-        for memory in (self._keys, self._squares, self._slot_ranges, self._pair_gradients):
+        for memory in (self._keys, self._squares, self._slot_ranges, self._intersection_gradients):
             memory.release()

@@ -58,9 +58,9 @@ class Ellipse(NamedTuple):
 
 
 @inlined
-def splat_of(tiles: Tiles, pair: int) -> int:
-    """The element of `Splats.rows` at which a pair's splat begins."""
-    return (item(tiles.keys, pair) & INDEX_MASK) * SPLAT_SIZE
+def splat_of(tiles: Tiles, intersection: int) -> int:
+    """The element of `Splats.rows` at which an intersection's splat begins."""
+    return (item(tiles.keys, intersection) & INDEX_MASK) * SPLAT_SIZE
 
 
 @inlined
@@ -105,13 +105,13 @@ def _alpha(log_alpha: Lanes) -> Lanes:
 
 @inlined
 def next_batch(rows: np.ndarray, tiles: Tiles, first: int, stop: int, left: int, top: int, alphas: Buffer) -> int:
-    """Write the alpha of each hit of the pairs from `first` on. Gives the pair after the batch."""
+    """Write the alpha of each hit of the intersections from `first` on. Gives the intersection after the batch."""
     hits = 0
-    pair = first
-    while pair < stop and hits < _BATCH:
-        remaining = item(tiles.squares, pair)
-        splat = splat_of(tiles, pair)
-        pair += 1
+    intersection = first
+    while intersection < stop and hits < _BATCH:
+        remaining = item(tiles.squares, intersection)
+        splat = splat_of(tiles, intersection)
+        intersection += 1
         if remaining:
             ellipse = ellipse_of(rows, splat, left, top)
             log_opacity = item(rows, splat + LOG_OPACITY)
@@ -125,4 +125,4 @@ def next_batch(rows: np.ndarray, tiles: Tiles, first: int, stop: int, left: int,
         other = load(alphas, (hit + 1) * LANES)
         store(alphas, hit * LANES, _alpha(one))
         store(alphas, (hit + 1) * LANES, _alpha(other))
-    return pair
+    return intersection

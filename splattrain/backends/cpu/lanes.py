@@ -74,8 +74,8 @@ def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
     """Code generator that calls `emit(builder, *operands)` with every number widened."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(signature.args, args, strict=True)
-        return emit(builder, *(widen(context, builder, *pair) for pair in pairs))
+        typed_args = zip(signature.args, args, strict=True)
+        return emit(builder, *(widen(context, builder, kind, value) for kind, value in typed_args))
 
     return generate
 

@@ -2,7 +2,7 @@
 
 Gaussians lie in *blocks* of 16, one to a lane: a table is `[block, column, lane]`, with the columns of
 `splattrain.gaussians`. An image is cut into *tiles* of 32x32 pixels, and a tile into 8x8 *squares* of 4x4 pixels,
-one pixel to a lane. A *splat* is a projected Gaussian, and a *pair* is one splat in one tile.
+one pixel to a lane. A *splat* is a projected Gaussian, and a *tile intersection* is one splat in one tile.
 """
 
 import math
@@ -23,20 +23,20 @@ PAD = LANES  # the margin of zeros around image planes; it keeps their rows alig
 # u = UX*dx + UY*dy and v = VY*dy are the *whitened* offsets.
 X, Y, UX, UY, VY, LOG_OPACITY, RED, GREEN, BLUE, DEPTH = range(10)
 LEFT, RIGHT, TOP, BOTTOM = range(DEPTH + 1, DEPTH + 5)  # its tiles, inclusive
-FIRST_SLOT = BOTTOM + 1  # an int32: where its pairs' gradients start
+FIRST_SLOT = BOTTOM + 1  # an int32: where its intersections' gradients start
 SPLAT_SIZE = LANES
 
-# The fields of a pair's gradient, which are sums over its pixels. With s = alpha * d_alpha, they are: s, s*u, s*v,
-# s*u*u, s*u*v and s*v*v; the gradient of the colour; |s*u| and |s*(u*UY/VY + v)|, for the absolute gradient of the
-# centre; the blend weight times the pixel's error; and the gradient of the depth.
+# The fields of an intersection's gradient, which are sums over its pixels. With s = alpha * d_alpha, they are: s, s*u,
+# s*v, s*u*u, s*u*v and s*v*v; the gradient of the colour; |s*u| and |s*(u*UY/VY + v)|, for the absolute gradient of
+# the centre; the blend weight times the pixel's error; and the gradient of the depth.
 S, SU, SV, SUU, SUV, SVV, D_RED, D_GREEN, D_BLUE, ABS_X, ABS_Y, ERROR, D_DEPTH = range(13)
-PAIR_GRADIENT_SIZE = LANES
+INTERSECTION_GRADIENT_SIZE = LANES
 
 LOG_SMALLEST_ALPHA = np.float32(math.log2(SMALLEST_ALPHA))
 LOG2_E = np.float32(math.log2(math.e))
 TWO_LN2 = 2 * math.log(2)  # the squared Mahalanobis distance is this times (u*u + v*v)
 
-# A pair's sort key is the bits of its depth, above the index of its Gaussian.
+# An intersection's sort key is the bits of its depth, above the index of its Gaussian.
 INDEX_BITS = 32
 INDEX_MASK = 2**INDEX_BITS - 1
 
@@ -57,22 +57,22 @@ class Splats(NamedTuple):
     rows: np.ndarray  # [Gaussian, SPLAT_SIZE]; only those that are visible hold anything
     int_rows: np.ndarray  # the same memory, as int32
     visible: np.ndarray  # int64 [block]: a bit for each splat that may touch a pixel
-    pair_counts: np.ndarray  # int32 [chunk, tile]; see `binning`
+    intersection_counts: np.ndarray  # int32 [chunk, tile]; see `binning`
 
 
 class Tiles(NamedTuple):
-    """The pairs, listed by tile."""
+    """The intersections, listed by tile."""
 
     order: np.ndarray  # of the tiles, fullest first, so that threads finish together
-    starts: np.ndarray  # [tiles + 1]: where each tile's pairs begin
-    keys: np.ndarray  # int64 [pair]
-    squares: np.ndarray  # int64 [pair]: the set of squares in which it was blended
+    starts: np.ndarray  # [tiles + 1]: where each tile's intersections begin
+    keys: np.ndarray  # int64 [intersection]
+    squares: np.ndarray  # int64 [intersection]: the set of squares in which it was blended
 
 
-class PairGradients(NamedTuple):
-    """Each pair has a *slot* of its own, so no two threads add to one number. Slots are in the order of the splats."""
+class IntersectionGradients(NamedTuple):
+    """Each intersection has its own *slot*, so no two threads add to one number. Slots are in the splats' order."""
 
-    rows: np.ndarray  # [slot, PAIR_GRADIENT_SIZE]
+    rows: np.ndarray  # [slot, INTERSECTION_GRADIENT_SIZE]
     slot_ranges: np.ndarray  # int32 [Gaussian, 2]: start and stop, for the visible ones
     visible: np.ndarray  # as in `Splats`
 

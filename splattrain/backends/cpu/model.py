@@ -28,8 +28,8 @@ from splattrain.backends.model import (
 from splattrain.geometry.gaussians import SH, column_count
 
 _LARGEST_SH_DEGREE = math.isqrt(MOST_HARMONICS) - 1
-_COLUMNS_MOVED_AT_ONCE = 12  # an edit needs this much spare room, not a second table
-_GROWTH = 1.5  # of the tables, when an edit does not fit them
+_COLUMNS_MOVED_AT_ONCE = 12  # an update needs this much spare room, not a second table
+_GROWTH = 1.5  # of the tables, when an update does not fit them
 
 
 def as_array(tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:
@@ -114,15 +114,15 @@ class CpuModel(CpuParameters, Model):
         self.pool.run(reorder.read_rows, table, rows.start, found)
         return torch.from_numpy(found)
 
-    def edit(self, change: DensifyUpdate) -> None:
-        source = as_array(change.source, torch.int64)
-        geometry = as_array(change.geometry)
-        keeps_moments = ~as_array(change.reset_moments, torch.bool)
+    def apply_update(self, update: DensifyUpdate) -> None:
+        source = as_array(update.source, torch.int64)
+        geometry = as_array(update.geometry)
+        keeps_moments = ~as_array(update.reset_moments, torch.bool)
         count = len(source)
         if geometry.shape != (count, SH) or keeps_moments.shape != (count,):
-            raise ValueError("the parts of the edit do not fit each other")
+            raise ValueError("the parts of the update do not fit each other")
         if count and not 0 <= source.min() <= source.max() < self.count:
-            raise ValueError("the edit names rows that do not exist")
+            raise ValueError("the update names rows that do not exist")
         self._gather_rows(source, keeps_moments, first_value_column=SH)
         self.pool.run(reorder.write_rows, self.values, 0, geometry)
 

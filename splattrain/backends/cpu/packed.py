@@ -6,7 +6,7 @@ import numpy as np
 
 from splattrain.backends.cpu import plain
 from splattrain.backends.cpu.binning import CHUNKS_PER_THREAD
-from splattrain.backends.cpu.layout import PairGradients, Splats, tile_count
+from splattrain.backends.cpu.layout import IntersectionGradients, Splats, tile_count
 from splattrain.backends.cpu.viewpoint import Viewpoint
 from splattrain.backends.cpu.workspace import Lease
 from splattrain.backends.rasterizer import (
@@ -19,14 +19,14 @@ from splattrain.backends.rasterizer import (
 
 
 def uncounted_splats(rows: np.ndarray, visible: np.ndarray, view: Viewpoint, threads: int) -> Splats:
-    """With pair counts of zero."""
+    """With intersection counts of zero."""
     tiles = view.tiles_across * tile_count(view.height)
     return Splats(rows, rows.view(np.int32), visible, np.zeros((CHUNKS_PER_THREAD * threads, tiles), np.int32))
 
 
 @dataclass(eq=False)
 class PackedProjected(Projected):
-    projection: RasterSettings
+    settings: RasterSettings
     view: Viewpoint
     splats: Splats
     count: int
@@ -43,7 +43,7 @@ class PackedProjected(Projected):
 @dataclass(eq=False)
 class PackedGradients(ProjectedGradients):
     projected: PackedProjected
-    pairs: PairGradients
+    intersections: IntersectionGradients
     lease: Lease
 
     def check_current(self) -> None:
@@ -52,4 +52,4 @@ class PackedGradients(ProjectedGradients):
 
     def plain(self) -> ScreenGradients:
         self.check_current()
-        return plain.unpack_gradients(self.pairs, self.projected.splats, self.projected.count)
+        return plain.unpack_gradients(self.intersections, self.projected.splats, self.projected.count)

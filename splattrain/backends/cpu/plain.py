@@ -9,7 +9,7 @@ from torch import Tensor
 
 from splattrain.backends.cpu import layout
 from splattrain.backends.cpu.lanes import LANES
-from splattrain.backends.cpu.layout import LOG_SMALLEST_ALPHA, TILE, TWO_LN2, PairGradients, Splats, block_count
+from splattrain.backends.cpu.layout import LOG_SMALLEST_ALPHA, TILE, TWO_LN2, IntersectionGradients, Splats, block_count
 from splattrain.backends.cpu.projection import LARGEST_FIELD
 from splattrain.backends.cpu.workspace import aligned
 from splattrain.backends.rasterizer import ScreenGaussians, ScreenGradients
@@ -103,12 +103,12 @@ def pack_splats(plain: ScreenGaussians, width: int, height: int) -> tuple[np.nda
     return packed, (flags.reshape(-1, LANES) << np.arange(LANES)).sum(1)
 
 
-def unpack_gradients(pairs: PairGradients, splats: Splats, count: int) -> ScreenGradients:
+def unpack_gradients(intersections: IntersectionGradients, splats: Splats, count: int) -> ScreenGradients:
     indices, rows = _visible_rows(splats)
-    starts, stops = torch.from_numpy(pairs.slot_ranges)[indices].unbind(1)
+    starts, stops = torch.from_numpy(intersections.slot_ranges)[indices].unbind(1)
     owners = torch.repeat_interleave(stops - starts)
-    sums = torch.zeros(len(indices), layout.PAIR_GRADIENT_SIZE, dtype=torch.float64)
-    sums.index_add_(0, owners, torch.from_numpy(pairs.rows).double())
+    sums = torch.zeros(len(indices), layout.INTERSECTION_GRADIENT_SIZE, dtype=torch.float64)
+    sums.index_add_(0, owners, torch.from_numpy(intersections.rows).double())
 
     ux, uy, vy = rows[:, _WHITENING].unbind(1)
     su, sv = sums[:, _FIRST_MOMENTS].unbind(1)
@@ -125,7 +125,7 @@ def unpack_gradients(pairs: PairGradients, splats: Splats, count: int) -> Screen
     )
 
 
-def pack_gradients(plain: ScreenGradients, splats: Splats, count: int) -> PairGradients:
+def pack_gradients(plain: ScreenGradients, splats: Splats, count: int) -> IntersectionGradients:
     """The inverse of `unpack_gradients`, with one slot for each visible splat."""
     _check_shapes(plain, count, [(2,), (3,), (), (3,), (), (2,), ()])
     indices, rows = _visible_rows(splats)
@@ -134,7 +134,7 @@ def pack_gradients(plain: ScreenGradients, splats: Splats, count: int) -> PairGr
     d_x, d_y = (given.centres / TWO_LN2).unbind(1)
     su = d_x / ux
 
-    sums = torch.zeros(len(indices), layout.PAIR_GRADIENT_SIZE, dtype=torch.float64)
+    sums = torch.zeros(len(indices), layout.INTERSECTION_GRADIENT_SIZE, dtype=torch.float64)
     sums[:, layout.S] = given.opacities * rows[:, layout.LOG_OPACITY].exp2()
     sums[:, _FIRST_MOMENTS] = torch.stack([su, (d_y - uy * su) / vy], 1)
     sums[:, _SECOND_MOMENTS] = _transformed(given.conics / _conic_factors(), ux, uy, vy)
@@ -145,4 +145,4 @@ def pack_gradients(plain: ScreenGradients, splats: Splats, count: int) -> PairGr
 
     slots = torch.arange(len(indices))
     slot_ranges = _spread(torch.stack([slots, slots + 1], 1), indices, len(splats.rows), torch.int32)
-    return PairGradients(sums.float().numpy(), slot_ranges.numpy(), splats.visible)
+    return IntersectionGradients(sums.float().numpy(), slot_ranges.numpy(), splats.visible)

@@ -101,9 +101,9 @@ def _project_block(
 def project(
     ticket: np.ndarray, values: np.ndarray, noise: np.ndarray, count: int, view: Viewpoint, splats: Splats
 ) -> None:
-    """Fill `splats`, whose pair counts start at zero. `noise` is empty, or fills whole blocks."""
+    """Fill `splats`, whose intersection counts start at zero. `noise` is empty, or fills whole blocks."""
     basis = scratch_floats(BASIS_SIZE)
-    for chunk in claims(ticket, len(splats.pair_counts), 1):
+    for chunk in claims(ticket, len(splats.intersection_counts), 1):
         for block in blocks_of(chunk, splats):
             for index in range(_PREFETCH_COLUMNS):
                 prefetch(values, ((block + _PREFETCH_BLOCKS_AHEAD) * values.shape[1] + index) * LANES)

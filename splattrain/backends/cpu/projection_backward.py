@@ -1,4 +1,4 @@
-"""The kernels that take the pairs' gradients to the Gaussians and the camera. See docs/backward-pass.md."""
+"""The kernels that take the intersections' gradients to the Gaussians and the camera. See docs/backward-pass.md."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from splattrain.backends.cpu.geometry import (
 from splattrain.backends.cpu.harmonics import BASIS_SIZE, MOST_HARMONICS, colour_backward
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, bits, fill, lowest_bit, sqrt, where
-from splattrain.backends.cpu.layout import PAIR_GRADIENT_SIZE, TWO_LN2, PairGradients, Tables
+from splattrain.backends.cpu.layout import INTERSECTION_GRADIENT_SIZE, TWO_LN2, IntersectionGradients, Tables
 from splattrain.backends.cpu.memory import Buffer, load, scratch_floats, store, transpose
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.vectors import add, add_scaled, cross, scaled
@@ -31,24 +31,24 @@ from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH
 # thread takes in order, so the sums do not depend on the number of threads.
 CAMERA_POSITION, CAMERA_ROTATION, CAMERA_COLUMNS = 0, 3, 6
 
-_SUMS_SIZE = LANES * PAIR_GRADIENT_SIZE
+_SUMS_SIZE = LANES * INTERSECTION_GRADIENT_SIZE
 _GRADIENT_SIZE = (SH + 3 * MOST_HARMONICS) * LANES
 
 
 @inlined
-def _sum_pairs(pairs: PairGradients, block: int, sums: Buffer) -> None:
-    """Add up each Gaussian's pairs. `sums` becomes a block, with a column for each field of a pair's gradient."""
+def _sum_intersections(intersections: IntersectionGradients, block: int, sums: Buffer) -> None:
+    """Add up the gradients of each Gaussian's intersections. `sums` becomes a block, with a column for each field."""
     for lane in range(LANES):
-        store(sums, lane * PAIR_GRADIENT_SIZE, 0)
-    remaining = pairs.visible[block]
+        store(sums, lane * INTERSECTION_GRADIENT_SIZE, 0)
+    remaining = intersections.visible[block]
     while remaining:
         lane = lowest_bit(remaining)
         remaining &= remaining - 1
         gaussian = block * LANES + lane
         total = fill(0)
-        for slot in range(pairs.slot_ranges[gaussian, 0], pairs.slot_ranges[gaussian, 1]):
-            total += load(pairs.rows, slot * PAIR_GRADIENT_SIZE)
-        store(sums, lane * PAIR_GRADIENT_SIZE, total)
+        for slot in range(intersections.slot_ranges[gaussian, 0], intersections.slot_ranges[gaussian, 1]):
+            total += load(intersections.rows, slot * INTERSECTION_GRADIENT_SIZE)
+        store(sums, lane * INTERSECTION_GRADIENT_SIZE, total)
     transpose(sums, 0)
 
 
@@ -60,13 +60,18 @@ def _add_where_seen(table: np.ndarray, block: int, index: int, seen: Lanes, valu
 
 @inlined
 def _backward_block(
-    tables: Tables, view: Viewpoint, pairs: PairGradients, block: int, camera_sums: np.ndarray, gradient: Buffer
+    tables: Tables,
+    view: Viewpoint,
+    intersections: IntersectionGradients,
+    block: int,
+    camera_sums: np.ndarray,
+    gradient: Buffer,
 ) -> Lanes:
     """Fill `gradient`, and add to the statistics and the camera's sums. Gives 1 in the lanes that were seen."""
-    if pairs.visible[block] == 0:
+    if intersections.visible[block] == 0:
         return fill(0)
     sums = scratch_floats(_SUMS_SIZE)
-    _sum_pairs(pairs, block, sums)
+    _sum_intersections(intersections, block, sums)
     s, su, sv = three_columns(sums, 0, layout.S)
     suu, suv, svv = three_columns(sums, 0, layout.SUU)
     d_colour = three_columns(sums, 0, layout.D_RED)
@@ -139,14 +144,19 @@ def _backward_block(
 
 @kernel
 def backward_and_step(
-    ticket: np.ndarray, tables: Tables, view: Viewpoint, pairs: PairGradients, camera_sums: np.ndarray, adam: AdamStep
+    ticket: np.ndarray,
+    tables: Tables,
+    view: Viewpoint,
+    intersections: IntersectionGradients,
+    camera_sums: np.ndarray,
+    adam: AdamStep,
 ) -> None:
     """The backward pass and Adam, with no table of gradients in between. `camera_sums` is zeros, or empty."""
     gradient = scratch_floats(_GRADIENT_SIZE)
-    blocks = len(pairs.visible)
+    blocks = len(intersections.visible)
     for first in claims(ticket, blocks, BLOCKS_PER_CLAIM):
         for block in range(first, min(first + BLOCKS_PER_CLAIM, blocks)):
-            seen = _backward_block(tables, view, pairs, block, camera_sums, gradient)
+            seen = _backward_block(tables, view, intersections, block, camera_sums, gradient)
             step_block(tables, block, adam, seen, gradient, 0)
 
 
@@ -155,7 +165,7 @@ def backward(
     ticket: np.ndarray,
     tables: Tables,
     view: Viewpoint,
-    pairs: PairGradients,
+    intersections: IntersectionGradients,
     camera_sums: np.ndarray,
     gradients: np.ndarray,
     seen: np.ndarray,
@@ -165,7 +175,7 @@ def backward(
     blocks, columns, _ = gradients.shape
     for first in claims(ticket, blocks, BLOCKS_PER_CLAIM):
         for block in range(first, min(first + BLOCKS_PER_CLAIM, blocks)):
-            block_seen = _backward_block(tables, view, pairs, block, camera_sums, gradient)
+            block_seen = _backward_block(tables, view, intersections, block, camera_sums, gradient)
             store(seen, block * LANES, block_seen)
             for index in range(columns):
                 value = where(block_seen > 0, column(gradient, 0, index), 0)

@@ -10,7 +10,7 @@ from torch import Tensor
 from splattrain.backends.cpu import plain, projection_backward
 from splattrain.backends.cpu.adam import BLOCKS_PER_CLAIM
 from splattrain.backends.cpu.lanes import LANES
-from splattrain.backends.cpu.layout import SPLAT_SIZE, PairGradients, block_count
+from splattrain.backends.cpu.layout import SPLAT_SIZE, IntersectionGradients, block_count
 from splattrain.backends.cpu.model import CpuModel, CpuParameters, UploadedParameters, as_array
 from splattrain.backends.cpu.packed import PackedGradients, PackedProjected, uncounted_splats
 from splattrain.backends.cpu.pool import Pool
@@ -51,10 +51,10 @@ def _checked(model: Model, projected: Projected) -> tuple[CpuModel, _OwnProjecte
     return model, projected
 
 
-def _pair_gradients(projected: PackedProjected, gradients: ProjectedGradients) -> PairGradients:
+def _intersection_gradients(projected: PackedProjected, gradients: ProjectedGradients) -> IntersectionGradients:
     if isinstance(gradients, PackedGradients) and gradients.projected is projected:
         gradients.check_current()
-        return gradients.pairs
+        return gradients.intersections
     return plain.pack_gradients(gradients.plain(), projected.splats, projected.count)
 
 
@@ -78,31 +78,33 @@ class CpuProjector(Projector):
     def upload(self, values: Tensor, sh_degree: int) -> Parameters:
         return UploadedParameters(self.pool, values, sh_degree)
 
-    def forward(self, parameters: Parameters, projection: RasterSettings) -> Projected:
+    def forward(self, parameters: Parameters, settings: RasterSettings) -> Projected:
         if not isinstance(parameters, CpuParameters):
             raise TypeError(f"the CPU's projector cannot take {type(parameters).__name__}")
-        if not 0 <= projection.sh_degree <= parameters.sh_degree:
-            raise ValueError(f"cannot render SH degree {projection.sh_degree} of {parameters.sh_degree}")
-        view = viewpoint_of(projection)
+        if not 0 <= settings.sh_degree <= parameters.sh_degree:
+            raise ValueError(f"cannot render SH degree {settings.sh_degree} of {parameters.sh_degree}")
+        view = viewpoint_of(settings)
         count = int(parameters.count)
-        noise = _padded_noise(projection.opacity_noise, count)
+        noise = _padded_noise(settings.opacity_noise, count)
         blocks = block_count(count)
         self._lease = self._lease.renewed()
         rows = self._splat_rows.take(self._lease, blocks * LANES, SPLAT_SIZE)
         splats = uncounted_splats(rows, np.empty(blocks, np.int64), view, self.pool.threads)
         self.pool.run(project, parameters.values, noise, count, view, splats)
-        return _OwnProjected(projection, view, splats, count, self._lease, parameters, parameters.version)
+        return _OwnProjected(settings, view, splats, count, self._lease, parameters, parameters.version)
 
     def backward(
         self, model: Model, projected: Projected, gradients: ProjectedGradients, with_camera: bool = False
     ) -> tuple[Gradients, CameraGradient | None]:
         model, projected = _checked(model, projected)
-        pairs = _pair_gradients(projected, gradients)
+        intersections = _intersection_gradients(projected, gradients)
         camera_sums = _camera_sums(model.count, with_camera)
         blocks = block_count(model.count)
-        values = self._gradients.take(self._lease, blocks, column_count(projected.projection.sh_degree), LANES)
+        values = self._gradients.take(self._lease, blocks, column_count(projected.settings.sh_degree), LANES)
         seen = np.empty((blocks, LANES), np.float32)
-        self.pool.run(projection_backward.backward, model.tables, projected.view, pairs, camera_sums, values, seen)
+        self.pool.run(
+            projection_backward.backward, model.tables, projected.view, intersections, camera_sums, values, seen
+        )
         model_gradients = Gradients([torch.from_numpy(values)], torch.from_numpy(seen))
         return model_gradients, _camera_gradient(camera_sums) if with_camera else None
 
@@ -116,11 +118,13 @@ class CpuProjector(Projector):
         with_camera: bool = False,
     ) -> CameraGradient | None:
         model, projected = _checked(model, projected)
-        pairs = _pair_gradients(projected, gradients)
+        intersections = _intersection_gradients(projected, gradients)
         camera_sums = _camera_sums(model.count, with_camera)
         if only_if is None or only_if.read():
-            step = model.begin_step(adam, column_count(projected.projection.sh_degree))
-            self.pool.run(projection_backward.backward_and_step, model.tables, projected.view, pairs, camera_sums, step)
+            step = model.begin_step(adam, column_count(projected.settings.sh_degree))
+            self.pool.run(
+                projection_backward.backward_and_step, model.tables, projected.view, intersections, camera_sums, step
+            )
         return _camera_gradient(camera_sums) if with_camera else None
 
     def release(self) -> None:

@@ -1,4 +1,4 @@
-"""A `RasterSettings`, in the types that the kernels take."""
+"""`RasterSettings`, in the types that the kernels take."""
 
 from typing import NamedTuple
 
@@ -27,8 +27,8 @@ class Viewpoint(NamedTuple):
     blur: np.float32
 
 
-def viewpoint_of(projection: RasterSettings) -> Viewpoint:
-    camera = projection.camera
+def viewpoint_of(settings: RasterSettings) -> Viewpoint:
+    camera = settings.camera
     if min(camera.width, camera.height) < 1:
         raise ValueError(f"cannot render {camera.width}x{camera.height} pixels")
     return Viewpoint(
@@ -44,8 +44,8 @@ def viewpoint_of(projection: RasterSettings) -> Viewpoint:
         width=int(camera.width),
         height=int(camera.height),
         tiles_across=tile_count(camera.width),
-        harmonics=(int(projection.sh_degree) + 1) ** 2,
-        antialiased=bool(projection.mode.antialiased),
-        hidden_transmittance=np.float32(projection.hidden_transmittance),
-        blur=np.float32(projection.blur),
+        harmonics=(int(settings.sh_degree) + 1) ** 2,
+        antialiased=bool(settings.mode.antialiased),
+        hidden_transmittance=np.float32(settings.hidden_transmittance),
+        blur=np.float32(settings.blur),
     )

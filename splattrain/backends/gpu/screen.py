@@ -25,7 +25,7 @@ def zero_unless(keep: Tensor, rows: Tensor) -> Tensor:
 
 @dataclass(eq=False)
 class GpuProjected(Projected):
-    projection: RasterSettings
+    settings: RasterSettings
     unmasked: ScreenGaussians  # a culled row has radii of zero, and uninitialised memory elsewhere
 
     def plain(self) -> ScreenGaussians:
@@ -92,7 +92,7 @@ class ProjectionRecord(Generic[Saved]):
         self._latest: tuple[Projected, object, Saved] | None = None
 
     def keep(self, projected: Projected, values: object, saved: Saved) -> None:
-        """`values` is what holds the model's values until its next edit."""
+        """`values` is what holds the model's values until its rows are next added or removed."""
         self._latest = (projected, values, saved)
 
     def clear(self) -> None:

@@ -18,7 +18,7 @@ _STANDING_STILL = AdamSettings(LearningRates(0, 0, 0, 0, 0, 0))
 def milliseconds_per_step(backend: Backend) -> float:
     """Without the loss, which is the same on every path. This overwrites the model."""
     values, camera = TIMED_SCENE.scene()
-    projection = RasterSettings(camera, sh_degree=3, for_training=True)
+    settings = RasterSettings(camera, sh_degree=3, for_training=True)
     model = backend.model
     projector = backend.rasterizer.projector
     blender = backend.rasterizer.blender
@@ -26,7 +26,7 @@ def milliseconds_per_step(backend: Backend) -> float:
     def seconds_for(steps: int) -> float:
         started = time.perf_counter()
         for _ in range(steps):
-            projected = projector.forward(model, projection)
+            projected = projector.forward(model, settings)
             frame = blender.forward(projected, selfcheck.BACKGROUND)
             gradients = blender.backward(frame, FrameGradients(d_image), d_image[0])
             projector.backward_and_step(model, projected, gradients, _STANDING_STILL)

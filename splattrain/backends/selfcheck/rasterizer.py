@@ -36,13 +36,13 @@ def _frame_errors(found: Frame, right: Frame) -> dict[str, float]:
 def measure_drawing(rasterizer: Rasterizer) -> dict[str, float]:
     """The relative errors of a render."""
     values, camera = fixed_scene()
-    projection = RasterSettings(camera, sh_degree=3)
-    frame = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BACKGROUND)
-    return _frame_errors(frame, reference.render(values.double(), projection, BACKGROUND))
+    settings = RasterSettings(camera, sh_degree=3)
+    frame = rasterizer.draw(rasterizer.projector.upload(values, 3), settings, BACKGROUND)
+    return _frame_errors(frame, reference.render(values.double(), settings, BACKGROUND))
 
 
 def measure(
-    backend: Backend, values: Tensor | None = None, projection: RasterSettings | None = None, with_extras: bool = False
+    backend: Backend, values: Tensor | None = None, settings: RasterSettings | None = None, with_extras: bool = False
 ) -> dict[str, float]:
     """The relative error of the render and of each gradient. This overwrites the back end's model.
 
@@ -50,14 +50,14 @@ def measure(
     """
     fixed_values, camera = fixed_scene()
     values = fixed_values if values is None else values
-    projection = replace(projection or RasterSettings(camera, sh_degree=3), for_training=True)
-    size = (projection.camera.height, projection.camera.width)
+    settings = replace(settings or RasterSettings(camera, sh_degree=3), for_training=True)
+    size = (settings.camera.height, settings.camera.width)
     planes = torch.rand(5, *size, generator=torch.Generator().manual_seed(0)) - 0.3
     given = [planes[:3], planes[3], planes[4]] if with_extras else [planes[:3]]
 
     exact = values.double().requires_grad_()
     motion = reference.CameraMotion(*(torch.zeros(3, dtype=torch.float64, requires_grad=True) for _ in range(2)))
-    right = reference.render(exact, projection, BACKGROUND, motion)
+    right = reference.render(exact, settings, BACKGROUND, motion)
     outputs = [output for output in (right.colour, right.alpha, right.depth) if output is not None][: len(given)]
     right_rows, *right_camera = torch.autograd.grad(outputs, [exact, *motion], [plane.double() for plane in given])
 
@@ -65,7 +65,7 @@ def measure(
     projector = backend.rasterizer.projector
     blender = backend.rasterizer.blender
     model.load(values, degree_of(values.shape[1]))
-    projected = projector.forward(model, projection)
+    projected = projector.forward(model, settings)
     frame = blender.forward(projected, BACKGROUND, with_depth=with_extras)
     errors = _frame_errors(frame, right)
     frame_gradients = FrameGradients(*(plane.to(model.device) for plane in given))

@@ -1,4 +1,4 @@
-"""The check of a back end for training: the rasterizer's, and what only crowded views and Adam's steps show."""
+"""The check of a back end for training: the rasterizer's, and what only large scenes and Adam's steps show."""
 
 from dataclasses import replace
 
@@ -40,9 +40,9 @@ def _full_tile_errors(backend: Backend) -> dict[str, float]:
 
 def _long_sort_error(rasterizer: Rasterizer) -> float:
     values, camera = LONG_SORT.scene()
-    projection = RasterSettings(camera, sh_degree=0)
-    image = rasterizer.draw(rasterizer.projector.upload(values, 3), projection, BACKGROUND).colour
-    projected = reference.project(values.double(), projection)
+    settings = RasterSettings(camera, sh_degree=0)
+    image = rasterizer.draw(rasterizer.projector.upload(values, 3), settings, BACKGROUND).colour
+    projected = reference.project(values.double(), settings)
     window = replace(camera, width=_WINDOW, height=_WINDOW)
     errors = []
     for share in (0, 0.5, 1):
@@ -65,14 +65,14 @@ class _StepCase:
     def __init__(self) -> None:
         self.values, camera = fixed_scene()
         camera = replace(camera, cx=camera.cx + _TURN_AWAY)
-        self.projection = RasterSettings(camera, sh_degree=3, for_training=True)
+        self.settings = RasterSettings(camera, sh_degree=3, for_training=True)
         generator = torch.Generator().manual_seed(0)
         planes = torch.rand(4, camera.height, camera.width, generator=generator)
         self.d_image = planes[:3] - 0.3
         self.error = planes[3]
 
         exact = self.values.double().requires_grad_()
-        projected = reference.project(exact, self.projection)
+        projected = reference.project(exact, self.settings)
         offsets = reference.pixel_offsets(projected.centres, camera)
         weights = reference.blend_weights(offsets, projected.conics, projected.opacities)
         image = reference.composite(weights, projected, BACKGROUND).colour
@@ -100,7 +100,7 @@ class _StepCase:
         model.write("second_moments", 0, self.moments[1])
         model.write("steps", 0, torch.full((model.count, 1), float(_STEPS_BEFORE)))
         model.dense_steps = _STEPS_BEFORE
-        projected = backend.rasterizer.projector.forward(model, self.projection)
+        projected = backend.rasterizer.projector.forward(model, self.settings)
         blender = backend.rasterizer.blender
         frame = blender.forward(projected, BACKGROUND)
         d_image = FrameGradients(self.d_image.to(model.device))
@@ -108,7 +108,7 @@ class _StepCase:
 
     def statistics_error(self, backend: Backend) -> float:
         found = backend.model.read("statistics", 0, backend.model.count)
-        return float(np.max([distance(*pair) for pair in zip(found.T, self.statistics.T, strict=True)]))
+        return float(np.max([distance(*columns) for columns in zip(found.T, self.statistics.T, strict=True)]))
 
     def adam_error(self, backend: Backend) -> float:
         model = backend.model

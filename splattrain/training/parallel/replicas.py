@@ -34,15 +34,15 @@ def pool_statistics(model: Model, group: ProcessGroup) -> None:
     model.write("statistics", 0, total if group.is_main_process else total.zero_())
 
 
-def shared_update(edit: DensifyUpdate | None, group: ProcessGroup, device: torch.device) -> DensifyUpdate:
-    """Only the main process gives an edit, so that the copies cannot drift apart on machines that round differently."""
-    count = group.gather(0 if edit is None else len(edit.source))[0]
-    if edit is None:
-        edit = DensifyUpdate(
+def shared_update(update: DensifyUpdate | None, group: ProcessGroup, device: torch.device) -> DensifyUpdate:
+    """Only the main process gives an update, so the copies cannot drift apart on machines that round differently."""
+    count = group.gather(0 if update is None else len(update.source))[0]
+    if update is None:
+        update = DensifyUpdate(
             source=torch.empty(count, dtype=torch.int64, device=device),
             geometry=torch.empty(count, SH, device=device),
             reset_moments=torch.empty(count, dtype=torch.bool, device=device),
         )
-    for tensor in edit:
+    for tensor in update:
         group.broadcast(tensor)
-    return edit
+    return update

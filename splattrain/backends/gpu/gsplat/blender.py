@@ -92,9 +92,9 @@ class GsplatBlender(Blender):
 
     def forward(self, projected: Projected, background: Colour, with_depth: bool = False) -> Frame:
         self._record.clear()
-        camera = projected.projection.camera
-        for_training = projected.projection.for_training
-        with_statistics = for_training and projected.projection.with_statistics
+        camera = projected.settings.camera
+        for_training = projected.settings.for_training
+        with_statistics = for_training and projected.settings.with_statistics
         screen = unmasked(projected)
         device = screen.centres.device
         if len(screen.centres) == 0:

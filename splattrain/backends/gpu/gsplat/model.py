@@ -107,15 +107,15 @@ class TorchModel(TorchParameters, CountsSteps, Model):
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         return Groups(*gradients.values).read()
 
-    def edit(self, change: DensifyUpdate) -> None:
+    def apply_update(self, update: DensifyUpdate) -> None:
         def copied_or_reset(state: Tensor) -> Tensor:
-            reset = change.reset_moments.view(-1, *[1] * (state.dim() - 1))
-            return state[change.source].masked_fill_(reset, 0)
+            reset = update.reset_moments.view(-1, *[1] * (state.dim() - 1))
+            return state[update.source].masked_fill_(reset, 0)
 
         geometry = [
-            change.geometry[:, columns].clone(memory_format=torch.contiguous_format) for columns in GEOMETRY_COLUMNS
+            update.geometry[:, columns].clone(memory_format=torch.contiguous_format) for columns in GEOMETRY_COLUMNS
         ]
-        colours = [self.values.base_colours[change.source], self.values.sh[change.source]]
+        colours = [self.values.base_colours[update.source], self.values.sh[update.source]]
         self._adopt(Groups(*geometry, *colours), self._adam_state.map(copied_or_reset))
 
     def keep_rows(self, keep: Tensor) -> None:

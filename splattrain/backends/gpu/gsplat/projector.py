@@ -68,9 +68,9 @@ def _colours(values: Groups, camera_position: Tensor, sh_degree: int, visible: T
     return colours.clamp(min=0)
 
 
-def _project(values: Groups, projection: RasterSettings, on_device: _DeviceCamera) -> ScreenGaussians:
-    camera = projection.camera
-    opacities = _opacities(values.logit_opacities.squeeze(1), projection.opacity_noise)
+def _project(values: Groups, settings: RasterSettings, on_device: _DeviceCamera) -> ScreenGaussians:
+    camera = settings.camera
+    opacities = _opacities(values.logit_opacities.squeeze(1), settings.opacity_noise)
     radii, centres, depths, conics, compensations = gsplat.fully_fused_projection(
         values.means,
         None,  # the covariances, which the next two give
@@ -80,21 +80,21 @@ def _project(values: Groups, projection: RasterSettings, on_device: _DeviceCamer
         on_device.intrinsics,
         camera.width,
         camera.height,
-        eps2d=projection.blur,
+        eps2d=settings.blur,
         near_plane=camera.near,
         far_plane=_FAR_PLANE,
         packed=False,
-        calc_compensations=projection.mode.antialiased,
+        calc_compensations=settings.mode.antialiased,
         opacities=opacities.detach(),  # a faint Gaussian gets smaller radii
     )
-    if projection.mode.antialiased:
+    if settings.mode.antialiased:
         opacities = opacities * compensations.squeeze(0)
     radii = radii.squeeze(0)
     return ScreenGaussians(
         centres=centres.squeeze(0),
         conics=conics.squeeze(0),
         opacities=opacities,
-        colours=_colours(values, on_device.position, projection.sh_degree, in_view(radii)),
+        colours=_colours(values, on_device.position, settings.sh_degree, in_view(radii)),
         depths=depths.squeeze(0),
         radii=radii,
     )
@@ -110,18 +110,18 @@ class GsplatProjector(Projector):
         parameters.values.write(0, values)
         return parameters
 
-    def forward(self, parameters: Parameters, projection: RasterSettings) -> Projected:
+    def forward(self, parameters: Parameters, settings: RasterSettings) -> Projected:
         if not isinstance(parameters, TorchParameters):
             raise TypeError(f"gsplat cannot project the layout of {type(parameters).__name__}")
         self._record.clear()
         if parameters.count == 0:  # gsplat divides by the count
-            return GpuProjected(projection, empty_screen(0, self.device))
-        camera = _upload_camera(projection.camera, self.device)
-        inputs = Groups(*(tensor.detach().requires_grad_(projection.for_training) for tensor in parameters.values))
-        with torch.set_grad_enabled(projection.for_training):
-            outputs = _project(inputs, projection, camera)
-        projected = GpuProjected(projection, ScreenGaussians(*(field.detach() for field in outputs)))
-        if projection.for_training:
+            return GpuProjected(settings, empty_screen(0, self.device))
+        camera = _upload_camera(settings.camera, self.device)
+        inputs = Groups(*(tensor.detach().requires_grad_(settings.for_training) for tensor in parameters.values))
+        with torch.set_grad_enabled(settings.for_training):
+            outputs = _project(inputs, settings, camera)
+        projected = GpuProjected(settings, ScreenGaussians(*(field.detach() for field in outputs)))
+        if settings.for_training:
             self._record.keep(projected, parameters.values, _Graph(inputs, outputs, camera.position))
         return projected
 
@@ -171,8 +171,8 @@ class GsplatProjector(Projector):
                 quaternion_gradients=d_values.quaternions,
                 seen=seen,
             )
-        if projected.projection.with_statistics:
-            model.add_statistics(screen, seen, projected.projection.camera)
+        if projected.settings.with_statistics:
+            model.add_statistics(screen, seen, projected.settings.camera)
         return Gradients([gradient.contiguous() for gradient in d_values], seen.float()), d_camera
 
     def release(self) -> None:

@@ -1,7 +1,8 @@
 """Listing each tile's splats, nearest first, without waiting for the device.
 
-The splats are sorted by depth, and their pairs with tiles are listed in that order. A stable sort by tile alone then
-gives the lists. Only the device knows how many pairs there are, so their room is forecast from earlier frames.
+The splats are sorted by depth, and their tile intersections are listed in that order. A stable sort by tile alone then
+gives the lists. Only the device knows how many intersections there are, so the capacity of their buffer is predicted
+from earlier frames.
 """
 
 import math
@@ -19,24 +20,24 @@ from splattrain.geometry.camera import Camera
 
 COUNTED_FRAMES = 16  # at a new size, so many frames wait for their own count
 _REMEMBERED_FRAMES = 1000
-_HEADROOM = 1.5  # over the most pairs that they had
-_MOST_PAIRS = 2**31 - 1  # that torch can sort
+_HEADROOM = 1.5  # the capacity, over the largest count of those frames
+_MOST_INTERSECTIONS = 2**31 - 1  # that torch can sort
 
 
 class TileLists(NamedTuple):
     starts: Tensor  # int64 [tiles + 1]
     splats: Tensor  # int32 [capacity]
-    wanted: Tensor  # int64 [1]: the pairs that there are. If that is more than the capacity, the lists are cut short
+    wanted: Tensor  # int64 [1]: the number of intersections. If that exceeds the capacity, the lists are cut short
 
 
-def _room_for(pairs: int) -> int:
-    if pairs > _MOST_PAIRS:
-        raise torch.cuda.OutOfMemoryError(f"out of memory for {pairs} overlaps of Gaussians with tiles")
-    return max(1, pairs)
+def _capacity_for(intersections: int) -> int:
+    if intersections > _MOST_INTERSECTIONS:
+        raise torch.cuda.OutOfMemoryError(f"out of memory for {intersections} tile intersections")
+    return max(1, intersections)
 
 
 class IntersectionCapacity:
-    """The room for the pairs of training frames. It learns each frame's count when the next begins."""
+    """Sizes the buffer of tile intersections in training. It learns each frame's count when the next begins."""
 
     def __init__(self) -> None:
         self._counts_by_size: dict[int, deque[int]] = {}
@@ -56,8 +57,8 @@ class IntersectionCapacity:
         counts = self._counts_by_size.setdefault(tiles.bit_length(), deque(maxlen=_REMEMBERED_FRAMES))
         if len(counts) < COUNTED_FRAMES:
             counts.append(int(wanted))
-            return _room_for(counts[-1])
-        capacity = min(int(_HEADROOM * _room_for(max(counts))), _MOST_PAIRS)
+            return _capacity_for(counts[-1])
+        capacity = min(int(_HEADROOM * _capacity_for(max(counts))), _MOST_INTERSECTIONS)
         self._pending = (HostCopy(wanted), capacity, counts)
         return capacity
 
@@ -78,9 +79,9 @@ def tile_grid(camera: Camera) -> tuple[int, int]:
 
 
 def sort_into_tiles(
-    screen: ScreenGaussians, camera: Camera, blocks: Blocks, forecast: IntersectionCapacity | None
+    screen: ScreenGaussians, camera: Camera, blocks: Blocks, predicted: IntersectionCapacity | None
 ) -> TileLists:
-    """With no forecast, this waits for the count of pairs. `screen` is contiguous, and has at least one row."""
+    """Without `predicted`, this waits for the count of intersections. `screen` is contiguous, and not empty."""
     count = len(screen.centres)
     across, down = tile_grid(camera)
     tiles = across * down
@@ -90,32 +91,34 @@ def sort_into_tiles(
         "count": count,
         "tiles_across": across,
         "tiles_down": down,
-        "block_size": blocks.pairs,
+        "block_size": blocks.intersections,
     }
     tile_counts = screen.radii.new_empty(count)
     sort_keys = torch.empty_like(screen.depths)
-    kernels.count_tiles[(math.ceil(count / blocks.pairs),)](
+    kernels.count_tiles[(math.ceil(count / blocks.intersections),)](
         depths=screen.depths, tile_counts=tile_counts, sort_keys=sort_keys, **shared
     )
     nearest_first = sort_keys.argsort(stable=True)
-    pair_stops = tile_counts[nearest_first].cumsum(0)
-    wanted = pair_stops[-1:]
-    capacity = _room_for(int(wanted)) if forecast is None else forecast.capacity(wanted, tiles)
+    intersection_stops = tile_counts[nearest_first].cumsum(0)
+    wanted = intersection_stops[-1:]
+    capacity = _capacity_for(int(wanted)) if predicted is None else predicted.capacity(wanted, tiles)
 
-    pair_tiles, pair_splats = screen.radii.new_empty(2, capacity)
-    kernels.list_pairs[(math.ceil(capacity / blocks.pairs),)](
+    intersection_tiles, intersection_splats = screen.radii.new_empty(2, capacity)
+    kernels.list_intersections[(math.ceil(capacity / blocks.intersections),)](
         conics=screen.conics,
         opacities=screen.opacities,
         nearest_first=nearest_first,
-        pair_stops=pair_stops,
-        pair_tiles=pair_tiles,
-        pair_splats=pair_splats,
+        intersection_stops=intersection_stops,
+        intersection_tiles=intersection_tiles,
+        intersection_splats=intersection_splats,
         count_bits=count.bit_length(),
         capacity=capacity,
         **shared,
     )
     if tiles < torch.iinfo(torch.int16).max:
-        pair_tiles = pair_tiles.short()  # a radix sort then takes half the passes
-    sorted_tiles, by_tile = pair_tiles.sort(stable=True)
-    starts = torch.searchsorted(sorted_tiles, torch.arange(tiles + 1, dtype=pair_tiles.dtype, device=wanted.device))
-    return TileLists(starts, pair_splats[by_tile], wanted)
+        intersection_tiles = intersection_tiles.short()  # a radix sort then takes half the passes
+    sorted_tiles, by_tile = intersection_tiles.sort(stable=True)
+    starts = torch.searchsorted(
+        sorted_tiles, torch.arange(tiles + 1, dtype=intersection_tiles.dtype, device=wanted.device)
+    )
+    return TileLists(starts, intersection_splats[by_tile], wanted)

@@ -1,4 +1,4 @@
-"""The kernels that list the pairs of a splat and a tile."""
+"""The kernels that list the tile intersections: each splat in each tile that it touches."""
 
 import triton
 import triton.language as tl
@@ -70,15 +70,15 @@ def _touches(
 
 
 @kernel
-def list_pairs(
+def list_intersections(
     centres: tl.tensor,
     conics: tl.tensor,
     opacities: tl.tensor,
     radii: tl.tensor,
     nearest_first: tl.tensor,
-    pair_stops: tl.tensor,
-    pair_tiles: tl.tensor,
-    pair_splats: tl.tensor,
+    intersection_stops: tl.tensor,
+    intersection_tiles: tl.tensor,
+    intersection_splats: tl.tensor,
     count: tl.tensor,
     count_bits: tl.tensor,
     capacity: tl.tensor,
@@ -86,32 +86,32 @@ def list_pairs(
     tiles_down: tl.tensor,
     block_size: tl.constexpr,
 ) -> None:
-    """Fill `capacity` pairs, nearest first. Spare ones, and ellipses that miss their tile, get a tile past the last.
+    """Fill the buffer, nearest first. Spare entries, and ellipses that miss their tile, get a tile past the last.
 
-    `pair_stops` is the running sum of the tile counts of `nearest_first`. Each pair finds its splat there by
-    bisection, so a splat that fills the screen holds up no thread.
+    `intersection_stops` is the running sum of the tile counts of `nearest_first`. Each intersection finds its splat
+    there by bisection, so a splat that fills the screen holds up no thread.
     """
-    first_pair = tl.program_id(0).to(tl.int64) * block_size
-    pairs = first_pair + tl.arange(0, block_size)
-    total = tl.load(pair_stops + count - 1)
+    first_intersection = tl.program_id(0).to(tl.int64) * block_size
+    intersections = first_intersection + tl.arange(0, block_size)
+    total = tl.load(intersection_stops + count - 1)
     tiles = tl.zeros((block_size,), tl.int32) + tiles_across * tiles_down
     splats = tl.zeros((block_size,), tl.int64)
-    if first_pair < total:
-        is_used = pairs < total
-        ranks = tl.zeros((block_size,), tl.int32)  # how many splats end at or before the pair
+    if first_intersection < total:
+        is_used = intersections < total
+        ranks = tl.zeros((block_size,), tl.int32)  # how many splats end at or before the intersection
         starts = tl.zeros((block_size,), tl.int64)
         for bit in range(count_bits):
             tried = tl.minimum(ranks + (1 << (count_bits - 1 - bit)), count)
-            stops = tl.load(pair_stops + tried - 1)
-            ranks = tl.where(stops <= pairs, tried, ranks)
-            starts = tl.where(stops <= pairs, stops, starts)
+            stops = tl.load(intersection_stops + tried - 1)
+            ranks = tl.where(stops <= intersections, tried, ranks)
+            starts = tl.where(stops <= intersections, stops, starts)
         splats = tl.load(nearest_first + ranks, is_used, 0)
         first_x, across = _tile_range(centres + 2 * splats, radii + 2 * splats, is_used, tiles_across)
         first_y, _ = _tile_range(centres + 2 * splats + 1, radii + 2 * splats + 1, is_used, tiles_down)
-        within_box = (pairs - starts).to(tl.int32)
+        within_box = (intersections - starts).to(tl.int32)
         tile_x = first_x + within_box % tl.maximum(across, 1)
         tile_y = first_y + within_box // tl.maximum(across, 1)
         touches = _touches(centres + 2 * splats, conics + 3 * splats, opacities + splats, is_used, tile_x, tile_y)
         tiles = tl.where(touches, tile_y * tiles_across + tile_x, tiles)
-    tl.store(pair_tiles + pairs, tiles, pairs < capacity)
-    tl.store(pair_splats + pairs, splats.to(tl.int32), pairs < capacity)
+    tl.store(intersection_tiles + intersections, tiles, intersections < capacity)
+    tl.store(intersection_splats + intersections, splats.to(tl.int32), intersections < capacity)

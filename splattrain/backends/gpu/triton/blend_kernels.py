@@ -49,8 +49,8 @@ def _my_pixels(width: tl.tensor, height: tl.tensor, block_pixels: tl.constexpr) 
 @triton.jit
 def _load_splats(tile_splats: tl.tensor, first: tl.tensor, stop: tl.tensor, block_splats: tl.constexpr) -> tuple:
     """`[splats, 1]`: the next rows of a tile's list, and which of them exist."""
-    pairs = first + tl.arange(0, block_splats)[:, None]
-    return tl.load(tile_splats + pairs, pairs < stop, 0).to(tl.int64), pairs < stop
+    intersections = first + tl.arange(0, block_splats)[:, None]
+    return tl.load(tile_splats + intersections, intersections < stop, 0).to(tl.int64), intersections < stop
 
 
 @triton.jit
@@ -87,7 +87,7 @@ def blend(
     depths: tl.tensor,
     tile_starts: tl.tensor,
     tile_splats: tl.tensor,
-    wanted_pairs: tl.tensor,
+    wanted_intersections: tl.tensor,
     image: tl.tensor,
     alpha_image: tl.tensor,
     depth_image: tl.tensor,
@@ -125,7 +125,7 @@ def blend(
         first += block_splats
 
     not_a_number = tl.full((block_pixels,), NOT_A_NUMBER_BITS, tl.int32).to(tl.float32, bitcast=True)
-    clear = tl.where(tl.load(wanted_pairs) > capacity, not_a_number, 1 - coverage)
+    clear = tl.where(tl.load(wanted_intersections) > capacity, not_a_number, 1 - coverage)
     pixels = y * width + x
     plane_size = width * height
     tl.store(image + pixels, red + clear * background_red, inside)

@@ -19,7 +19,7 @@ class _Launch(NamedTuple):
 
     programs: int
     arguments: dict[str, Tensor | int]
-    projection: RasterSettings
+    settings: RasterSettings
     rows: int
 
 
@@ -28,20 +28,20 @@ class TritonBlender(Blender):
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks
-        self._forecast = IntersectionCapacity()
+        self._capacity = IntersectionCapacity()
         self._record: FrameRecord[_Launch] = FrameRecord()
 
     def forward(self, projected: Projected, background: Colour, with_depth: bool = False) -> Frame:
         self._record.clear()
-        projection = projected.projection
-        camera = projection.camera
+        settings = projected.settings
+        camera = settings.camera
         screen = unmasked(projected)
         count = len(screen.centres)
         if count == 0:
             return blank_frame(camera, background, with_depth, screen.centres.device)
 
         blocks = self._blocks
-        lists = sort_into_tiles(screen, camera, blocks, self._forecast if projection.for_training else None)
+        lists = sort_into_tiles(screen, camera, blocks, self._capacity if settings.for_training else None)
         size = (camera.height, camera.width)
         frame = Frame(
             colour=screen.colours.new_empty(3, *size),
@@ -67,7 +67,7 @@ class TritonBlender(Blender):
         }
         red, green, blue = map(float, background)
         kernels.blend[(programs,)](
-            wanted_pairs=lists.wanted,
+            wanted_intersections=lists.wanted,
             capacity=len(lists.splats),
             depth_image=frame.depth,
             background_red=red,
@@ -75,8 +75,8 @@ class TritonBlender(Blender):
             background_blue=blue,
             **arguments,
         )
-        if projection.for_training:
-            self._record.keep(frame, _Launch(programs, arguments, projection, count))
+        if settings.for_training:
+            self._record.keep(frame, _Launch(programs, arguments, settings, count))
         return frame
 
     def backward(self, frame: Frame, gradients: FrameGradients, error: Tensor) -> ProjectedGradients:
@@ -88,16 +88,16 @@ class TritonBlender(Blender):
             d_alpha_image=frame.alpha if gradients.alpha is None else gradients.alpha.contiguous(),
             has_d_alpha=int(gradients.alpha is not None),
             d_depth_image=None if gradients.depth is None else gradients.depth.contiguous(),
-            error_image=error.contiguous() if launch.projection.with_statistics else None,
+            error_image=error.contiguous() if launch.settings.with_statistics else None,
             screen_sums=sums,
-            hidden_transmittance=float(launch.projection.hidden_transmittance),
+            hidden_transmittance=float(launch.settings.hidden_transmittance),
             **launch.arguments,
         )
         return ScreenSums(sums)
 
     def take_overflows(self) -> int:
-        return self._forecast.take_overflows()
+        return self._capacity.take_overflows()
 
     def release(self) -> None:
         self._record.clear()
-        self._forecast.forget()
+        self._capacity.forget()

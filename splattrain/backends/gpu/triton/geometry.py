@@ -20,10 +20,10 @@ NEAR = tl.constexpr(18)
 BLUR = tl.constexpr(19)
 
 
-def camera_numbers(projection: rasterizer.RasterSettings) -> np.ndarray:
-    camera = projection.camera
+def camera_numbers(settings: rasterizer.RasterSettings) -> np.ndarray:
+    camera = settings.camera
     lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near]
-    return np.concatenate([camera.rotation.ravel(), camera.position, lens, [projection.blur]])
+    return np.concatenate([camera.rotation.ravel(), camera.position, lens, [settings.blur]])
 
 
 @triton.jit

@@ -33,11 +33,11 @@ class Blocks(NamedTuple):
 
     rows: int  # Gaussians
     warps: int  # for those rows
-    pairs: int  # of a Gaussian and a tile
+    intersections: int  # of a Gaussian with a tile
     pixels: int  # of a tile. One warp blends them, so that its sums need no shared memory
     splats: int  # that it blends at once
 
     @staticmethod
     def for_lanes(lanes: int) -> "Blocks":
         warps = _THREADS_PER_ROW * _ROWS // lanes
-        return Blocks(rows=_ROWS, warps=warps, pairs=512, pixels=_PIXELS_PER_LANE * lanes, splats=2)
+        return Blocks(rows=_ROWS, warps=warps, intersections=512, pixels=_PIXELS_PER_LANE * lanes, splats=2)

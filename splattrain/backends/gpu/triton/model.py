@@ -23,7 +23,7 @@ from splattrain.backends.model import (
 from splattrain.geometry.gaussians import SH
 
 _ADAM_STATE: tuple[Table, ...] = ("first_moments", "second_moments", "steps")
-_KEPT: tuple[Table, ...] = ("values", *_ADAM_STATE)  # through an edit
+_KEPT: tuple[Table, ...] = ("values", *_ADAM_STATE)  # through an update
 
 
 class RowParameters(Parameters):
@@ -83,11 +83,11 @@ class FusedModel(RowParameters, CountsSteps, Model):
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         return gradients.values[0]
 
-    def edit(self, change: DensifyUpdate) -> None:
-        tables = {name: self.tables[name][change.source] for name in _KEPT}
-        tables["values"][:, :SH] = change.geometry
+    def apply_update(self, update: DensifyUpdate) -> None:
+        tables = {name: self.tables[name][update.source] for name in _KEPT}
+        tables["values"][:, :SH] = update.geometry
         for name in _ADAM_STATE:
-            tables[name].masked_fill_(change.reset_moments[:, None], 0)
+            tables[name].masked_fill_(update.reset_moments[:, None], 0)
         self._adopt(tables)
 
     def keep_rows(self, keep: Tensor) -> None:

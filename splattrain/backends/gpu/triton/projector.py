@@ -46,25 +46,25 @@ class FusedProjector(Projector):
     def upload(self, values: Tensor, sh_degree: int) -> Parameters:
         return RowParameters(values.detach().to(self.device, copy=True).contiguous(), sh_degree)
 
-    def forward(self, parameters: Parameters, projection: RasterSettings) -> Projected:
+    def forward(self, parameters: Parameters, settings: RasterSettings) -> Projected:
         if not isinstance(parameters, RowParameters):
             raise TypeError(f"the fused kernels cannot project the layout of {type(parameters).__name__}")
         self._record.clear()
         screen = empty_screen(parameters.count, self.device)
-        projected = GpuProjected(projection, screen)
+        projected = GpuProjected(settings, screen)
         if parameters.count == 0:
             return projected
         grid, arguments = parameters.launch_for_rows(self._blocks)
         arguments |= {
-            "camera": upload(camera_numbers(projection), self.device),
+            "camera": upload(camera_numbers(settings), self.device),
             "factor_table": self._factor_table,
             "opacities": screen.opacities,
             "colours": screen.colours,
             "radii": screen.radii,
-            "colour_columns": column_count(min(projection.sh_degree, parameters.sh_degree)) - SH,
-            "antialiased": int(projection.mode.antialiased),
+            "colour_columns": column_count(min(settings.sh_degree, parameters.sh_degree)) - SH,
+            "antialiased": int(settings.mode.antialiased),
         }
-        noise = projection.opacity_noise
+        noise = settings.opacity_noise
         project[grid](
             noise=self._unused if noise is None else noise.contiguous(),
             has_noise=int(noise is not None),
@@ -73,7 +73,7 @@ class FusedProjector(Projector):
             depths=screen.depths,
             **arguments,
         )
-        if projection.for_training:
+        if settings.for_training:
             self._record.keep(projected, parameters.tables, _Launch(grid, arguments))
         return projected
 
@@ -90,7 +90,7 @@ class FusedProjector(Projector):
         backward[launch.grid](
             screen_sums=table_of(gradients),
             statistics=model.tables["statistics"],
-            with_statistics=int(projected.projection.with_statistics),
+            with_statistics=int(projected.settings.with_statistics),
             d_camera=d_camera,
             with_camera=int(with_camera),
             **outputs,
