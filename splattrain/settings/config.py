@@ -140,7 +140,7 @@ class Config:
         metavar="auto|cpu|cuda",
     )
     rasterizer: Literal["auto", "gsplat", "triton"] = setting(
-        "auto", "What blends on a GPU. auto takes the fastest that is right on this card.", group=MACHINE
+        "auto", "What blends on a GPU. auto takes gsplat if its kernels are compiled, else triton.", group=MACHINE
     )
     optimizer: Literal["auto", "apex", "torch", "dense", "visible"] = setting(
         "auto", "visible steps the Gaussians in view, and the others step all. auto is visible.", group=MACHINE

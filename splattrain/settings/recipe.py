@@ -82,7 +82,7 @@ class Recipe:
     )
     betas: tuple[Beta, Beta] = setting((0.8, 0.95), "Adam's betas.")
     hidden_transmittance: Annotated[float, between(0, 0.5)] = setting(
-        0.1, "To save time, the CPU gives a Gaussian no gradient where no more than this share of it shows."
+        0.1, "To save time, a Gaussian gets no gradient where the transmittance is this or less. gsplat ignores this."
     )
 
     coarse_to_fine: tuple[tuple[StageNumber, StageNumber], ...] = setting(
