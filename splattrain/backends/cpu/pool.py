@@ -1,7 +1,7 @@
 """The threads that run kernels.
 
 `ThreadPoolExecutor` is too slow for this. It makes a future for each thread in each launch, under the GIL, and a step
-has eight launches. That costs a step about 0.1 ms more on 2 threads, 0.5 ms on 8 and over 2 ms on 16, where a small
+has eight launches. That costs a step about 0.1 ms more on 2 threads, 0.7 ms on 8 and 1 to 3 ms on 16, where a small
 step takes 10 ms.
 """
 
