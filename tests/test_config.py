@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from splattrain import Config, SplatTrainError
 from splattrain.cli.flags import Given
-from splattrain.settings.config import Recipe, to_table
+from splattrain.settings.config import Recipe, settings_to_share, to_table
 from splattrain.settings.config_file import PRESETS, tomllib
 
 ROOT = Path(__file__).parents[1]
@@ -91,3 +91,10 @@ def test_bad_files(tmp_path, text, says):
 )
 def test_round_trip_through_json(config):
     assert Config().replace(**json.loads(json.dumps(to_table(config)))) == config
+
+
+def test_processes_must_share_all_settings_but_their_paths_and_machines():
+    own = {"init": "a.ply", "images": "b", "model": "c", "masks": "d", "depths": "e", "device": "cuda:1"}
+    own |= {"data_device": "cpu", "rasterizer": "triton", "image_memory": 1, "rank_timeout": 5}
+    assert settings_to_share(Config(**own)) == settings_to_share(Config())
+    assert to_table(Config()).keys() - settings_to_share(Config()).keys() == own.keys()

@@ -50,6 +50,18 @@ def test_a_version_3_checkpoint_resumes_with_its_curves(tiny, tmp_path):
     assert [step for step, _ in run.loss] == [point.step for point in run.held_out] == [10, 20, 30, 40]
 
 
+def test_a_version_4_checkpoint_resumes_with_its_terms(tiny, tmp_path):
+    path = FIXTURES / "checkpoint-v4.ckpt"
+    stored = checkpoint.read_header(path, pytest.fail)
+    assert (stored.step, stored.config.max_size, stored.config.exposure) == (20, 40, True)
+    train(tiny, tmp_path / "a.ply", resume=path, num_iters=20)
+    with np.load(path) as before, np.load(tmp_path / "a.ckpt") as after:
+        assert any(name.startswith("terms/exposure/") for name in before)
+        for name in set(before) - {"run.json"}:
+            np.testing.assert_array_equal(after[name], before[name])
+    assert train(tiny, resume=path)[0].step == 40
+
+
 def test_a_version_1_record_opens_whole():
     opened = open_splat(FIXTURES / "record-v1/splat.ply", pytest.fail)
     assert [name for name, _ in opened.splat.cameras] == NAMES

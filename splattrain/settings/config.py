@@ -5,10 +5,10 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from splattrain.settings.config_file import read_config_file
-from splattrain.settings.declarations import SettingError, between, declared, setting, validate, with_known_names
+from splattrain.settings.declarations import Scope, SettingError, between, declared, setting, validate, with_known_names
 from splattrain.settings.recipe import Fraction, Recipe
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
@@ -33,17 +33,25 @@ class Config:
     """The settings of a run. Each has a flag of the same name."""
 
     num_iters: Annotated[int, between(1, 10**9)] = setting(
-        30_000, "Steps, one view each.", group=TRAINING, other_flags=("-n", "--iterations")
+        30_000,
+        "The number of training steps. Each step trains on one photo.",
+        group=TRAINING,
+        other_flags=("-n", "--iterations"),
     )
     max_gaussians: Annotated[int, between(1, limits.GAUSSIANS)] | None = setting(
         None,
-        "The budget of Gaussians. Unset or 0, it grows with the photos' size and number and with the steps.",
+        "The budget: the most Gaussians that the splat may have. "
+        "If it is unset or 0, it is chosen from the size and number of the photos and from the number of steps.",
         group=TRAINING,
     )
     sh_degree: Annotated[int, between(0, 3)] = setting(
-        3, "The degree of the spherical harmonics, 0 to 3.", group=TRAINING, other_flags=("--sh_degree",)
+        3,
+        "How much colour may change with the viewing direction: the degree of the spherical harmonics, from 0 (not "
+        "at all) to 3.",
+        group=TRAINING,
+        other_flags=("--sh_degree",),
     )
-    ssim_weight: Fraction = setting(0.2, "SSIM's share of the loss.", group=TRAINING)
+    ssim_weight: Fraction = setting(0.2, "The weight of SSIM in the loss. L1 has the rest.", group=TRAINING)
     background: tuple[Fraction, Fraction, Fraction] = setting(
         COLOURS["black"],
         "The colour behind the splat: black, white, #rrggbb, or R,G,B from 0 to 1.",
@@ -52,118 +60,214 @@ class Config:
         default_text="black",
     )
     seed: Annotated[int, between(0, 2**63 - 1)] = setting(
-        0, "On the CPU, the same seed gives the same splat for any number of threads.", group=TRAINING
+        0, "The random seed. On the CPU, the same seed gives the same splat for any number of threads.", group=TRAINING
     )
     init: Path | None = setting(
-        None, "Start from any tool's splat, in the scene's coordinates.", group=TRAINING, metavar="FILE"
+        None,
+        "Initialise the Gaussians from this splat, which any tool may have trained on the same scene.",
+        group=TRAINING,
+        metavar="FILE",
     )
 
     sky: bool = setting(
-        True, "If the photos show a sky, put it on a far dome of Gaussians.", group=CAPTURE, other_flags=("--no-sky",)
+        True,
+        "Keep the sky from becoming floaters. If the photos show a sky, it is put on a distant dome of Gaussians.",
+        group=CAPTURE,
+        other_flags=("--no-sky",),
     )
     exposure: bool = setting(
         True,
-        "Allow for each photo's exposure and white balance, and for the lens's vignetting.",
+        "Compensate for each photo's exposure and white balance, and for the lens's vignetting.",
         group=CAPTURE,
         other_flags=("--no-exposure",),
     )
     refine_poses: bool | None = setting(
         None,
-        "Correct small errors in the cameras' poses.",
+        "Optimise the camera poses too, to correct small errors in them.",
         group=CAPTURE,
         other_flags=("--no-refine-poses",),
-        default_text="only for poses from a phone's tracking or a network",
+        default_text="on only for poses from a phone's tracking or a neural network",
     )
-    ignore_passers_by: bool = setting(False, "Ignore people and cars that only some photos show.", group=CAPTURE)
+    ignore_passers_by: bool = setting(
+        False, "Leave out things that only some photos show, such as people and cars.", group=CAPTURE
+    )
     antialias: bool = setting(
-        False, "Train a splat that also looks right when drawn smaller. The file records it.", group=CAPTURE
+        False,
+        "Train an antialiased splat, which also looks right from far away or at a lower resolution. "
+        "The file is marked as antialiased.",
+        group=CAPTURE,
     )
     depths: Path | None = setting(
         None,
-        "A folder of depth maps, metric or relative, to guide training.",
+        "A folder of depth maps, metric or relative. They initialise Gaussians and add a depth loss.",
         group=CAPTURE,
         metavar="FOLDER",
-        default_text="those that the scene has",
+        default_text="the scene's own",
     )
-    no_depths: bool = setting(False, "Use no depth maps.", group=CAPTURE)
+    no_depths: bool = setting(False, "Do not use depth maps, even if the scene has them.", group=CAPTURE)
 
     # Giving a factor, even 1, lifts the automatic cap. So these two start as None, for "not given",
     # and `__post_init__` fills them in.
     downscale_factor: Annotated[float, between(0, 1024)] = setting(
-        None, "Divide the photos' size by this. 1 is full size.", group=PHOTO_SIZE, other_flags=("-d",)
+        None,
+        "Divide the photos' width and height by this. 1 trains at full size.",
+        scope=Scope.SCENE,
+        group=PHOTO_SIZE,
+        other_flags=("-d",),
     )
     resolution: Annotated[int, between(-1, limits.IMAGE_SIDE)] | None = setting(
         None,
-        "1, 2, 4 or 8 divide the size; -1 caps the width at 1600; any other number is the width.",
+        "The photo size, as in Inria's trainer: 1, 2, 4 or 8 divides it, -1 limits the width to 1600, and any other "
+        "number is the width in pixels.",
+        scope=Scope.SCENE,
         group=PHOTO_SIZE,
         other_flags=("-r",),
     )
     max_size: Annotated[int, between(0, limits.IMAGE_SIDE)] | Literal["auto"] = setting(
         None,
-        "Cap the longer side at this many pixels. 0 is no cap.",
+        "Shrink photos whose longer side is over this many pixels. 0 is no limit.",
+        scope=Scope.SCENE,
         group=PHOTO_SIZE,
         default_text=f"without -d or -r, {AUTOMATIC_MAX_SIZE}, or less if memory is short",
     )
 
     images: Path | None = setting(
-        None, "The folder of photos, within the scene or elsewhere.", group=SCENE_FILES, metavar="FOLDER"
+        None,
+        "The folder of photos, inside the scene or elsewhere.",
+        scope=Scope.SCENE,
+        group=SCENE_FILES,
+        metavar="FOLDER",
     )
-    model: Path | None = setting(None, "The COLMAP model or JSON file to use, such as sparse/1.", group=SCENE_FILES)
+    model: Path | None = setting(
+        None,
+        "The COLMAP model or file of cameras to use if the scene has several, such as sparse/1.",
+        scope=Scope.SCENE,
+        group=SCENE_FILES,
+    )
     exif: Literal["auto", "apply", "ignore"] = setting(
-        "auto", "EXIF orientation. auto applies it only where the camera's size requires it.", group=SCENE_FILES
+        "auto",
+        "Whether to rotate photos by their EXIF orientation. "
+        "auto rotates a photo only if it would not fit its camera otherwise.",
+        scope=Scope.SCENE,
+        group=SCENE_FILES,
     )
-    masks: Path | None = setting(None, "A folder of masks, or one mask for all photos.", group=SCENE_FILES)
-    no_masks: bool = setting(False, "Use no mask files.", group=SCENE_FILES)
-    mask_mode: MaskMode = setting("ignore", "What black in a mask means.", group=SCENE_FILES)
-    alpha_mode: MaskMode = setting("empty", "What transparency in a photo means.", group=SCENE_FILES)
-    invert_masks: bool = setting(False, "Keep the black of masks, not the white.", group=SCENE_FILES)
+    masks: Path | None = setting(
+        None, "A folder of masks, or one mask for all photos.", scope=Scope.SCENE, group=SCENE_FILES
+    )
+    no_masks: bool = setting(
+        False, "Do not use mask files, even if the scene has them.", scope=Scope.SCENE, group=SCENE_FILES
+    )
+    mask_mode: MaskMode = setting(
+        "ignore",
+        "What the black pixels of a mask mean: ignore leaves them out of the loss, and empty trains them to be "
+        "transparent.",
+        scope=Scope.SCENE,
+        group=SCENE_FILES,
+    )
+    alpha_mode: MaskMode = setting(
+        "empty",
+        "What the transparent pixels of a photo mean: empty trains them to be transparent, and ignore leaves them "
+        "out of the loss.",
+        scope=Scope.SCENE,
+        group=SCENE_FILES,
+    )
+    invert_masks: bool = setting(
+        False, "Keep the black pixels of masks instead of the white ones.", scope=Scope.SCENE, group=SCENE_FILES
+    )
 
     eval: bool = setting(
-        False, "Hold out every 8th photo by name, and report PSNR and SSIM.", group=HELD_OUT, other_flags=("--no-eval",)
+        False,
+        "Hold every 8th photo, in order of name, out of training, and report PSNR and SSIM on those.",
+        scope=Scope.SCENE,
+        group=HELD_OUT,
+        other_flags=("--no-eval",),
     )
-    val: bool = setting(False, "Hold out one photo, and report its loss and PSNR.", group=HELD_OUT)
+    val: bool = setting(
+        False, "Hold one photo out of training, and report its loss and PSNR.", scope=Scope.SCENE, group=HELD_OUT
+    )
     val_image: str | None = setting(
-        None, "The one photo to hold out.", group=HELD_OUT, metavar="NAME", default_text="random"
+        None,
+        "The name of the one photo to hold out.",
+        scope=Scope.SCENE,
+        group=HELD_OUT,
+        metavar="NAME",
+        default_text="random",
     )
     eval_every: Annotated[int, between(0, 10**9)] = setting(
-        0, "Also score the held-out photos every so many steps.", group=HELD_OUT, metavar="STEPS", default_text="never"
+        0,
+        "Also score the held-out photos during training, at this interval in steps.",
+        scope=Scope.OUTPUT,
+        group=HELD_OUT,
+        metavar="STEPS",
+        default_text="never",
     )
 
     device: str = setting(
-        "auto", "Where to compute. AMD GPUs are cuda too.", group=MACHINE, metavar="auto|cpu|cuda[:N]"
+        "auto",
+        "The device to train or render on. An AMD GPU is also called cuda.",
+        scope=Scope.MACHINE,
+        group=MACHINE,
+        metavar="auto|cpu|cuda[:N]",
     )
     data_device: str = setting(
         "auto",
-        "Where photos are kept. auto keeps them on the GPU if they fit.",
+        "Where the photos are kept during training. auto keeps them on the GPU if they fit.",
+        scope=Scope.MACHINE,
         group=MACHINE,
         other_flags=("--data_device",),
         metavar="auto|cpu|cuda",
     )
     rasterizer: Literal["auto", "gsplat", "triton"] = setting(
-        "auto", "What blends on a GPU. auto takes gsplat if its kernels are compiled, else triton.", group=MACHINE
+        "auto",
+        "The GPU rasterizer. auto takes gsplat if its kernels are already compiled, and otherwise triton.",
+        scope=Scope.MACHINE,
+        group=MACHINE,
     )
     optimizer: Literal["auto", "apex", "torch", "dense", "visible"] = setting(
-        "auto", "visible steps the Gaussians in view, and the others step all. auto is visible.", group=MACHINE
+        "auto",
+        "Which Gaussians Adam updates in a step: visible updates those in view, and dense updates all. "
+        "apex and torch are dense, with that library's Adam on a GPU. "
+        "auto is visible, except on a GPU where only gsplat works.",
+        group=MACHINE,
     )
     image_memory: Annotated[float, between(0, 2**20)] | None = setting(
-        None, "The memory that photos may take. The rest go to a scratch file.", group=MACHINE, metavar="GIB"
+        None,
+        "The most memory that the decoded photos may take, in GiB. The rest are kept in a temporary file.",
+        scope=Scope.MACHINE,
+        group=MACHINE,
+        metavar="GIB",
     )
     rank_timeout: Annotated[float, between(1, 10**6)] = setting(
-        300.0, "Under torchrun, how long to wait for another process.", group=MACHINE, metavar="SECONDS"
+        300.0,
+        "Under torchrun, how many seconds to wait for another process before giving up.",
+        scope=Scope.MACHINE,
+        group=MACHINE,
+        metavar="SECONDS",
     )
 
     save_every: Annotated[int, between(-1, 10**9)] = setting(
         -1,
-        "Also write splat_STEP.ply every so many steps.",
+        "Also save the splat during training, as splat_STEP.ply, at this interval in steps.",
+        scope=Scope.OUTPUT,
         group=OUTPUT,
         other_flags=("-s",),
         metavar="STEPS",
         default_text="never",
     )
     checkpoint_every: Annotated[float, between(0, 10**9)] = setting(
-        300.0, "The time between checkpoints. 0 writes only the last.", group=OUTPUT, metavar="SECONDS"
+        300.0,
+        "The seconds between checkpoints. With 0, one is written only when the run ends or is stopped.",
+        scope=Scope.OUTPUT,
+        group=OUTPUT,
+        metavar="SECONDS",
     )
-    keep_crs: bool = setting(False, "Write even a georeferenced scene in its own coordinates.", group=OUTPUT)
+    keep_crs: bool = setting(
+        False,
+        "Write a georeferenced scene in its original coordinates, not moved to the origin. "
+        "Most viewers cannot open such a file.",
+        scope=Scope.OUTPUT,
+        group=OUTPUT,
+    )
 
     recipe: Recipe = field(default_factory=Recipe)
 
@@ -204,9 +308,14 @@ def names_in(*groups: str) -> tuple[str, ...]:
     return tuple(field.name for field, declaration in declared(Config) if declaration.group in groups)
 
 
+def _names_with(scope: Scope) -> tuple[str, ...]:
+    return tuple(field.name for field, declaration in declared(Config) if declaration.scope is scope)
+
+
 SIZE_SETTINGS = names_in(PHOTO_SIZE)
-# The settings that `load_scene` acts on.
-SCENE_SETTINGS = (*names_in(PHOTO_SIZE, SCENE_FILES), "eval", "val", "val_image")
+SCENE_SETTINGS = _names_with(Scope.SCENE)
+MACHINE_SETTINGS = _names_with(Scope.MACHINE)
+_PATH_SETTINGS = tuple(field.name for field, _ in declared(Config) if Path in get_args(field.type))
 
 
 def values_of(config: Config, names: tuple[str, ...]) -> dict[str, Any]:
@@ -248,3 +357,8 @@ def to_table(config: Config) -> dict[str, Any]:
 
 def from_table(table: Mapping[str, Any]) -> Config:
     return Config().replace(**with_known_names(Config, table))
+
+
+def settings_to_share(config: Config) -> dict[str, Any]:
+    """As JSON values, the settings on which the processes of a run must agree. Each machine has its own paths."""
+    return {key: value for key, value in to_table(config).items() if key not in MACHINE_SETTINGS + _PATH_SETTINGS}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import enum
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +15,20 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import excerpt
 
 
+class Scope(enum.Enum):
+    """What a setting acts on."""
+
+    SCENE = enum.auto()  # which photos are used, and at what size. A scene is loaded with these
+    TRAINING = enum.auto()  # what is learned from the scene, and how
+    OUTPUT = enum.auto()  # what is written and reported
+    MACHINE = enum.auto()  # these may differ between the processes of a run, and a resumed run does not keep them
+
+
 class Declaration(NamedTuple):
     """What the flags, the help and the settings page say about a setting."""
 
     meaning: str
+    scope: Scope
     group: str
     other_flags: tuple[str, ...]
     metavar: str | None
@@ -37,13 +48,14 @@ def setting(
     default: Any,
     meaning: str,
     *,
+    scope: Scope = Scope.TRAINING,
     group: str = "",
     other_flags: tuple[str, ...] = (),
     metavar: str | None = None,
     default_text: str | None = None,
 ) -> Any:
-    """A dataclass field. Its annotation gives the type and the range."""
-    declaration = Declaration(meaning, group, other_flags, metavar, default_text)
+    """A dataclass field. Its annotation gives the type and the range. A new one also needs a row in `changes.py`."""
+    declaration = Declaration(meaning, scope, group, other_flags, metavar, default_text)
     return dataclasses.field(default=default, metadata={"declaration": declaration})
 
 

@@ -10,9 +10,9 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import excerpt, first_few
 
 
-def _is_valid(key: str, value: Any) -> bool:
+def _are_valid(values: Mapping[str, Any]) -> bool:
     try:
-        from_table(changes.nested({key: value}))
+        from_table(changes.nested(values))
     except SplatTrainError:
         return False
     return True
@@ -30,11 +30,12 @@ def migrated(table: Mapping[str, Any], version: int, source: str, warn: Callable
         )
     defaults = changes.flattened(to_table(Config()))
     stored = changes.ADDED | changes.flattened(changes.with_current_names(table, version))
+    all_are_valid = _are_valid(stored)  # far quicker than trying each key
     usable = {}
     for key, value in stored.items():
         if key not in defaults:
             warn(f"{source} has the setting {excerpt(key)}, which this splattrain does not know and ignores")
-        elif _is_valid(key, value):
+        elif all_are_valid or _are_valid({key: value}):
             usable[key] = value
         else:
             warn(f"{source} has {key} = {excerpt(value)}, which this splattrain cannot take, so the default is used")

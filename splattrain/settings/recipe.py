@@ -12,121 +12,181 @@ ViewCount = Annotated[int, between(1, 10**6)]
 Beta = Annotated[float, between(0.01, 0.99999)]
 StageNumber = Annotated[float, between(0, 64)]
 
+FINE_TUNING = "Fine tuning"  # the keys that the settings page lists apart
+
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     strategy: Literal["budget", "classic"] = setting(
         "budget",
-        "How to densify. budget grows along a curve to the budget; classic clones and splits past a threshold.",
+        "How Gaussians are added. budget splits those with the most error, on a schedule that ends at the budget. "
+        "classic clones and splits those whose gradient is over a threshold, as in the original paper.",
     )
     view_order: Literal["spread", "shuffled"] = setting(
-        "spread", "With spread, consecutive steps use cameras that are far apart."
+        "spread",
+        "The order of the photos. spread puts cameras that are far apart next to each other, and shuffled is random.",
     )
     rms_weight: Annotated[float, between(0, 100)] = setting(
-        1.0, "The weight of the root mean square error, which is added to the loss so that large errors count for more."
+        1.0, "The weight of a root mean square term in the loss, which makes large errors count for more."
     )
     opacity_noise: Annotated[float, between(0, 10)] = setting(
-        1.5, "The standard deviation of the noise that is added to the opacities' logits, against overfitting."
+        1.5,
+        "Reduces overfitting with random noise on the opacities during training. "
+        "This is the noise's standard deviation, in logits. 0 turns it off.",
     )
     opacity_noise_views: ViewCount = setting(
-        20, "With more views than this, the noise falls as their number to the power 1.5."
+        20,
+        "A scene with up to this many photos gets the full opacity noise. "
+        "With more, the noise is multiplied by (this / photos) to the power 1.5.",
+        group=FINE_TUNING,
     )
     long_run_noise_views: Annotated[int, between(0, 10**6)] = setting(
         20,
-        "Like opacity_noise_views, but counting only the views that show a Gaussian. "
-        "It holds for 30,000 steps, and grows with their logarithm from 0 at 3,000.",
+        "In runs of over 3,000 steps, a Gaussian seen in few photos gets the full opacity noise. "
+        "Few is this value times log10(steps / 3,000). It needs the budget strategy. "
+        "With dense Adam, every Gaussian counts as seen in all photos.",
+        group=FINE_TUNING,
     )
 
-    start_opacity: Annotated[float, between(0.01, 0.99)] = setting(0.3, "The opacity of the first Gaussians.")
+    start_opacity: Annotated[float, between(0.01, 0.99)] = setting(0.3, "The initial opacity of the Gaussians.")
     start_scale: Annotated[float, between(0.001, 100)] = setting(
-        0.45, "The size of the first Gaussians, over the distance to the nearest points."
+        0.45, "The initial size of a Gaussian, as a multiple of the distance to its nearest neighbours."
     )
     seed_share: Annotated[float, between(0, 0.9)] = setting(
-        0.1, "The share of the budget that is seeded where the photos have few points."
+        0.1, "The share of the budget that is initialised in parts of the photos where the scene has few points."
     )
     stereo_share: Annotated[float, between(0, 0.9)] = setting(
-        0.35, "The share of the budget that is seeded by stereo matching between neighbouring photos."
+        0.35, "The share of the budget that is initialised by stereo matching between neighbouring photos."
     )
 
-    mean_rate: LearningRate = setting(1.1e-3, "The positions' first learning rate, over the scene's extent.")
+    mean_rate: LearningRate = setting(
+        1.1e-3, "The initial learning rate of the positions, as a fraction of the scene's extent."
+    )
     mean_rate_end: LearningRate = setting(
-        2.2e-5, "Their last learning rate. The decay is exponential, so 0 stands for a thousandth of the first."
+        2.2e-5,
+        "The final learning rate of the positions, reached by exponential decay. 0 means a thousandth of mean_rate.",
     )
     mean_rate_delay: Annotated[float, between(0.1, 100)] = setting(
-        2.0, "The decay follows the time raised to this power, so a larger value starts it later."
+        2.0,
+        "Delays the decay of the positions' learning rate: it follows the run's progress to this power. "
+        "1 is plain exponential decay.",
+        group=FINE_TUNING,
     )
     mean_rate_by_size: Annotated[float, between(0, 2)] = setting(
-        0.7, "A position's learning rate grows with the Gaussian's length to this power."
+        0.7,
+        "Lets large Gaussians move faster: a position's learning rate grows with the Gaussian's largest scale to "
+        "this power. 0 turns it off.",
+        group=FINE_TUNING,
     )
     mean_rate_by_axis: Annotated[float, between(0, 2)] = setting(
-        0.6, "Along each of its own axes, a Gaussian moves in proportion to that axis's length to this power."
+        0.6,
+        "Lets a Gaussian move faster along its long axes than its short ones, in the ratio of their scales to this "
+        "power. 0 turns it off.",
+        group=FINE_TUNING,
     )
-    scale_rate: LearningRate = setting(0.06, "The learning rate of the scales' logarithms.")
-    rotation_rate: LearningRate = setting(0.008, "The learning rate of the quaternions.")
-    opacity_rate: LearningRate = setting(0.12, "The learning rate of the opacities' logits.")
-    colour_rate: LearningRate = setting(0.008, "The learning rate of the base colours.")
-    sh_rate: LearningRate = setting(0.006, "The learning rate of the view-dependent spherical harmonics.")
+    scale_rate: LearningRate = setting(0.06, "The learning rate of the log scales.")
+    rotation_rate: LearningRate = setting(0.008, "The learning rate of the rotation quaternions.")
+    opacity_rate: LearningRate = setting(0.12, "The learning rate of the opacity logits.")
+    colour_rate: LearningRate = setting(
+        0.008, "The learning rate of the base colours (spherical harmonics of degree 0)."
+    )
+    sh_rate: LearningRate = setting(
+        0.006, "The learning rate of the view-dependent colours (spherical harmonics of degree 1 and up)."
+    )
     sh_views: ViewCount = setting(
-        250, "With fewer views than this, sh_rate falls as their square root, since few views would overfit."
+        250,
+        "Reduces overfitting in a scene with fewer photos than this: sh_rate is multiplied by the square root of "
+        "(photos / this).",
+        group=FINE_TUNING,
     )
     sh_decay: Annotated[float, between(0, 100)] = setting(
         1.3,
-        "Weight decay on the view-dependent colours, against overfitting. "
-        "It is stronger where few photos overlap, and weaker where many do.",
+        "Reduces overfitting with weight decay on the view-dependent colours. "
+        "It is scaled up if few photos overlap, and down if many do.",
     )
     long_run_damping: Fraction = setting(
-        0.15, "The learning rates suit 3,000 steps, and are multiplied by (3000 / steps) to this power."
+        0.15,
+        "Lowers the learning rates of long runs: all are multiplied by (3,000 / steps) to this power, and by 1.25 at "
+        "most.",
+        group=FINE_TUNING,
     )
     cooldown: Fraction = setting(
-        0.3, "Over this last part of the run, all learning rates but the positions' fall to 2%."
+        0.3, "The final fraction of the run, over which all learning rates but the positions' fall to 2%."
     )
-    betas: tuple[Beta, Beta] = setting((0.8, 0.95), "Adam's betas.")
+    betas: tuple[Beta, Beta] = setting((0.8, 0.95), "Adam's two betas.", group=FINE_TUNING)
     hidden_transmittance: Annotated[float, between(0, 0.5)] = setting(
-        0.1, "To save time, a Gaussian gets no gradient where the transmittance is this or less. gsplat ignores this."
+        0.1,
+        "Saves time by giving no gradient to Gaussians that are mostly hidden: the backward pass stops once the "
+        "transmittance has fallen to this. 0 is exact. gsplat's rasterizer ignores it.",
     )
 
     coarse_to_fine: tuple[tuple[StageNumber, StageNumber], ...] = setting(
         ((0.08, 4), (0.3, 2)),
-        "Pairs of a time and a factor. Until that time, photos are reduced by that factor.",
+        "Saves time by starting on smaller photos. "
+        "Each pair is a fraction of the run, and the factor that the photos are shrunk by until then. "
+        "An empty list also turns off strided_until.",
     )
     strided_until: Fraction = setting(
-        0.7, "After those stages, if there are any, and until this time, a step takes one pixel of each 2x2 block."
+        0.7,
+        "Saves time by training on one pixel of each 2x2 block, from the end of coarse_to_fine until this fraction "
+        "of the run. It has no effect if coarse_to_fine is empty.",
     )
     reduced_blur_power: Annotated[float, between(0, 2)] = setting(
-        1.0, "On a reduced photo, the blur of projection is divided by the factor to this power."
+        1.0,
+        "Keeps Gaussians from shrinking during coarse_to_fine: the rasterizer's low-pass blur is divided by the "
+        "photos' reduction to this power. 0 keeps the full blur.",
+        group=FINE_TUNING,
     )
-    sh_interval: Fraction = setting(0.03, "The time between two degrees of spherical harmonics.")
+    sh_interval: Fraction = setting(
+        0.03,
+        "The fraction of the run after which the next degree of spherical harmonics is switched on.",
+        group=FINE_TUNING,
+    )
 
     refine_spacing: Annotated[float, between(0.01, 1000)] = setting(
-        1.5, "Densifying and culling happen every so many times the square root of num_iters steps."
+        1.5,
+        "The steps between two rounds of densifying and culling, as a multiple of the square root of num_iters.",
+        group=FINE_TUNING,
     )
     budget_scale: Annotated[float, between(0.001, 1000)] = setting(
-        1.0, "Multiplies the budget that is chosen when max_gaussians is not set."
+        1.0, "Multiplies the automatic budget. It has no effect if max_gaussians is set."
     )
-    grow_until: Fraction = setting(0.55, "When the count of Gaussians reaches the budget.")
-    refine_until: Fraction = setting(0.8, "When densifying and culling end.")
-    cull_opacity: Annotated[float, between(0, 0.5)] = setting(0.05, "Gaussians fainter than this are culled.")
+    grow_until: Fraction = setting(
+        0.55,
+        "The fraction of the run at which the number of Gaussians reaches the budget. The classic strategy ignores it.",
+    )
+    refine_until: Fraction = setting(0.8, "The fraction of the run at which densifying and culling end.")
+    cull_opacity: Annotated[float, between(0, 0.5)] = setting(0.05, "Gaussians with an opacity below this are culled.")
     clearance: Fraction = setting(
-        0.2, "Gaussians nearer to the cameras' path than this share of the way to its nearest points are culled."
+        0.2,
+        "Culls floaters close to the cameras' path. "
+        "The cleared radius is this fraction of the distance from a camera to the nearest of the scene's points. "
+        "0 turns it off.",
     )
     floater_views: Annotated[int, between(0, 10**6)] = setting(
         5,
-        "A Gaussian well before a camera's nearest points is culled if fewer cameras than this have it in view. "
-        "0 also keeps those that lie where photos with alpha are empty.",
+        "Culls floaters between a camera and the scene's points, if fewer cameras than this have them in view. "
+        "0 turns that off, and also the culling of Gaussians outside the silhouettes of photos with alpha.",
     )
     smallest_width: Annotated[float, between(0, 10)] = setting(
-        0.15, "Against needles: the least standard deviation across a Gaussian, in pixels of the nearest photo."
+        0.15,
+        "Prevents needles: the smallest standard deviation across a Gaussian, in pixels of the nearest photo. "
+        "0 is no limit.",
     )
     largest_size: Annotated[float, between(0, 10)] = setting(
         0.1,
-        "Against haze, from step 5,000: a Gaussian's largest standard deviation, over the scene's extent, "
-        "or over its distance from the cameras if that is more. 0 is no limit.",
+        "Prevents haze: the largest standard deviation of a Gaussian, as a fraction of the scene's extent, or of its "
+        "distance from the cameras if that is larger. It applies from step 5,000. 0 is no limit.",
     )
     free_space_weight: Annotated[float, between(0, 10)] = setting(
-        0.05, "The weight of the loss on what is drawn nearer than the scene's points, against haze and floaters."
+        0.05,
+        "Removes haze and floaters: the weight of a loss on anything rendered in front of the scene's points. "
+        "0 turns it off.",
     )
     depth_weight: Annotated[float, between(0, 100)] = setting(
-        0.3, "The weight of the loss on the relative error of depth, where there are depth maps. It falls to a fifth."
+        0.3,
+        "The weight of the depth loss, in a scene with depth maps. It decays to a fifth over the run. "
+        "With 0, the maps are not used.",
     )
 
     def __post_init__(self) -> None:

@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from splattrain.backends.model import DensifyUpdate
 from splattrain.backends.photometric import LossWeights
 from splattrain.events import Control, Listener, Message, Progress, Refined, Score, Scored, requests_of
 from splattrain.scene.photos.store import ImageStore
@@ -18,8 +17,8 @@ from splattrain.training.history import LossTally
 from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.output.outputs import Outputs
-from splattrain.training.parallel import replicas
 from splattrain.training.parallel.process_group import ProcessGroup
+from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.recovery import Recovery
 from splattrain.training.schedule import Schedule, overlapping_views
 from splattrain.training.state import RunState
@@ -50,6 +49,7 @@ class Loop:
         self.model = state.backend.model
         self.store = store
         self.group = group
+        self.replicas = Replicas(self.model, group)
         self.outputs = outputs
         self.emit = emit
         self.control = control
@@ -64,11 +64,12 @@ class Loop:
             short_side,
             views=len(cameras),
             overlapping_views=overlapping_views(cameras, scene.points.positions),
-            batch=group.world_size,
+            batch=self.replicas.batch,
             first_sh_degree=state.start.first_sh_degree,
         )
         self._order = ViewOrder([view.camera for view in store.views], self.schedule)
         self._noise = OpacityNoise(self.schedule, self.backend.device)
+        self._has_constraints = state.terms.constrains(self.config)
         self._tally = LossTally()
         pixels = float(np.mean([camera.width * camera.height for camera in cameras]))
         self._time_left = TimeLeft(self.schedule, pixels, GPU_COST if self.backend.device.type == "cuda" else CPU_COST)
@@ -104,15 +105,14 @@ class Loop:
         if not self._has_stepped and not state.finished:
             return False
         self._requests.has_work_to_save = True
-        replicas.pool_statistics(self.model, self.group)
         self.backend.rasterizer.release()
-        self.group.run_on_all_ranks(lambda: self.outputs.write_last(state) if self.outputs else None)
+        self.replicas.save(lambda: self.outputs.write_last(state) if self.outputs else None)
         return self.outputs is not None
 
     def _sample(self) -> Sample:
         step = self.step
         index = self._order.index(step)
-        camera, photo = self.store.get(index, upcoming=self._order.index(step + self.group.world_size))
+        camera, photo = self.store.get(index, upcoming=self._order.index(step + self.replicas.batch))
         if self.schedule.stride(step) > 1 and min(camera.width, camera.height) >= STRIDE:
             camera, photo = strided(camera, photo, *self.schedule.first_pixel(step))
         background = self.config.background if photo.alpha is None else self.schedule.random_background(step)
@@ -132,10 +132,10 @@ class Loop:
         self._tally.add(training_step(self.backend, self.state.terms, self.group, self._sample(), settings))
 
     def _within_memory(self, work: Callable[[], None]) -> None:
-        if self.group.world_size > 1:  # the others may be halfway through an exchange, so there is no trying again
-            work()
-        else:
+        if self.replicas.can_retry:
             self._recovery.attempt(work)
+        else:
+            work()
 
     def _advance(self) -> None:
         schedule = self.schedule
@@ -144,24 +144,24 @@ class Loop:
         self._within_memory(self.train_step)
         if self._has_stepped:  # the first step also compiles or loads the kernels
             self._time_left.measure(self.step, self.model.count, time.perf_counter() - started)
-        self.state.step += self.group.world_size
+        self.state.step += self.replicas.batch
         self._requests.has_work_to_save = True
 
         step = self.step
         if schedule.densifies_at(step):
             self._within_memory(self._densify)
-        if schedule.constrains_at(step):
+        if self._has_constraints and schedule.constrains_at(step):
             self._within_memory(self._constrain)
         if self._reports_now() or self.state.finished:
             self._report()
-        if schedule.passed(step, self.config.eval_every) and not self.state.finished and self.group.is_main_process:
-            self._within_memory(self._score)
+        if schedule.passed(step, self.config.eval_every) and not self.state.finished:
+            self._within_memory(lambda: self.replicas.with_whole_model(self._score))
         save_every = self.config.save_every
         if schedule.passed(step, save_every) and step <= self.config.num_iters:
-            self._write(lambda outputs: outputs.write_snapshot(self.state, step // save_every * save_every))
+            self.replicas.with_whole_model(lambda: self._write_snapshot(step // save_every * save_every))
 
     def _reports_now(self) -> bool:
-        return self.schedule.passed(self.step, self.backend.report_every * self.group.world_size)
+        return self.schedule.passed(self.step, self.backend.report_every * self.replicas.batch)
 
     def _warn(self, text: str) -> None:
         self.emit(Message(text, warning=True))
@@ -200,10 +200,8 @@ class Loop:
             self.state.history.add_scores(self.step, scores)
             self.emit(Scored(self.step, scores))
 
-    def _plan(self) -> Plan:
+    def _plan(self, geometry: Tensor, statistics: Tensor) -> Plan:
         state = self.state
-        geometry = self.model.geometry()
-        statistics = self.model.read("statistics", 0, self.model.count)
         state.terms.constrain(geometry, self.step)
         also_cull = state.terms.to_cull(geometry, self.step)
         return plan_densification(
@@ -211,20 +209,11 @@ class Loop:
         )
 
     def _densify(self) -> None:
-        replicas.pool_statistics(self.model, self.group)
-        plan = self._plan() if self.group.is_main_process else None
-        self.model.apply_update(replicas.shared_update(plan.update if plan else None, self.group, self.model.device))
-        if plan is not None:
-            self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
+        plan = self.replicas.densify(self._plan)
+        self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
 
     def _constrain(self) -> None:
-        update = None
-        if self.group.is_main_process:
-            geometry = self.model.geometry()
-            self.state.terms.constrain(geometry, self.step)
-            rows = torch.arange(len(geometry), device=geometry.device)
-            update = DensifyUpdate(rows, geometry, reset_moments=torch.zeros_like(rows, dtype=torch.bool))
-        self.model.apply_update(replicas.shared_update(update, self.group, self.model.device))
+        self.replicas.constrain(lambda geometry: self.state.terms.constrain(geometry, self.step))
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed
@@ -232,24 +221,32 @@ class Loop:
 
     def _between_steps(self) -> bool:
         """Pause, save or stop if someone asked. A group agrees on that only when it reports, and before it starts."""
-        if self.group.world_size > 1 and self._has_stepped and not self._reports_now():
+        if not self.replicas.can_poll_every_step and self._has_stepped and not self._reports_now():
             return True
         while True:
-            wishes = [self._requests.stop, self.control.paused, self._requests.save, self._checkpoint_is_due()]
-            stop, pause, save, due = self.group.any(wishes)
+            requests = [self._requests.stop, self.control.paused, self._requests.save, self._checkpoint_is_due()]
+            stop, pause, save, due = self.group.any(requests)
             if stop:
                 return False
             if self._has_stepped and (save or due):
                 self._requests.save = False
-                replicas.pool_statistics(self.model, self.group)
-                if save:
-                    self._write(lambda outputs: outputs.write_all(self.state))
-                else:
-                    self._write(lambda outputs: outputs.write_checkpoint(self.state))
+                self.replicas.save(self._write_all if save else self._write_checkpoint)
                 self._checkpointed = time.monotonic()
             if not pause:
                 return True
             time.sleep(_PAUSE_POLL)
+
+    def _write_snapshot(self, step: int) -> None:
+        self._write(lambda outputs: outputs.write_snapshot(self.state, step))
+
+    def _write_checkpoint(self) -> None:
+        self._write(lambda outputs: outputs.write_checkpoint(self.state))
+
+    def _write_all(self) -> None:
+        self._write(lambda outputs: outputs.write_all(self.state))
+
+    def _write_last(self) -> None:
+        self._write(lambda outputs: outputs.write_last(self.state))
 
     def _write(self, write: Callable[[Outputs], None]) -> None:
         """A failure here does not end the run: there may be room again by the next time."""
@@ -264,4 +261,4 @@ class Loop:
         if self._has_stepped:
             with contextlib.suppress(Exception):
                 self.backend.rasterizer.release()
-                self._write(lambda outputs: outputs.write_last(self.state))
+                self.replicas.with_whole_model(self._write_last)

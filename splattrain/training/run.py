@@ -11,8 +11,8 @@ from splattrain.events import Control, Evaluated, Listener, Message, Score, requ
 from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import (
+    MACHINE_SETTINGS,
     SCENE_SETTINGS,
-    SIZE_SETTINGS,
     Config,
     from_table,
     size_is_automatic,
@@ -54,43 +54,45 @@ class Outcome:
     losses: list[float] = field(default_factory=list)  # one for each score
 
 
-def stored_config(path: Path) -> Config:
-    """A checkpoint's settings, apart from those that suit only one machine."""
-    stored = checkpoint.read_header(path).config
+def stored_config(path: Path, warn: Callable[[str], None] = lambda _text: None) -> Config:
+    """A checkpoint's settings, apart from those that suit only one machine, and from the splat that it started from."""
+    stored = checkpoint.read_header(path, warn).config
     optimizer = "dense" if stored.optimizer in ("apex", "torch") else stored.optimizer
-    return stored.replace(
-        device="auto", data_device="auto", rasterizer="auto", image_memory=None, optimizer=optimizer, init=None
-    )
+    return stored.replace(**values_of(Config(), MACHINE_SETTINGS), optimizer=optimizer, init=None)
 
 
-def shared_stored_config(path: Path, group: ProcessGroup) -> Config:
+def shared_stored_config(path: Path, group: ProcessGroup, warn: Callable[[str], None] = lambda _text: None) -> Config:
     """`stored_config` for every process, though only rank 0 need have the file."""
-    table = group.run_on_all_ranks(lambda: to_table(stored_config(path)) if group.is_main_process else {})
-    return from_table(group.gather(table)[0])
+    return from_table(group.from_main_process(lambda: to_table(stored_config(path, warn))))
 
 
-def _check_loaded_for(scene: Scene, config: Config, names: list[str]) -> None:
+def _sized_scene(scene: Scene, config: Config, stored: Config | None) -> Scene:
+    """The first size that was chosen holds: the scene's, the config's, or the checkpoint's."""
+    if not size_is_automatic(scene.config):
+        return scene
+    return scene.with_size_of(stored if stored is not None and size_is_automatic(config) else config)
+
+
+def _check_loaded_for(scene: Scene, config: Config, is_resuming: bool) -> None:
     """Otherwise `eval=True`, given only to `train`, would quietly train on the photos that it means to hold out."""
-    for name in names:
-        if getattr(config, name) not in (getattr(scene.config, name), getattr(Config(), name)):
+    asks_for_a_cap = config.max_size != 0 and not is_resuming  # a checkpoint has one even if nobody asked
+    defaults = Config()
+    for name in SCENE_SETTINGS:
+        if name == "max_size" and not asks_for_a_cap:
+            continue
+        if getattr(config, name) not in (getattr(scene.config, name), getattr(defaults, name)):
+            maker = "Scene.from_cameras" if scene.path is None else "load_scene"
             raise SplatTrainError(
-                f"{scene.label} was loaded with another value of {name}. Give load_scene the same config."
+                f"{scene.label} was loaded with another value of {name}. Give {maker} the same config."
             )
 
 
-def _settle(job: Job, group: ProcessGroup) -> tuple[Scene, Config]:
-    """The scene and the settings, agreeing. A scene of no chosen size takes the config's, or else the checkpoint's."""
-    scene = job.scene
-    stored = None if job.resume is None else shared_stored_config(job.resume, group)
-    config = job.config or stored or scene.config
-    if size_is_automatic(scene.config):
-        sizing = stored if stored is not None and size_is_automatic(config) else config
-        scene = group.run_on_all_ranks(lambda: job.scene.with_size_of(sizing))
-        checked = [name for name in SCENE_SETTINGS if name not in SIZE_SETTINGS]
-    else:
-        has_own_cap = config.max_size != 0 and stored is None
-        checked = [name for name in SCENE_SETTINGS if name != "max_size" or has_own_cap]
-    group.run_on_all_ranks(lambda: _check_loaded_for(scene, config, checked))
+def _settle(job: Job, group: ProcessGroup, warn: Callable[[str], None]) -> tuple[Scene, Config]:
+    """The scene at its size, and the run's settings, of which the scene decides those that it was loaded with."""
+    stored = None if job.resume is None else shared_stored_config(job.resume, group, warn)
+    config = job.config or stored or job.scene.config
+    scene = group.run_on_all_ranks(lambda: _sized_scene(job.scene, config, stored))
+    group.run_on_all_ranks(lambda: _check_loaded_for(scene, config, is_resuming=stored is not None))
     return scene, config.replace(**values_of(scene.config, SCENE_SETTINGS))
 
 
@@ -115,8 +117,8 @@ def _score(state: RunState, outputs: Outputs | None, emit: Listener) -> tuple[li
 def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
     """Under torchrun every process calls this, and rank 0 alone gets events and writes."""
     group = join_group((job.config or job.scene.config).rank_timeout)
-    scene, config = _settle(job, group)
     emit = listener if listener and group.is_main_process else lambda _event: None
+    scene, config = _settle(job, group, lambda text: emit(Message(text, warning=True)))
     with contextlib.ExitStack() as cleanup, one_torch_thread():
 
         def open_on_main_process() -> Outputs | None:

@@ -176,8 +176,6 @@ class Schedule:
         return self.passed(step, self.densify_every) and self.is_refining(step)
 
     def constrains_at(self, step: int) -> bool:
-        """After densifying has ended, the limits on a Gaussian's shape are still applied at its interval."""
+        """After densifying has ended, the terms' limits on a Gaussian's shape are still applied at its interval."""
         is_due = self.passed(step, self.densify_every) and step < self.config.num_iters
-        recipe = self.config.recipe
-        has_limits = self.config.sky or recipe.smallest_width > 0 or recipe.largest_size > 0
-        return is_due and has_limits and not self.densifies_at(step)
+        return is_due and not self.densifies_at(step)

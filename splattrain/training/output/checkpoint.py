@@ -10,9 +10,9 @@ import math
 import os
 import tokenize
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Annotated, Any, BinaryIO
 
 import msgspec
 import numpy as np
@@ -22,14 +22,16 @@ from splattrain.backends.model import TABLES, Model, Table, table_width
 from splattrain.formats.rows import CHUNK
 from splattrain.formats.splat import split_name
 from splattrain.scene.scene import Scene
-from splattrain.settings.config import Config, from_table, to_table
+from splattrain.settings.config import Config, to_table
+from splattrain.settings.migrate import SETTINGS_VERSION, migrated
 from splattrain.storage.record import name_digests
 from splattrain.support import limits
-from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.documents import DocumentFormat
+from splattrain.support.errors import SplatTrainError
 from splattrain.training.header import Header
 from splattrain.training.history import History
 
-VERSION = 3
+VERSION = 4
 _FLOAT = np.dtype("<f4")
 _MEMBERS: dict[Table, str] = {
     "values": "values.npy",
@@ -38,23 +40,35 @@ _MEMBERS: dict[Table, str] = {
     "steps": "steps.npy",
     "statistics": "statistics.npy",
 }
-_LARGEST_COUNTER = 2 * 10**9
-_COUNTERS = ("step", "count", "dense_steps", "start_count", "budget", "first_sh_degree")
-# Earlier versions lack these parts of the recipe, and their runs go on without them.
-_SETTINGS_OF_VERSION_2 = {"sky": False, "exposure": False, "refine_poses": False, "no_depths": True}
-_RECIPE_OF_VERSION_2 = {
-    "floater_views": 0,
-    "smallest_width": 0.0,
-    "largest_size": 0.0,
-    "long_run_noise_views": 0,
-    "free_space_weight": 0.0,
-    "mean_rate_by_axis": 0.0,
-    "sh_decay": 0.0,
-    "hidden_transmittance": 0.0,
-    "strided_until": 0.0,
-    "reduced_blur_power": 0.0,
-}
-_RECIPE_OF_VERSION_1 = {"view_order": "shuffled", "rms_weight": 0.0, "opacity_noise": 0.0, "mean_rate_by_size": 0.0}
+_Counter = Annotated[int, msgspec.Meta(ge=0, le=2 * 10**9)]
+_Pose = tuple[float, float, float, float, float, float]  # a camera's position and forward axis
+
+
+class _RunDocument(msgspec.Struct, kw_only=True):
+    """run.json. A field with a default is one that earlier versions lack."""
+
+    format: str
+    version: int
+    settings_version: int = 1
+    config: dict[str, Any]
+    step: _Counter
+    count: Annotated[int, msgspec.Meta(ge=1, le=limits.GAUSSIANS)]
+    dense_steps: _Counter
+    start_count: _Counter
+    budget: Annotated[int, msgspec.Meta(ge=0, le=limits.GAUSSIANS)]
+    first_sh_degree: _Counter
+    pose_fingerprint: list[_Pose] = msgspec.field(name="landmarks")
+    trained_on: list[str]
+    run_id: str = ""
+    history: History = msgspec.field(default_factory=History)
+
+
+_FORMAT = DocumentFormat(
+    name="splattrain checkpoint",
+    version=VERSION,
+    struct=_RunDocument,
+    remedy="Use another copy, or start from the splat with --init.",
+)
 
 
 def path_beside(splat: Path) -> Path:
@@ -100,12 +114,24 @@ def _from_bytes(data: bytes, name: str, must_be_finite: bool = True) -> torch.Te
 
 
 def write_checkpoint(file: BinaryIO, header: Header, model: Model, terms: Mapping[str, torch.Tensor]) -> None:
-    run = {"format": "splattrain checkpoint", "version": VERSION, "config": to_table(header.config)}
-    run |= {name: getattr(header, name) for name in _COUNTERS}
-    run |= {"landmarks": header.pose_fingerprint.tolist(), "trained_on": header.trained_on}
-    run |= {"run_id": header.run_id, "history": msgspec.to_builtins(header.history)}
+    run = _RunDocument(
+        format=_FORMAT.name,
+        version=VERSION,
+        settings_version=SETTINGS_VERSION,
+        config=to_table(header.config),
+        step=header.step,
+        count=header.count,
+        dense_steps=header.dense_steps,
+        start_count=header.start_count,
+        budget=header.budget,
+        first_sh_degree=header.first_sh_degree,
+        pose_fingerprint=header.pose_fingerprint.tolist(),
+        trained_on=header.trained_on,
+        run_id=header.run_id,
+        history=header.history,
+    )
     with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(run))
+        archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(msgspec.to_builtins(run)))
         for table in TABLES:
             with _new_array(archive, _MEMBERS[table], (model.count, table_width(table, model.sh_degree))) as member:
                 for start in range(0, model.count, CHUNK):
@@ -139,54 +165,34 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         SyntaxError,
         tokenize.TokenError,  # from NumPy's reader of a .npy header
     ) as error:
-        raise SplatTrainError(
-            f"{path} is damaged, or is no splattrain checkpoint: {reason(error)}. "
-            "Use another copy, or start from the splat with --init."
-        ) from error
+        raise _FORMAT.damaged(path, error) from error
 
 
-def _parse(path: Path, run: Any) -> Header:
-    if run["format"] != "splattrain checkpoint":
-        raise ValueError("its format is another")
-    if run["version"] not in range(1, VERSION + 1):
-        raise SplatTrainError(
-            f"{path} is not in checkpoint format 1 to {VERSION}, so a later splattrain wrote it. Upgrade splattrain."
-        )
-    if run["version"] <= 2:
-        run["config"] |= _SETTINGS_OF_VERSION_2
-        run["config"]["recipe"] |= _RECIPE_OF_VERSION_2
-    if run["version"] == 1:
-        run["config"]["recipe"] |= _RECIPE_OF_VERSION_1
-    counters = {name: run[name] for name in _COUNTERS}
-    if not all(type(value) is int and 0 <= value <= _LARGEST_COUNTER for value in counters.values()):
-        raise ValueError("a counter is out of range")
-    counters["budget"] = max(counters["budget"], counters["count"])  # versions 1 and 2 could grow past it
-    if not 0 < counters["count"] <= counters["budget"] <= limits.GAUSSIANS:
-        raise ValueError("its count of Gaussians is out of range")
-    try:
-        config = from_table(msgspec.convert(run["config"], dict[str, Any]))
-    except SplatTrainError as error:
-        raise ValueError(str(error)) from error
-    pose_fingerprint = np.array(run["landmarks"], np.float64).reshape(-1, 6)
+def read_header(path: str | os.PathLike[str], warn: Callable[[str], None] = lambda _text: None) -> Header:
+    """`warn` hears of the stored settings that this release cannot use."""
+    path = Path(path)
+    with _opened(path) as archive:
+        if archive.getinfo("run.json").file_size > _FORMAT.size_limit:
+            raise ValueError("run.json is too large")
+        run = _FORMAT.decode(archive.read("run.json"), path)
+        config = migrated(run.config, run.settings_version, str(path), warn)
+        for table in TABLES:
+            with _stored_array(archive, _MEMBERS[table], (run.count, table_width(table, config.sh_degree))):
+                pass
+    pose_fingerprint = np.array(run.pose_fingerprint, np.float64).reshape(-1, 6)
     return Header(
         config=config,
+        step=run.step,
+        count=run.count,
+        dense_steps=run.dense_steps,
+        start_count=run.start_count,
+        budget=max(run.budget, run.count),  # versions 1 and 2 could grow past it
+        first_sh_degree=run.first_sh_degree,
         pose_fingerprint=pose_fingerprint,
-        trained_on=[str(each) for each in run["trained_on"]],
-        run_id=str(run.get("run_id") or new_run_id(run["config"], pose_fingerprint)),
-        history=msgspec.convert(run.get("history", {}), History),
-        **counters,
+        trained_on=run.trained_on,
+        run_id=run.run_id or new_run_id(run.config, pose_fingerprint),
+        history=run.history,
     )
-
-
-def read_header(path: str | os.PathLike[str]) -> Header:
-    with _opened(Path(path)) as archive:
-        if archive.getinfo("run.json").file_size > limits.JSON_BYTES:
-            raise ValueError("run.json is too large")
-        header = _parse(Path(path), json.loads(archive.read("run.json")))
-        for table in TABLES:
-            with _stored_array(archive, _MEMBERS[table], (header.count, table_width(table, header.config.sh_degree))):
-                pass
-        return header
 
 
 def read_tables(path: Path, header: Header) -> Iterator[tuple[Table, int, torch.Tensor]]:

@@ -1,7 +1,7 @@
 """The processes of one run: this one alone, or several that torchrun started."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -40,6 +40,11 @@ class ProcessGroup:
     def run_on_all_ranks(self, work: Callable[[], T]) -> T:
         """Do `work`. If it raises SplatTrainError on any of several members, all raise SharedError."""
         return work()
+
+    def from_main_process(self, work: Callable[[], T]) -> T:
+        """Do `work` on the main process alone. All members get its small, JSON-like result, or its error."""
+        result = self.run_on_all_ranks(lambda: work() if self.is_main_process else None)
+        return cast(T, self.gather(result)[0])
 
     def gather(self, value: T) -> list[T]:
         """Every member's small, JSON-like value."""

@@ -17,7 +17,7 @@ from splattrain.geometry.gaussians import Gaussians
 from splattrain.scene.model import FEW_POINTS
 from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.scene import Scene
-from splattrain.settings.config import Config, size_cap, to_table
+from splattrain.settings.config import Config, settings_to_share, size_cap, to_table
 from splattrain.storage import ranges
 from splattrain.storage.record import name_digests, own_record
 from splattrain.support.errors import SplatTrainError
@@ -27,8 +27,8 @@ from splattrain.training.history import History
 from splattrain.training.output import checkpoint
 from splattrain.training.output.outputs import Outputs
 from splattrain.training.output.succession import is_same_file
-from splattrain.training.parallel import replicas
 from splattrain.training.parallel.process_group import ProcessGroup, SharedError
+from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.start import initial, photos, resources
 from splattrain.training.state import Launch, RunState
 from splattrain.training.terms.registry import Terms
@@ -97,20 +97,9 @@ class Setup:
                 )
 
     def _check_agreement(self) -> None:
-        shared_settings = dataclasses.replace(
-            self.config,
-            init=None,
-            images=None,
-            model=None,
-            masks=None,
-            depths=None,
-            device="",
-            data_device="",
-            rasterizer="auto",
-            image_memory=None,
-        )
         names = name_digests(["/".join(view.name for view in self.scene.views)])
-        everyone = self.group.gather([repr(shared_settings), np.round(self.scene.pose_fingerprint, 3).tolist(), names])
+        poses = np.round(self.scene.pose_fingerprint, 3).tolist()
+        everyone = self.group.gather([settings_to_share(self.config), poses, names])
         for rank, theirs in enumerate(everyone):
             if theirs == everyone[0]:
                 continue
@@ -166,10 +155,8 @@ class Setup:
     ) -> resources.Plan:
         group = self.group
         free = min(group.gather(photos.free_memory(backend.device)))
-        planned = group.run_on_all_ranks(
-            lambda: dataclasses.asdict(self._plan_memory(origin, memory, free)) if group.is_main_process else {}
-        )
-        plan = resources.Plan(**group.gather(planned)[0])
+        planned = group.from_main_process(lambda: dataclasses.asdict(self._plan_memory(origin, memory, free)))
+        plan = resources.Plan(**planned)
         # The checkpoint keeps the cap as a number, so that the run resumes at this size on any machine.
         self.config = self.config.replace(max_size=plan.max_size or size_cap(self.config))
         self.scene = group.run_on_all_ranks(lambda: self.scene.with_size_of(self.config))
@@ -262,20 +249,13 @@ class Setup:
         )
 
     def _fill(self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int) -> _Counters:
-        group = self.group
-
-        def fill_on_main_process() -> dict[str, int]:
-            return (
-                dataclasses.asdict(self._fill_main_process(model, terms, origin, store, budget))
-                if group.is_main_process
-                else {}
-            )
-
-        counters = _Counters(**group.gather(group.run_on_all_ranks(fill_on_main_process))[0])
-        replicas.copy_from_main_process(model, group, self.config.sh_degree, budget)
+        counters = self.group.from_main_process(
+            lambda: dataclasses.asdict(self._fill_main_process(model, terms, origin, store, budget))
+        )
+        Replicas(model, self.group).copy_from_main_process(self.config.sh_degree, budget)
         for tensor in terms.state().values():
-            group.broadcast(tensor)
-        return counters
+            self.group.broadcast(tensor)
+        return _Counters(**counters)
 
     def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
         """`cleanup` closes the store."""

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from splattrain.geometry.gaussians import MEAN, ROTATION, SCALE
+from splattrain.settings.config import Config
 from splattrain.support.sampling import spaced
 from splattrain.training.terms.term import Context, Term
 
@@ -31,7 +32,11 @@ class MaxScale(Term):
 
     @classmethod
     def create(cls, context: Context) -> "MaxScale | None":
-        return cls(context) if context.config.recipe.largest_size else None
+        return cls(context) if cls.constrains(context.config) else None
+
+    @classmethod
+    def constrains(cls, config: Config) -> bool:
+        return config.recipe.largest_size > 0
 
     def constrain(self, geometry: Tensor, step: int) -> None:
         if step < _FIRST_STEP:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from splattrain.geometry.gaussians import MEAN, ROTATION, SCALE
+from splattrain.settings.config import Config
 from splattrain.support.sampling import spaced
 from splattrain.training.terms.term import Context, Term
 
@@ -32,7 +33,11 @@ class MinScale(Term):
 
     @classmethod
     def create(cls, context: Context) -> "MinScale | None":
-        return cls(context) if context.config.recipe.smallest_width else None
+        return cls(context) if cls.constrains(context.config) else None
+
+    @classmethod
+    def constrains(cls, config: Config) -> bool:
+        return config.recipe.smallest_width > 0
 
     def constrain(self, geometry: Tensor, step: int) -> None:
         positions = geometry.new_tensor(self._positions)

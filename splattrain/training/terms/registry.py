@@ -9,6 +9,7 @@ from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.scene.model import View
+from splattrain.settings.config import Config
 from splattrain.training.terms.clearance import CameraClearance
 from splattrain.training.terms.depth.term import DepthPrior
 from splattrain.training.terms.exposure import Exposure
@@ -44,6 +45,10 @@ class Terms(Term):
     def create(cls, context: Context) -> "Terms":
         created = [kind.create(context) for kind in TERMS]
         return Terms([term for term in created if term is not None])
+
+    @classmethod
+    def constrains(cls, config: Config) -> bool:
+        return any(kind.constrains(config) for kind in TERMS)
 
     def state(self) -> dict[str, Tensor]:
         return {f"{term.name}/{key}": tensor for term in self._terms for key, tensor in term.state().items()}

@@ -63,6 +63,11 @@ class Term:
         """None if the run does without this term. Every process must decide alike."""
         raise NotImplementedError
 
+    @classmethod
+    def constrains(cls, config: Config) -> bool:
+        """Whether `constrain` must go on being called after densifying has ended."""
+        return False
+
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, equal in every process. A checkpoint holds them, and resuming overwrites them."""
         return {}
@@ -93,7 +98,7 @@ class Term:
         """Update the term's own parameters."""
 
     def constrain(self, geometry: Tensor, step: int) -> None:
-        """Change the Gaussians' geometry in place, before densifying. Only the main process is asked."""
+        """Change the Gaussians' geometry in place, at the interval of densifying. Only the main process is asked."""
 
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
         """Which Gaussians to remove when densifying. Only the main process is asked."""

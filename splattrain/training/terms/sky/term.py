@@ -12,6 +12,7 @@ from torch.nn.functional import interpolate
 
 from splattrain.backends.rasterizer import Frame, FrameGradients
 from splattrain.geometry.gaussians import MEAN, SCALE, Gaussians
+from splattrain.settings.config import Config
 from splattrain.training.terms.sky.detection import SkyView, survey_sky
 from splattrain.training.terms.sky.dome import Dome
 from splattrain.training.terms.sky.masks import Surroundings
@@ -50,6 +51,10 @@ class Sky(Term):
         count = len(set().union(*context.group.gather(list(views))))
         context.say(f"Sky: found in {count} of {len(cameras)} views, and kept far away; --no-sky turns that off")
         return cls(Dome.around(cameras, surroundings, context.scene.extent), views, context)
+
+    @classmethod
+    def constrains(cls, config: Config) -> bool:
+        return config.sky
 
     def state(self) -> dict[str, Tensor]:
         return {"has_dome": torch.from_numpy(self._has_dome)}
