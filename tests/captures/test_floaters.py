@@ -8,6 +8,7 @@ import torch
 
 from splattrain import Config
 from splattrain.backends.rasterizer import FrameGradients
+from splattrain.geometry.camera import project
 from splattrain.geometry.clearance import Clearance
 from splattrain.geometry.gaussians import ROTATION, SCALE
 from splattrain.training.terms.clearance import CameraClearance
@@ -16,7 +17,8 @@ from splattrain.training.terms.max_scale import MaxScale
 from splattrain.training.terms.min_scale import MinScale
 from splattrain.training.terms.silhouettes import Silhouettes
 from tests.support import street, terms
-from tests.support.scenes import CAMERAS, NAMES, picture, save
+from tests.support.runs import train
+from tests.support.scenes import CAMERAS, HEIGHT, NAMES, WIDTH, picture, save
 
 pytestmark = pytest.mark.slow
 
@@ -77,17 +79,44 @@ def test_cameras_that_see_no_points_have_no_clearance():
     assert not is_kept_clear(cameras[0].position, cameras, points_on_a_ball() + 100 * street.UP)
 
 
-def test_what_lies_outside_the_silhouettes_is_culled(scene):
-    y, x = np.indices((36, 48))
-    alpha = np.where(np.hypot(x - 24, y - 18) < 6, 255, 0).astype(np.uint8)
+DISC_RADIUS = 6  # pixels
+
+
+def from_the_middle(x, y):
+    return np.hypot(x - WIDTH / 2, y - HEIGHT / 2)
+
+
+@pytest.fixture
+def cut_out(scene):
+    """The photos are empty but for a disc in their middle."""
+    y, x = np.indices((HEIGHT, WIDTH))
+    alpha = np.where(from_the_middle(x, y) < DISC_RADIUS, 255, 0).astype(np.uint8)
     for name in NAMES:
         save(scene / "images" / name, np.dstack([picture(scene / "images" / name), alpha]))
+    return scene
+
+
+def test_a_run_culls_what_lies_outside_the_silhouettes(cut_out):
+    """The Gaussians stand still and none is culled for being faint, so nothing else removes them."""
+
+    def count_outside(refine_until):
+        recipe = {"refine_until": refine_until, "cull_opacity": 0, "mean_rate": 1e-9, "mean_rate_end": 1e-9}
+        means = train(cut_out, num_iters=30, max_gaussians=300, recipe=recipe)[0].gaussians.means
+        projections = [project(camera, means) for camera in CAMERAS]
+        votes = sum(seen.in_view & (from_the_middle(seen.u, seen.v) > 2 * DISC_RADIUS) for seen in projections)
+        return np.count_nonzero(votes > len(CAMERAS) / 2)
+
+    assert count_outside(refine_until=0) > 50
+    assert count_outside(refine_until=0.8) == 0
+
+
+def test_what_lies_outside_the_silhouettes_is_culled(cut_out):
     positions = np.array([camera.position for camera in CAMERAS])
     axes = np.array([camera.rotation[2] for camera in CAMERAS])
     across = np.eye(3) - axes[:, :, None] * axes[:, None]
     focus = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, positions))
     beside = focus + 0.3 * np.linalg.norm(positions[0] - focus) * CAMERAS[0].rotation[0]
-    with terms.context(scene, Config()) as context:
+    with terms.context(cut_out, Config()) as context:
         assert Silhouettes.create(context).to_cull(geometry_at(focus, beside), step=0).tolist() == [False, True]
 
 
@@ -121,8 +150,9 @@ def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_the_extent_or_of_its_di
 
     sheets.constrain(geometry, step=6000)
     limit = 0.1 * context.scene.extent
-    right = np.array([[limit, 0.01, limit], [100, 0.01, 40]])
-    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(right, rel=0.01)
+    far_limit = 0.1 * min(math.dist(far_away, camera.position) for camera in cameras)
+    right = np.array([[limit, 0.01, limit], [far_limit, 0.01, 40]])
+    assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(right, rel=1e-4)
 
 
 def test_a_needle_is_widened_and_a_disc_stays_flat(clean, cameras):

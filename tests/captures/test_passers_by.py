@@ -9,7 +9,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_passers_by_leave_no_ghosts(tmp_path, cameras, photos, clean_run):
-    street.write_scene(tmp_path, cameras, street.with_passers_by(photos))
+    """Each spoiled photo has two figures. One alone costs a plain run less than the gain that is asked for here."""
+    street.write_scene(tmp_path, cameras, street.with_passers_by(street.with_passers_by(photos), seed=1))
     ignoring = psnr(street.train(tmp_path, ignore_passers_by=True)[0])
-    assert ignoring > psnr(street.train(tmp_path)[0]) + 1
+    assert ignoring > psnr(street.train(tmp_path)[0]) + 1.5
     assert ignoring > psnr(clean_run[0]) - 1

@@ -49,7 +49,7 @@ def test_an_export_holds_the_dome_and_the_house(clean_run, cameras, tmp_path, en
     save_splat(splat, tmp_path / f"a.{ending}")
     back = load_splat(tmp_path / f"a.{ending}")
     assert far_count(back) == far_count(splat)
-    assert street.psnr_against_truth(back, cameras[::8]) > street.psnr_against_truth(splat, cameras[::8]) - 1
+    assert street.psnr_against_truth(back, cameras[::8]) > street.psnr_against_truth(splat, cameras[::8]) - 0.5
 
 
 def test_a_scene_without_a_sky_gets_none(tiny):

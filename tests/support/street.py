@@ -159,9 +159,9 @@ def exposure_gains(count):
     return np.exp(centred_noise(count, 1, 0.16) + centred_noise(count, 3, 0.03, seed=1))
 
 
-def with_passers_by(photos):
+def with_passers_by(photos, seed=0):
     """A figure in a colour of its own, in two of every three training photos."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     y, x = np.indices(photos[0].shape[:2]) / np.reshape(photos[0].shape[:2], (2, 1, 1))
     spoiled = []
     for index, photo in enumerate(photos):

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from splattrain import Config
 from splattrain.backends import selfcheck
 from splattrain.backends.cpu.backend import cpu_backend
-from splattrain.backends.model import SIGNED_GRADIENT, STATISTICS, VIEWS
+from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, STATISTICS, VIEWS
 from splattrain.geometry.clearance import Clearance
 from splattrain.geometry.gaussians import OPACITY, SH, logit
 from splattrain.geometry.morton import morton_order
@@ -126,6 +126,16 @@ def test_view_dependent_colour_decays_faster_where_fewer_views_overlap():
     assert decay(10, "classic") == 0
 
 
+def test_view_dependent_colour_learns_more_slowly_with_fewer_photos_than_sh_views():
+    config = Config().replace(recipe={"sh_views": 400, "sh_rate": 0.01, "colour_rate": 0.01})
+
+    def relative_rate(views):
+        rates = dataclasses.replace(schedule(), config=config, views=views).learning_rates(0)
+        return rates.sh / rates.colour
+
+    assert [relative_rate(views) for views in (4, 100, 400, 1600)] == pytest.approx([0.1, 0.5, 1, 1])
+
+
 def test_a_batch_densifies_as_often_and_steps_further():
     alone, batched = schedule(900), schedule(900, batch=4)
     assert sum(map(batched.densifies_at, range(4, 901, 4))) == sum(map(alone.densifies_at, range(1, 901)))
@@ -162,6 +172,26 @@ def test_a_split_follows_the_longest_axis_of_the_gaussian_with_a_gradient():
     np.testing.assert_allclose((one[:3] + other[:3]) / 2, parent[:3], atol=1e-6)
     assert abs(axis @ (one[:3] - other[:3])) == pytest.approx(np.linalg.norm(one[:3] - other[:3]), rel=1e-5)
     assert (one[3:6] - parent[3:6]).argmin() == longest
+
+
+def test_the_chance_of_a_split_is_the_gradient_times_the_error_and_falls_with_the_views():
+    many_views = 3 ** (1 / 0.3)  # which leave a third of the chance
+    kinds = [  # the gradient, the error, the views, and how many of the splits should fall to this kind
+        (1, 1, many_views, 400),
+        (3, 1, many_views, 1200),
+        (1, 3, many_views, 1200),
+        (1, 1, 1, 1200),
+        (9, 0, 1, 0),
+        (0, 9, 1, 0),
+    ]
+    each = 20_000
+    count = each * len(kinds)
+    kinds = torch.tensor(kinds)
+    geometry, statistics = (table.repeat(count // 200, 1) for table in model(200))
+    statistics[:, [ABSOLUTE_GRADIENT, ERROR, VIEWS]] = kinds[:, :3].repeat_interleave(each, 0)
+    plan = plan_densification(geometry, statistics, schedule(), step=790, start=count, budget=count + 4000)
+    splits = (plan.update.source // each).bincount() - each
+    assert splits.tolist() == pytest.approx(kinds[:, 3].tolist(), rel=0.15)
 
 
 @pytest.mark.parametrize("preset", ["default", "classic"])

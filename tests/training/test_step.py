@@ -33,6 +33,7 @@ def plain_table(tiny):
         {"recipe": {"mean_rate_by_size": 0}},
         {"recipe": {"mean_rate_by_axis": 0}},
         {"recipe": {"sh_decay": 0}},
+        {"recipe": {"sh_views": 1}},
         {"recipe": {"hidden_transmittance": 0}},
         {"recipe": {"view_order": "shuffled"}},
         {"recipe": {"cooldown": 0}},
