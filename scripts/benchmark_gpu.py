@@ -17,7 +17,6 @@ import gc
 import importlib.util
 import itertools
 import math
-import os
 import sys
 import tempfile
 import time
@@ -277,16 +276,15 @@ def compare(bench: Bench, count: int, scene_folder: Path) -> None:
 
 
 def stand_in_bench(cleanup: contextlib.ExitStack) -> Bench:
-    os.environ["TRITON_INTERPRET"] = "1"
     sys.path.insert(0, str(ROOT))
-    from tests.support import interpreter, standins
+    from tests.support import gpu_paths, ptx, standins
 
     torch.set_num_threads(1)
     cleanup.enter_context(standins.installed())
-    cleanup.enter_context(interpreter.running())
+    cleanup.enter_context(ptx.running())
     print("CPU stand-ins: these figures say nothing about a GPU")
     return Bench(
-        torch.device("cpu"), interpreter.backend, torch_loss, True, width=32, height=16, warm_up_steps=0, steps=1
+        torch.device("cpu"), gpu_paths.backend, torch_loss, True, width=32, height=16, warm_up_steps=0, steps=1
     )
 
 

@@ -1,4 +1,3 @@
-import os
 import shutil
 
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import HealthCheck, settings
 
 from splattrain.backends.gpu import devices, trial
 from splattrain.backends.gpu.paths import GpuPath, factory_for
-from tests.support import interpreter
+from tests.support import gpu_paths, on_change, ptx
 from tests.support.scenes import make_scene
 
 settings.register_profile(
@@ -15,8 +14,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when a kernel is defined
+
+
+def pytest_addoption(parser):
+    on_change.pytest_addoption(parser)
+
+
+def pytest_configure(config):
+    on_change.pytest_configure(config)
 
 
 def pytest_collection_modifyitems(items):
@@ -49,7 +54,10 @@ def gsplat_on_cpu():
 
 @pytest.fixture
 def triton_on_cpu():
-    with interpreter.running():
+    pytest.importorskip("triton")
+    if torch.cuda.is_available():
+        pytest.skip(gpu_paths.NEEDS_PTX.kwargs["reason"])
+    with ptx.running():
         yield
 
 
@@ -58,7 +66,7 @@ def _simulated(request, path):
         request.getfixturevalue("gsplat_on_cpu")
     if path.is_fused:
         request.getfixturevalue("triton_on_cpu")
-    return lambda optimizer="dense", whole=False: interpreter.backend(path, optimizer, whole and path.is_fused)
+    return lambda optimizer="dense", whole=False: gpu_paths.backend(path, optimizer, whole and path.is_fused)
 
 
 def _real(path):
@@ -70,9 +78,9 @@ def _real(path):
     )
 
 
-@pytest.fixture(params=interpreter.BACKENDS)
+@pytest.fixture(params=gpu_paths.BACKENDS)
 def new_backend(request):
-    """Makes back ends of one kind. Without "gpu", a GPU's path runs in Triton's interpreter and over stand-ins."""
+    """Makes back ends of one kind. Without "gpu", a GPU's path runs in the PTX runner and over stand-ins."""
     if request.param == "cpu":
         from splattrain.backends.cpu.backend import cpu_backend
 

@@ -37,7 +37,7 @@ STAND_INS = {
     "scripts/check-gpu.sh": (ROOT / "scripts/check-gpu.sh").read_text(),
 }
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the script is for Linux")
+pytestmark = [pytest.mark.scripts, pytest.mark.skipif(sys.platform != "linux", reason="the script is for Linux")]
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ PyMODINIT_FUNC PyInit_amp_C(void) {
 }
 """
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the scripts are for Linux")
+pytestmark = [pytest.mark.scripts, pytest.mark.skipif(sys.platform != "linux", reason="the scripts are for Linux")]
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.gpu import devices, paths, timing, trial
 from splattrain.backends.gpu.paths import GpuPath
 from splattrain.backends.photometric import torch_loss
-from tests.support import interpreter, standins
+from tests.support import gpu_paths, standins
 from tests.support.steps import BLACK
 
 pytestmark = pytest.mark.slow
@@ -202,7 +202,7 @@ def test_the_check_catches_a_gradient_that_drops_half_its_lanes():
 )
 def test_asking_for_a_gsplat_that_is_not_there(monkeypatch, module, stub, cause):
     monkeypatch.setitem(sys.modules, module, stub)
-    monkeypatch.setattr(paths, "factory_for", lambda _: interpreter.FACTORY)
+    monkeypatch.setattr(paths, "factory_for", lambda _: gpu_paths.FACTORY)
     with pytest.raises(SplatTrainError, match=f"{cause}.*install-cuda.sh.*--device cpu"):
         select.open_backend(GPU, BackendOptions(rasterizer="gsplat"), pytest.fail)
 
@@ -226,7 +226,7 @@ def no_kernels(*args, **kwargs):
 
 def gsplat_alone(monkeypatch, optimizer):
     monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, _: backend)
-    return trial.checked_backend(interpreter.FACTORY, PLAIN, optimizer, pytest.fail)
+    return trial.checked_backend(gpu_paths.FACTORY, PLAIN, optimizer, pytest.fail)
 
 
 @pytest.mark.parametrize(
@@ -276,7 +276,7 @@ def checked_kernels(monkeypatch, loss, exposure):
     monkeypatch.setattr(paths, "with_triton_loss", lambda backend: dataclasses.replace(backend, loss=loss))
     monkeypatch.setattr(paths, "with_triton_exposure", lambda backend: dataclasses.replace(backend, exposure=exposure))
     warned = []
-    return trial.with_checked_kernels(interpreter.FACTORY.backend(TRITON, "auto"), warned.append), warned
+    return trial.with_checked_kernels(gpu_paths.FACTORY.backend(TRITON, "auto"), warned.append), warned
 
 
 @pytest.mark.parametrize("loss", [no_kernels, loss_without_rms, loss_without_pixel_weights])
@@ -298,5 +298,5 @@ def test_without_triton_the_loss_and_the_exposure_are_torchs(gsplat_on_cpu, monk
     for name in ("loss", "exposure"):
         monkeypatch.setitem(sys.modules, f"splattrain.backends.gpu.triton.{name}", None)
     warned = []
-    backend = trial.with_checked_kernels(interpreter.FACTORY.backend(PLAIN, "torch"), warned.append)
+    backend = trial.with_checked_kernels(gpu_paths.FACTORY.backend(PLAIN, "torch"), warned.append)
     assert (backend.loss, backend.exposure, len(warned)) == (torch_loss, ExposureModel, 2)

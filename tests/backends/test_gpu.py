@@ -1,13 +1,11 @@
 """The GPU back ends' own duties, mostly over CPU stand-ins for gsplat's kernels and for Apex."""
 
 import contextlib
-import dataclasses
 import importlib.util
 import time
 import types
 import warnings
 import weakref
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -18,19 +16,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from splattrain import Refined, SplatTrainError
 from splattrain.backends import select, selfcheck
 from splattrain.backends.backend import BackendOptions
-from splattrain.backends.flag import Flag
 from splattrain.backends.gpu import devices
 from splattrain.backends.model import TABLES, DensifyUpdate
-from splattrain.backends.photometric import torch_loss
 from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.geometry.gaussians import SH
-from splattrain.geometry.splat import RenderMode
 from splattrain.support.errors import is_out_of_memory
 from splattrain.training.loop import Loop
 from tests.support import standins
 from tests.support.runs import psnr, train
-from tests.support.steps import ADAM, BLACK, random_photo, step, table, up_to_the_projector
-from tests.support.waits import counting
+from tests.support.steps import BLACK, random_photo, step, table, up_to_the_projector
 
 pytestmark = pytest.mark.slow
 
@@ -39,73 +33,25 @@ GPU = torch.device("cuda", 0)
 SMALL = {"num_iters": 50, "max_gaussians": 250, "eval": True}
 
 
-def test_the_counter_of_waits_counts():
-    found, values = Counter(), torch.rand(4, 4)
-    with counting(found):
-        values.sum().item(), values[values > 0.5], values.tolist(), values.inverse(), values.to(HOST)
-        torch.cat([torch.zeros(5, 1, 3), torch.zeros(5, 15, 3)], 1)
-    assert set(found) == {
-        "_local_scalar_dense",
-        "index",
-        "tolist",
-        "_linalg_check_errors",
-        "to",
-        "concatenated harmonics",
-    }
+class Concatenations(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.sizes = []
+
+    def __torch_dispatch__(self, operator, kinds, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        if operator.overloadpacket is torch.ops.aten.cat:
+            self.sizes.append(result.numel())
+        return result
 
 
-@pytest.fixture
-def flags_read(monkeypatch):
-    """The flags that the host reads. That drains no queue, so `counting` leaves it out."""
-    flags = []
-    plain_read = standins.kernel(Flag.read)
-
-    def read(flag):
-        flags.append(flag)
-        return plain_read(flag)
-
-    monkeypatch.setattr(Flag, "read", read)
-    return flags
-
-
-@pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
-def test_an_ordinary_step_never_waits(gsplat_on_cpu, tiny, monkeypatch, flags_read, optimizer):
-    found = Counter()
-    plain_step = Loop.train_step
-    losses = []
-    read_its_own_flag = []
-
-    def recorded_loss(*args):
-        losses.append(torch_loss(*args))
-        return losses[-1]
-
-    def watched(loop):
-        with counting(found) if loop.step else contextlib.nullcontext():  # the first uploads the SSIM window
-            plain_step(loop)
-        read_its_own_flag.append(losses[-1].is_finite in flags_read)
-
-    monkeypatch.setattr(Loop, "train_step", watched)
-    backend = dataclasses.replace(standins.backend(optimizer), loss=recorded_loss)
-    train(tiny, backend=backend, num_iters=12, max_gaussians=60, background="white")
-    assert not found
-    assert read_its_own_flag == [optimizer == "apex"] * 12  # Apex's kernel cannot skip a step, so the host must
-
-
-def test_the_extras_add_no_wait(gsplat_on_cpu):
-    values, camera = selfcheck.fixed_scene()
-    backend = standins.backend("torch")
-    backend.model.load(values, 3)
-    settings = RasterSettings(camera, 3, RenderMode(antialiased=True), for_training=True)
-    found = Counter()
-    with counting(found):
-        projected = backend.rasterizer.projector.forward(backend.model, settings)
-        frame = backend.rasterizer.blender.forward(projected, (1, 1, 1), with_depth=True)
-        given = FrameGradients(frame.colour, frame.alpha, frame.depth)
-        gradients = backend.rasterizer.blender.backward(frame, given, frame.alpha)
-        camera_gradient = backend.rasterizer.projector.backward_and_step(
-            backend.model, projected, gradients, ADAM, with_camera=True
-        )
-    assert not found and camera_gradient.rotation.all()
+def test_a_step_of_gsplat_alone_never_concatenates_the_harmonics(gsplat_on_cpu):
+    """They are most of the model, so a copy of them would be most of a step's memory traffic."""
+    backend, camera = loaded_backend("torch")
+    harmonics = table(backend, "values")[:, SH:].numel()
+    with Concatenations() as seen:
+        step(backend, camera)
+    assert seen.sizes and harmonics not in seen.sizes
 
 
 @pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
@@ -207,7 +153,7 @@ def test_an_update_that_runs_out_of_memory_at_any_point_changes_nothing(new_back
             backend.model.apply_update(change)
             break
         failures += 1
-    assert failures > 5 and backend.model.count == 10
+    assert failures > 10 and backend.model.count == 10
     assert not backend.model.geometry().any() and not table(backend, "statistics").any()
 
 

@@ -9,7 +9,7 @@ from splattrain.backends import model, reference, selfcheck
 from splattrain.backends.rasterizer import FrameGradients, Rasterizer, RasterSettings, ScreenGaussians
 from splattrain.geometry.gaussians import OPACITY
 from splattrain.geometry.splat import RenderMode
-from tests.support.interpreter import EVERY_PATH
+from tests.support.gpu_paths import EVERY_PATH
 from tests.support.steps import ADAM, BLACK, table, up_to_the_projector
 
 MODES = pytest.mark.parametrize("mode", [RenderMode(), RenderMode(antialiased=True)], ids=["classic", "antialiased"])

@@ -1,108 +1,92 @@
-"""The fused step: in Triton's interpreter, and compiled for GPUs. The `new_backend` tests hold it to the reference."""
+"""The compiled Triton kernels, at their limits. The `new_backend` tests hold them to the reference."""
 
 import contextlib
 import dataclasses
+import itertools
 import json
+import math
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from splattrain import Config, Refined
+from splattrain import Config
 from splattrain.backends import selfcheck
-from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.paths import GpuPath
-from splattrain.backends.model import TABLES, VIEWS
-from splattrain.backends.rasterizer import RasterSettings
+from splattrain.backends.model import TABLES, VIEWS, AdamSettings, LearningRates
+from splattrain.backends.photometric import LossWeights, torch_loss
+from splattrain.backends.rasterizer import FrameGradients, RasterSettings
+from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, column_count
+from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
 from splattrain.training.loop import Loop
 from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.terms.exposure import Exposure
-from tests.support import interpreter, standins, terms
-from tests.support.runs import psnr, stopped_at, succeed, train, warnings_in
-from tests.support.steps import ADAM, step, table
-from tests.support.waits import counting
+from tests.support import gpu_paths, ptx, terms
+from tests.support.runs import succeed, train, warnings_in
+from tests.support.steps import ADAM, BLACK, random_photo, step, table
 
 pytest.importorskip("triton")
-from triton.runtime.interpreter import GridExecutor
 
 from splattrain.backends.gpu.triton import binning
 from splattrain.backends.gpu.triton.exposure import TritonExposure
-from tests.support import launches
+from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.gpu.triton.loss import triton_loss
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("path", [GpuPath.TRITON, GpuPath.FUSED_GSPLAT])
-def test_trains_like_the_cpu_through_densifying_and_a_resume(triton_on_cpu, gsplat_on_cpu, tiny, tmp_path, path):
-    settings = {"num_iters": 30, "max_gaussians": 250, "eval": True, "downscale_factor": 1.5}
-    settings["recipe"] = {"cull_opacity": 0.3}  # which leaves room to grow
-    files = (tiny, tmp_path / "splat.ply", tmp_path / "splat.ckpt")
-
-    def backend(whole):
-        return dataclasses.replace(interpreter.backend(path, "auto", whole), report_every=10)
-
-    events = stopped_at(20, *files[:2], backend=backend(whole=False), **settings)
-    result, later_events = train(*files, backend=backend(whole=True))
-    assert sum(event.added for event in events if isinstance(event, Refined)) > 20
-    assert "Triton" not in warnings_in(later_events)
-    assert psnr(result) == pytest.approx(psnr(train(tiny, **settings)[0]), abs=0.3)
-    assert psnr(result) > psnr(train(tiny, **settings | {"num_iters": 1})[0]) + 2
-
-
-def test_a_default_step_takes_few_launches_and_never_waits(triton_on_cpu, tiny, monkeypatch):
-    monkeypatch.setattr(binning, "COUNTED_FRAMES", 1)
-    # Neither the interpreter's own doings nor a copy that was queued earlier makes a GPU's host wait.
-    monkeypatch.setattr(binning.IntersectionCapacity, "_settle", standins.kernel(binning.IntersectionCapacity._settle))
-    monkeypatch.setattr(Flag, "read", standins.kernel(Flag.read))
-    monkeypatch.setattr(GridExecutor, "__call__", standins.kernel(GridExecutor.__call__))
-    plain_step = Loop.train_step
-    counts = []
-    waits = Counter()
-
-    def counted(loop):
-        with launches.counting_launches() as found:
-            plain_step(loop)
-        counts.append(found)
-
-    def watched(loop):
-        with counting(waits):
-            plain_step(loop)
-
-    steps = iter([plain_step, counted, watched, watched, counted])
-    monkeypatch.setattr(Loop, "train_step", lambda loop: next(steps)(loop))
-    backend = interpreter.backend(GpuPath.TRITON, "auto", whole=True)
-    train(tiny, backend=backend, num_iters=5, max_gaussians=250, downscale_factor=3)
-    usual, with_free_space = counts
-    assert {"project", "blend", "fit_exposure", "loss_forward", "blend_backward", "backward", "upload"} < set(usual)
-    assert usual.total() < with_free_space.total() <= 30, with_free_space
-    assert not waits
-
-
 def test_a_step_passes_over_the_visible_rows_four_times_and_leaves_the_others(triton_on_cpu):
     """Projection reads the values. The backward kernel updates them and Adam's two moments."""
     values, camera = selfcheck.fixed_scene()
     values[48:, 2] -= 50
-    backend = interpreter.backend(GpuPath.TRITON, "auto")
+    backend = gpu_paths.backend(GpuPath.TRITON, "auto")
     backend.model.load(values, 3)
-    with launches.touched_cells([backend.model.tables[name] for name in TABLES[:3]]) as touched:
+    tables = [backend.model.tables[name] for name in TABLES[:3]]
+    touched_by_launch = []
+
+    def note(addresses):
+        for each in tables:
+            is_within = (addresses >= each.data_ptr()) & (addresses < each.data_ptr() + each.nbytes)
+            touched_by_launch[-1].update(addresses[is_within].tolist())
+
+    def watched(call):
+        touched_by_launch.append(set())
+        return dataclasses.replace(call, on_global_access=note)
+
+    with ptx.running(watched):
         step(backend, camera.resized(32, 23))
     seen = int(table(backend, "statistics")[:, VIEWS].sum())
-    passes = sum(map(len, touched)) / (seen * values.shape[1])
+    passes = sum(map(len, touched_by_launch)) / (seen * values.shape[1])
     assert 30 < seen <= 48 and 4 <= passes < 4.5
+
+
+def after_many_rows(call):
+    """A kernel that takes blocks of rows sees its rows as the last of a huge model.
+
+    Its pointers are moved back by the rows before them, and only the last programs run, so this takes no memory.
+    """
+    if call.name not in ("project", "backward", "adam_step"):
+        return call
+    skipped = 48 * 2**20
+    count = call.arguments["count"]
+    arguments = call.arguments | {"count": skipped + count}
+    for name, each in call.arguments.items():
+        if isinstance(each, ptx.Pointer) and each.tensor.shape[:1] == (count,):
+            arguments[name] = ptx.Pointer(each.tensor, offset=-skipped * each.tensor[0].nbytes)
+    return dataclasses.replace(call, arguments=arguments, first_program=skipped // Blocks.for_lanes(32).rows)
 
 
 @pytest.mark.parametrize("in_halves", [False, True])
 def test_indices_hold_fifty_million_gaussians(triton_on_cpu, in_halves):
     values, camera = selfcheck.fixed_scene()
-    backend = interpreter.backend(GpuPath.TRITON, "auto")
+    backend = gpu_paths.backend(GpuPath.TRITON, "auto")
     states = []
-    for setting in (contextlib.nullcontext(), launches.after_many_rows(48 * 2**20, len(values))):
+    for setting in (contextlib.nullcontext(), ptx.running(after_many_rows)):
         backend.model.load(values, 3)
         with setting:
             step(backend, camera.resized(16, 16), ADAM, in_halves=in_halves)
@@ -110,27 +94,86 @@ def test_indices_hold_fifty_million_gaussians(triton_on_cpu, in_halves):
     assert torch.equal(*states) and not torch.equal(table(backend, "values"), values)
 
 
-@pytest.mark.parametrize("lanes", [32, 64])
-def test_the_blocks_of_a_real_gpu(lanes):
+def test_the_blocks_of_a_gpu_with_64_lanes(triton_on_cpu):
     values, camera = selfcheck.fixed_scene(70)
     values[:, 3:6] -= 1
-    factory = dataclasses.replace(interpreter.FACTORY, gpu=dataclasses.replace(interpreter.FACTORY.gpu, lanes=lanes))
-    with interpreter.running(wide_blocks=False):
-        backend = interpreter.backend(GpuPath.TRITON, factory=factory)
-        errors = selfcheck.measure(backend, values, RasterSettings(camera.resized(19, 14), 3), with_extras=True)
+    factory = dataclasses.replace(gpu_paths.FACTORY, gpu=dataclasses.replace(gpu_paths.FACTORY.gpu, lanes=64))
+    backend = gpu_paths.backend(GpuPath.TRITON, factory=factory)
+    errors = selfcheck.measure(backend, values, RasterSettings(camera.resized(19, 14), 3), with_extras=True)
     assert max(errors.values()) < 2e-4, errors
 
 
-def test_the_kernels_pass_the_whole_check(triton_on_cpu, monkeypatch):
-    smaller = dataclasses.replace(selfcheck.training.LONG_SORT, count=2000, width=100, height=60)
-    monkeypatch.setattr(selfcheck.training, "LONG_SORT", smaller)
-    errors = selfcheck.measure_training(interpreter.backend(GpuPath.TRITON, "auto"))
-    assert max(errors.values()) < 1e-3, errors
+@pytest.mark.parametrize(("width", "height", "is_masked"), [(2, 3, False), (16, 16, True), (17, 33, False)])
+def test_the_loss_at_awkward_sizes_and_strides(triton_on_cpu, width, height, is_masked):
+    planes = torch.rand(height, width, 8, generator=torch.Generator().manual_seed(0)).permute(2, 0, 1)
+    image = planes[:3] if is_masked else planes[:3].contiguous()  # gsplat's image has its channels last
+    photo = Photo((255 * (0.7 * image + 0.2 * planes[3:6])).byte())
+    if is_masked:
+        keep = (planes[6] > 0.2).byte()
+        alpha = (500 * planes[7]).clamp(max=255).byte()
+        photo = Photo(photo.pixels, alpha, keep, int(keep.sum()))
+    arguments = (photo, (0.1, 0.2, 0.4), LossWeights(ssim=0.2, rms=1.0))
+    found = triton_loss(image, *arguments)
+    right = torch_loss(image.double(), *arguments)
+    for field in ("value", "gradient", "error"):
+        assert selfcheck.distance(getattr(found, field), getattr(right, field)) < 1e-4, field
+
+
+def take_a_full_step(values, settings, with_depth=False):
+    """With every option of Adam, and the camera's gradient. Gives the back end, after checking that it was taken."""
+    backend = gpu_paths.backend(GpuPath.TRITON, "auto", whole=True)
+    projector, blender = backend.rasterizer.projector, backend.rasterizer.blender
+    backend.model.load(values, settings.sh_degree)
+    projected = projector.forward(backend.model, settings)
+    frame = blender.forward(projected, BLACK, with_depth)
+    loss = backend.loss(frame.colour, random_photo(settings.camera), BLACK, LossWeights(ssim=0.2, rms=1.0))
+    frame_gradients = FrameGradients(loss.gradient, depth=loss.gradient[0] if with_depth else None)
+    gradients = blender.backward(frame, frame_gradients, loss.error)
+    adam = AdamSettings(LearningRates(*[0.01] * 6), size_power=0.7, size=0.2, axis_power=0.6, sh_decay=0.01)
+    projector.backward_and_step(backend.model, projected, gradients, adam, loss.is_finite, with_camera=True)
+    assert loss.is_finite.read()
+    return backend
+
+
+def hostile_scene():
+    """Each part of a Gaussian is NaN, infinite, huge or zero in some row, and one row is at the camera."""
+    values, camera = selfcheck.fixed_scene(200)
+    numbers = (math.nan, math.inf, -math.inf, 1e30, -1e30, 80.0, -80.0, 20.0, -20.0, 0.0)
+    parts = (MEAN, slice(MEAN, SCALE), SCALE, slice(SCALE, ROTATION), slice(ROTATION, OPACITY), OPACITY, SH, SH + 9)
+    for row, (number, columns) in enumerate(itertools.product(numbers, parts)):
+        values[row, OPACITY] = -4  # so faint that a huge one hides nothing
+        values[row, columns] = number
+    values[len(numbers) * len(parts), MEAN:SCALE] = torch.from_numpy(camera.position)
+    is_too_bright = values[:, SH:].abs().amax(1) == 1e30  # for a finite loss, and the step would be skipped
+    values[is_too_bright, SH:] = 0
+    return values, camera
+
+
+@pytest.mark.gpu_code
+@pytest.mark.parametrize("antialiased", [False, True])
+def test_hostile_rows_spread_nothing(triton_on_cpu, antialiased):
+    values, camera = hostile_scene()
+    settings = RasterSettings(camera, 3, RenderMode(antialiased=antialiased), for_training=True)
+    backend = take_a_full_step(values, settings, with_depth=antialiased)
+    assert torch.equal(table(backend, "values").isfinite(), values.isfinite())
+    assert all(table(backend, name).isfinite().all() for name in TABLES if name != "values")
+    assert table(backend, "statistics")[:, VIEWS].sum() > 50
+
+
+@pytest.mark.gpu_code
+@pytest.mark.parametrize(("count", "sh_degree"), [(1, 0), (63, 1), (64, 2), (65, 3)])
+def test_counts_around_a_block_stay_in_bounds(triton_on_cpu, count, sh_degree):
+    values, camera = selfcheck.fixed_scene(count)
+    values = values[:, : column_count(sh_degree)].contiguous()
+    values[-1, MEAN:SCALE] = 0  # in the middle of the view
+    settings = RasterSettings(camera, sh_degree, for_training=True, with_statistics=count < 64)
+    after = table(take_a_full_step(values, settings, with_depth=count % 2 == 0), "values")
+    assert after.isfinite().all() and not torch.equal(after[-1], values[-1])
 
 
 def test_a_frame_that_overflows_teaches_nothing_and_is_reported(triton_on_cpu, tiny, monkeypatch):
     monkeypatch.setattr(binning, "COUNTED_FRAMES", 1)
-    backend = interpreter.backend(GpuPath.TRITON, "auto", whole=True)
+    backend = gpu_paths.backend(GpuPath.TRITON, "auto", whole=True)
     plain_step = Loop.train_step
     moved = []
 
@@ -187,10 +230,11 @@ def test_the_fused_exposure_follows_the_torch_form(triton_on_cpu, tiny, group):
     assert all(tensor.any() for tensor in fused.state().values())
 
 
+@pytest.mark.gpu_code
 @pytest.mark.parametrize("target", ["sm_86", "gfx1100"])
 def test_the_kernels_compile_once_and_without_spills(target, tmp_path):
     """`.ci/run kernels` does this for more targets and versions of Triton."""
-    variables = {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_INTERPRET": "0"}
+    variables = {"TRITON_CACHE_DIR": str(tmp_path)}
     log = succeed("-m", "tests.support.triton_compile", target, program=[sys.executable], env=variables, cwd=ROOT)
     kernels = [json.loads(line) for line in log.splitlines()]
     assert len({kernel["name"] for kernel in kernels}) == 12

@@ -16,22 +16,16 @@ from gsplat.cuda import _wrapper as wrapper
 
 from splattrain.backends.gpu import devices
 from splattrain.backends.gpu.paths import GpuPath
-from tests.support import interpreter
-
-depth = [0]  # above zero while a stand-in runs: what happens there is not the product's doing
+from tests.support import gpu_paths
 
 
 def kernel(function):
     @functools.wraps(function)
     def run(*args, **kwargs):
-        depth[0] += 1
-        try:
-            for tensor in args:
-                if isinstance(tensor, torch.Tensor):
-                    assert tensor.is_contiguous() and tensor.dtype != torch.float64
-            return function(*args, **kwargs)
-        finally:
-            depth[0] -= 1
+        for tensor in args:
+            if isinstance(tensor, torch.Tensor):
+                assert tensor.is_contiguous() and tensor.dtype != torch.float64
+        return function(*args, **kwargs)
 
     return run
 
@@ -212,4 +206,4 @@ def apex(optimizer=FusedAdam):
 def backend(optimizer="dense"):
     """The path of gsplat alone, on CPU tensors. Use it inside `installed()`."""
     with apex() if optimizer == "apex" else contextlib.nullcontext():
-        return interpreter.backend(GpuPath.PLAIN_GSPLAT, optimizer)
+        return gpu_paths.backend(GpuPath.PLAIN_GSPLAT, optimizer)

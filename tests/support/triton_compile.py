@@ -12,14 +12,12 @@ import re
 import subprocess
 import sys
 import tempfile
-import types
 from pathlib import Path
 
 import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.runtime.jit import KernelInterface
 
 from splattrain.backends.exposure import ExposureSettings, PixelGrid, Shot
 from splattrain.backends.gpu.triton.blender import TritonBlender
@@ -34,6 +32,7 @@ from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
+from tests.support.ptx.driver import compiling_for
 
 HOST = torch.device("cpu")
 BLACK = (0, 0, 0)
@@ -57,26 +56,6 @@ def usage_of(kernel):
         text = subprocess.check_output([NVIDIA_TOOLS / "cuobjdump", "--dump-resource-usage", file.name], text=True)
     registers, stack, local = map(int, re.search(r"REG:(\d+) STACK:(\d+) .*LOCAL:(\d+)", text).groups())
     return {"registers": registers, "spilled": stack + local}
-
-
-def compile_instead_of_launching(target):
-    """Gives a dictionary that gathers what is compiled."""
-    compiled = {}
-    driver = types.SimpleNamespace(
-        get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
-    )
-    triton.runtime.driver.set_active(driver)
-
-    def launcher(function, grid):
-        def launch(**arguments):
-            kernel = function.run(grid=grid, warmup=True, **arguments)
-            compiled.setdefault(id(kernel), kernel)
-
-        return launch
-
-    KernelInterface.__getitem__ = launcher
-    torch.Tensor.new_empty = torch.Tensor.new_zeros  # the host reads a count that no kernel wrote
-    return compiled
 
 
 def exposure_and_loss(image, camera, odd):
@@ -115,11 +94,13 @@ def launch_everything(lanes, count, camera, odd):
 
 def main(architecture):
     target = target_of(architecture)
-    compiled = compile_instead_of_launching(target)
-    launch_everything(target.warp_size, 4096, Camera(64, 32, 50.0, 50.0, 32.0, 16.0), odd=0)
-    first = set(compiled)
-    launch_everything(target.warp_size, 1, Camera(1, 17, 50, 50, 0, 8), odd=1)
-    launch_everything(target.warp_size, 70_001, Camera(333, 211, 50, 50, 160, 100), odd=1)
+    compiled = {}
+    torch.Tensor.new_empty = torch.Tensor.new_zeros  # the host reads a count that no kernel wrote
+    with compiling_for(target, lambda kernel, _grid, _arguments: compiled.setdefault(id(kernel), kernel)):
+        launch_everything(target.warp_size, 4096, Camera(64, 32, 50.0, 50.0, 32.0, 16.0), odd=0)
+        first = set(compiled)
+        launch_everything(target.warp_size, 1, Camera(1, 17, 50, 50, 0, 8), odd=1)
+        launch_everything(target.warp_size, 70_001, Camera(333, 211, 50, 50, 160, 100), odd=1)
     rows = [{"name": kernel.name, "again": key not in first, **usage_of(kernel)} for key, kernel in compiled.items()]
     print(*map(json.dumps, rows), sep="\n")
     return any(row["again"] or (row["spilled"] and target.backend == "cuda") for row in rows)

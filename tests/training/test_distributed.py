@@ -5,8 +5,6 @@ import json
 import re
 import shutil
 import signal
-import socket
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -21,22 +19,11 @@ from splattrain.training.parallel import distributed
 from tests.support import street
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
 from tests.support.scenes import save
+from tests.support.torchrun import LOOPBACK, free_port, torchrun
 
 pytestmark = pytest.mark.slow
 
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
 ENDLESS = ("-n", 1_000_000, "--max-gaussians", 900)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def torchrun(processes, port=None, node=None):
-    where = ["--master-addr", "127.0.0.1", "--master-port", str(port or free_port())]
-    nodes = [] if node is None else ["--nnodes", "2", "--node-rank", str(node)]
-    return [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", str(processes), *where, *nodes]
 
 
 @pytest.fixture

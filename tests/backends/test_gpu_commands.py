@@ -1,0 +1,308 @@
+"""The real commands on the pretend GPU, which keeps CUDA's rules and runs the compiled kernels.
+
+A broken rule or a kernel's fault fails a test when the device is taken away. The CPU back end gives the right results.
+"""
+
+import contextlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import splattrain
+from splattrain.backends import selfcheck
+from splattrain.backends.gpu import paths
+from splattrain.training.history import LossTally
+from splattrain.training.loop import Loop
+from splattrain.training.terms.registry import TERMS
+from splattrain.training.terms.silhouettes import Silhouettes
+from tests.support import street
+from tests.support.gpu_paths import NEEDS_PTX
+from tests.support.runs import run, train
+from tests.support.torchrun import LOOPBACK, torchrun
+
+pytest.importorskip("triton")
+from tests.support.strict_device import GPU, WaitKind, installed
+from tests.support.strict_device.commands import ctrl_c_in_step, run_command, short_self_check
+
+pytestmark = [pytest.mark.slow, NEEDS_PTX]
+
+ROOT = Path(__file__).parents[2]
+STOPPED_BY_CTRL_C = 130
+POINTS = 120  # a step's time grows with the Gaussians in the fullest tile
+WIDE = 172  # pixels. Smaller photos are neither reduced nor strided
+TRITON_KERNELS = {"project", "count_tiles", "list_intersections", "blend", "blend_backward", "backward"}
+PIXEL_KERNELS = {"loss_forward", "loss_backward", "expose"}
+MOST_LAUNCHES = 50  # in a step of a long run, of which sorting takes 10 and the opacity noise about 15
+GSPLATS_OWN_WAIT = "gsplat reads its count of overlaps"
+
+
+@pytest.fixture(autouse=True)
+def soon_past_the_first_frames(monkeypatch):
+    """Only after them does the Triton blend forecast its overlaps."""
+    monkeypatch.setattr("splattrain.backends.gpu.triton.binning.COUNTED_FRAMES", 2)
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs one in the test's folder, and gives what it printed. A fall-back would print a warning."""
+    monkeypatch.chdir(tmp_path)
+
+    def run_without_warnings(line, status=0):
+        found = run_command(*line.split())
+        printed = capsys.readouterr()
+        assert (found, printed.err) == (status, ""), printed.out
+        return printed.out
+
+    return run_without_warnings
+
+
+@dataclass
+class Trace:
+    first_values: np.ndarray | None = None
+    losses: list[torch.Tensor] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def tracing():
+    """What a run starts from, and each step's loss. A short run prints neither."""
+    trace = Trace()
+    plain_run = Loop.run
+    plain_add = LossTally.add
+
+    def run_loop(loop):
+        trace.first_values = loop.model.read("values", 0, loop.model.count).cpu().numpy().copy()
+        return plain_run(loop)
+
+    def add(tally, loss):
+        trace.losses.append(loss.value)
+        plain_add(tally, loss)
+
+    with mock.patch.object(Loop, "run", run_loop), mock.patch.object(LossTally, "add", add):
+        yield trace
+
+
+@contextlib.contextmanager
+def noting_the_self_check():
+    errors = {}
+    plain_measure = selfcheck.measure_training
+
+    def measure(backend):
+        errors.update(plain_measure(backend))
+        return errors
+
+    with mock.patch.object(selfcheck, "measure_training", measure):
+        yield errors
+
+
+def stalls(steps):
+    """The waits that leave the device with nothing to do."""
+    return [wait for step in steps for wait in step.waits if wait.kind is not WaitKind.EARLIER_STEP]
+
+
+def test_the_first_steps_of_a_full_run_on_the_compiled_kernels(command, tmp_path):
+    steps = 5
+    street.write_scene(tmp_path / "scene", street.walk_around(count=4, width=WIDE), points=POINTS)
+    with installed() as ledger, noting_the_self_check() as errors, tracing() as on_gpu, ctrl_c_in_step(steps):
+        log = command("train scene -n 30000", STOPPED_BY_CTRL_C)
+    with tracing() as on_cpu, ctrl_c_in_step(steps):
+        command("train scene -n 30000 --device cpu -o cpu/splat.ply", STOPPED_BY_CTRL_C)
+
+    assert "Using CUDA" in log and "Rasterizer: Triton" in log and f"Stopped at step {steps}" in log
+    assert all(error < 1e-3 for error in errors.values()) and "image after a long sort" in errors, errors
+    assert ledger.steps[-1].launches.keys() >= TRITON_KERNELS | PIXEL_KERNELS
+    assert max(step.launches.total() for step in ledger.steps) <= MOST_LAUNCHES
+    assert not stalls(ledger.steps[2:])
+
+    assert len(on_gpu.losses) == steps
+    assert list(map(float, on_gpu.losses)) == pytest.approx(list(map(float, on_cpu.losses)), rel=2e-3)
+    moved = splattrain.load_splat(tmp_path / "splat.ply").gaussians.table - on_gpu.first_values
+    moved_on_cpu = splattrain.load_splat(tmp_path / "cpu/splat.ply").gaussians.table - on_cpu.first_values
+    assert np.linalg.norm(moved - moved_on_cpu) < 0.1 * np.linalg.norm(moved_on_cpu)
+
+
+@pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
+def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_must(tmp_path, monkeypatch, optimizer):
+    kinds_of_term = set()
+    plain_run = Loop.run
+
+    def run_loop(loop):
+        kinds_of_term.update(map(type, loop.state.terms._terms))
+        return plain_run(loop)
+
+    monkeypatch.setattr(Loop, "run", run_loop)
+    scene = street.write_scene_for_every_term(tmp_path)
+    with installed() as ledger:
+        backend = paths.factory_for(GPU).backend(paths.GpuPath.PLAIN_GSPLAT, optimizer)
+        train(scene, backend=backend, device="cuda", num_iters=6, max_gaussians=60, **street.EVERY_TERM)
+    expected = [GSPLATS_OWN_WAIT]
+    if optimizer == "apex":
+        expected.append("an event")  # Apex's kernel cannot skip a step whose loss is not finite, so the host must
+    assert kinds_of_term == set(TERMS) - {Silhouettes}  # which only culls, and needs photos with alpha
+    assert len(ledger.steps) == 6
+    for step in ledger.steps[2:]:  # before these, constants go up and the first poses come down
+        assert [wait.cause for wait in stalls([step])] == expected, step.waits
+
+
+def write_masks(folder, cameras):
+    folder.mkdir(parents=True)
+    for index, camera in enumerate(cameras):
+        mask = np.full((camera.height, camera.width), 255, np.uint8)
+        mask[30:40, 5 * index : 5 * index + 9] = 0
+        Image.fromarray(mask).save(folder / street.name_of(index))
+
+
+def cut_out_the_sky(folder, cameras):
+    for index, camera in enumerate(cameras):
+        alpha = 255 * np.isfinite(street.depth_map(camera)).astype(np.uint8)
+        with Image.open(folder / street.name_of(index)) as photo:
+            photo.putalpha(Image.fromarray(alpha))
+            photo.save(folder / street.name_of(index))
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """A street with a sky in three forms, masks and depth maps for it, and a splat of it. Read only."""
+    folder = tmp_path_factory.mktemp("inputs")
+    cameras = street.walk_around(count=10, width=64)
+    street.write_scene(folder / "street", cameras, points=POINTS)
+    street.write_scene(folder / "wide", street.walk_around(count=10, width=WIDE), points=POINTS)
+    street.write_scene(folder / "cut-out", cameras, points=POINTS)
+    cut_out_the_sky(folder / "cut-out/images", cameras)
+    street.write_depth_maps(folder, cameras)
+    write_masks(folder / "masks", cameras)
+    train(folder / "street", folder / "splat.ply", num_iters=60, max_gaussians=250, eval=True)
+    return folder
+
+
+@contextlib.contextmanager
+def gpu():
+    with installed() as ledger, short_self_check():
+        yield ledger
+
+
+def mean_psnr(log):
+    return float(re.findall(r"Mean.*?([\d.]+) dB", log)[-1])
+
+
+SHORT = "-n 12 --max-gaussians 250 --eval"
+EVERY_TERM = "--refine-poses --ignore-passers-by --antialias --depths {0}/depths --masks {0}/masks"
+BUSY = f"{{0}}/street {EVERY_TERM} --data-device cpu --eval-every 6 --save-every 6"
+RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and the path that these ask for
+    "reduced and strided": ("{0}/wide", "", "Triton"),
+    "every term": (BUSY, "", "Triton"),
+    "alpha and the classic strategy": ("{0}/cut-out --set strategy=classic", "", "Triton"),
+    "gsplat's blend": (BUSY, "--rasterizer gsplat", "gsplat's blend with fused kernels"),
+    "Apex": (f"{BUSY} --optimizer dense", "--optimizer apex", "gsplat alone"),
+    "a scratch file and a start": (
+        "{0}/street --image-memory 0.00005 --init {0}/splat.ply --optimizer dense",
+        "--optimizer torch",
+        "gsplat alone",
+    ),
+}
+
+
+@pytest.mark.gpu_code
+@pytest.mark.parametrize(("arguments", "gpu_flags", "path"), RUNS.values(), ids=RUNS)
+def test_a_whole_run_scores_as_on_the_cpu(command, inputs, monkeypatch, arguments, gpu_flags, path):
+    monkeypatch.setattr("splattrain.training.terms.max_scale._FIRST_STEP", 0)
+    line = f"train {arguments.format(inputs)} {SHORT}"
+    with gpu() as ledger:
+        log = command(f"{line} {gpu_flags} -o gpu/splat.ply")
+    last_step = ledger.steps[-1]
+    assert "update_exposure" in last_step.launches
+    assert {wait.cause for wait in stalls([last_step])} <= ({GSPLATS_OWN_WAIT, "an event"} if gpu_flags else set())
+    assert f"Rasterizer: {path}," in log
+    assert mean_psnr(log) == pytest.approx(mean_psnr(command(f"{line} --device cpu -o cpu/splat.ply")), abs=0.3)
+
+
+@pytest.mark.gpu_code
+def test_a_run_grows_and_learns_through_resumes_on_each_path(command, inputs, tmp_path):
+    """A checkpoint of each path goes on along the next."""
+    (tmp_path / "roomy.toml").write_text("version = 1\n[recipe]\ncull_opacity = 0.3\n")  # which leaves room to grow
+    settings = f"{EVERY_TERM.format(inputs)} -n 30 --max-gaussians 250 --eval --config roomy.toml --optimizer dense"
+    start = f"train {inputs}/street {settings}"
+    resume = f"train {inputs}/street --resume splat.ckpt"
+    with gpu():
+        with ctrl_c_in_step(8):
+            command(start, STOPPED_BY_CTRL_C)
+        with ctrl_c_in_step(16):
+            command(f"{resume} --optimizer torch", STOPPED_BY_CTRL_C)
+        with ctrl_c_in_step(24):
+            command(f"{resume} --optimizer dense --rasterizer gsplat", STOPPED_BY_CTRL_C)
+        log = command(f"{resume} --rasterizer triton")
+    assert mean_psnr(log) == pytest.approx(mean_psnr(command(f"{start} --device cpu -o cpu/splat.ply")), abs=0.3)
+    assert mean_psnr(log) > mean_psnr(command(f"{start} -n 1 --device cpu -o untrained/splat.ply")) + 2
+
+
+@pytest.mark.gpu_code
+def test_two_processes_under_torchrun(inputs, tmp_path):
+    arguments = f"train {inputs}/street {SHORT} --refine-poses -o".split()
+    on_gpu = run(
+        *("-m", "tests.support.strict_device", "--short-check", "--", *arguments, tmp_path / "gpu/splat.ply"),
+        program=torchrun(2),
+        env=LOOPBACK,
+        cwd=ROOT,
+    )
+    on_cpu = run("-m", "splattrain", *arguments, tmp_path / "cpu/splat.ply", program=torchrun(2), env=LOOPBACK)
+    assert on_gpu.returncode == 0, on_gpu.stdout + on_gpu.stderr
+    assert on_gpu.stdout.count("No rule of the device was broken") == 2 and "NCCL all_reduce" in on_gpu.stdout
+    assert mean_psnr(on_gpu.stdout) == pytest.approx(mean_psnr(on_cpu.stdout), abs=0.3)
+
+
+@pytest.mark.gpu_code
+def test_eval(command, inputs):
+    line = f"eval {inputs}/street {inputs}/splat.ply"
+    with gpu() as ledger:
+        log = command(line)
+    assert ledger.outside_steps.launches["blend"] > 1
+    assert mean_psnr(log) == pytest.approx(mean_psnr(command(f"{line} --device cpu")), abs=0.02)
+
+
+@pytest.mark.gpu_code
+@pytest.mark.parametrize(
+    ("flags", "blend"),
+    [
+        ("--depth --alpha -o {}", "blend"),
+        ("--map --width 64 --depth --rasterizer gsplat -o {}/map.png", "gsplat.rasterize_to_pixels_3dgs_fwd"),
+    ],
+    ids=["views", "map"],
+)
+def test_render(command, inputs, tmp_path, flags, blend):
+    with gpu() as ledger:
+        command(f"render {inputs}/splat.ply {flags.format('gpu')}")
+    command(f"render {inputs}/splat.ply {flags.format('cpu')} --device cpu")
+    assert ledger.outside_steps.launches[blend] > 1
+    pictures = list((tmp_path / "cpu").glob("*.png"))
+    assert pictures
+    for path in pictures:
+        with Image.open(path) as right, Image.open(tmp_path / "gpu" / path.name) as found:
+            assert np.abs(np.asarray(found, float) - np.asarray(right, float)).mean() < 1, path.name
+
+
+@pytest.mark.gpu_code
+def test_edit(command, inputs, tmp_path, monkeypatch):
+    monkeypatch.setattr("splattrain.editing.influence._FEWEST_PASSES", 1)
+    monkeypatch.setattr("splattrain.editing.shrinking._STEPS_PER_CAMERA", 1)
+    monkeypatch.setattr("splattrain.editing.shrinking._FEWEST_STEPS", 1)
+    flags = "--clean --level --max-gaussians 100"
+    with gpu() as ledger:
+        command(f"edit {inputs}/splat.ply gpu.ply {flags}")
+    command(f"edit {inputs}/splat.ply cpu.ply {flags} --device cpu")
+    assert ledger.outside_steps.launches["backward"] > 10
+    splats = [splattrain.load_splat(tmp_path / name) for name in ("gpu.ply", "cpu.ply")]
+    assert len(splats[0].gaussians) == len(splats[1].gaussians) == 100
+    opacities = [np.sort(splat.gaussians.logit_opacities, axis=None) for splat in splats]
+    assert np.abs(opacities[0] - opacities[1]).mean() < 0.1
+
+
+@pytest.mark.gpu_code
+def test_doctor(command):
+    with gpu():
+        log = command("doctor")
+    assert "Strict stand-in" in log and "FAULT" not in log

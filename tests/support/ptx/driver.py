@@ -1,0 +1,83 @@
+"""Stands in for Triton's driver, so that a launch compiles its kernel for a card and then runs here."""
+
+import contextlib
+import functools
+import types
+from unittest import mock
+
+import torch
+
+from tests.support.ptx.call import WARP, Call, KernelFault, Pointer
+from tests.support.ptx.launch import Launch
+from tests.support.ptx.program import Program
+
+COMPUTE_CAPABILITY = 90
+
+_parsed = functools.cache(Program)
+
+
+@contextlib.contextmanager
+def compiling_for(target, on_launch):
+    """In place of each launch, `on_launch` gets the compiled kernel, the grid and the arguments."""
+    import triton
+    from triton.runtime.jit import KernelInterface
+
+    def launcher(function, grid):
+        def launch(**arguments):
+            kernel = function.run(grid=grid, warmup=True, **arguments)
+            on_launch(kernel, grid, arguments)
+
+        return launch
+
+    driver = types.SimpleNamespace(
+        get_current_device=lambda: 0, get_current_stream=lambda _device: 0, get_current_target=lambda: target
+    )
+    triton.runtime.driver.set_active(driver)
+    with mock.patch.object(KernelInterface, "__getitem__", launcher):
+        yield
+
+
+def _call_of(kernel, grid, arguments):
+    passed = {name: arguments[name] for name, kind in kernel.src.signature.items() if kind != "constexpr"}
+    return Call(
+        name=kernel.name,
+        ptx=kernel.asm["ptx"],
+        grid=(*grid, 1, 1)[:3],
+        threads_per_program=WARP * kernel.metadata.num_warps,
+        shared_bytes=kernel.metadata.shared,
+        arguments={name: Pointer(each) if isinstance(each, torch.Tensor) else each for name, each in passed.items()},
+    )
+
+
+@contextlib.contextmanager
+def _junk_in_empty_tensors():
+    """`torch.empty` gives NaN, or the largest integer, so that reading what no kernel wrote shows."""
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+@contextlib.contextmanager
+def running(change=lambda call: call):
+    """Triton's launches run here. `change` is given each `Call`, and gives the one to run.
+
+    The product falls back when a kernel fails, so a fault that was caught inside is raised again at the end.
+    """
+    from triton.backends.compiler import GPUTarget
+
+    faults = []
+
+    def run(kernel, grid, arguments):
+        call = change(_call_of(kernel, grid, arguments))
+        try:
+            Launch(_parsed(call.ptx), call).run()
+        except KernelFault as fault:
+            faults.append(fault)
+            raise
+
+    with compiling_for(GPUTarget("cuda", COMPUTE_CAPABILITY, WARP), run), _junk_in_empty_tensors():
+        yield
+    if faults:
+        raise faults[0]
