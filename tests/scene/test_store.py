@@ -186,7 +186,7 @@ def test_photos_leave_a_real_gpu(masked):
 
 PEAK = """
 import resource, sys, torch, splattrain
-from splattrain.scene.store import ImageStore, Placement
+from splattrain.scene.photos.store import ImageStore, Placement
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 torch.set_num_threads(1)
 store = ImageStore(Placement(torch.device("cpu"), torch.device("cpu"), 2**33, 2))
