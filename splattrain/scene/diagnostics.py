@@ -13,7 +13,7 @@ from splattrain.support.text import counted, first_few
 
 _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
 _SHORTEST_SEQUENCE = 20
-_SMOOTH_TURN = 12  # degrees between most neighbours. Photos that turn by more are no film, and may go anywhere
+_SMOOTH_ROTATION = 12  # degrees between most neighbours. Photos that differ by more are not from a video
 _JUMP = 5  # times a long step
 _LONG_STEP = 0.9  # the quantile that counts as one
 _FEWEST_POINTS = 30  # in a photo
@@ -34,7 +34,7 @@ def _jumps_in(sequence: list[PosedPhoto]) -> list[tuple[str, str]]:
         return []
     pairs = list(pairwise(sequence))
     cosines = np.array([(np.sum(before.rotation * after.rotation) - 1) / 2 for before, after in pairs])
-    if np.median(cosines) < np.cos(np.radians(_SMOOTH_TURN)):
+    if np.median(cosines) < np.cos(np.radians(_SMOOTH_ROTATION)):
         return []
     gaps = np.diff([_number(photo) for photo in sequence])
     frames_apart = np.maximum(1, gaps / max(1, np.median(gaps)))  # more, where photos were left out

@@ -32,7 +32,7 @@ class GivenScene:
 
 
 def _as_list(values: Iterable[Any], argument: str) -> list[Any]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+    if isinstance(values, str | bytes) or not np.iterable(values):
         raise SplatTrainError(f"{argument} is {excerpt(values)}. Give a list, with one entry for each photo.")
     return list(values)
 
@@ -182,6 +182,7 @@ def checked_scene(
     if not 2 <= len(photo_list) <= limits.IMAGES:
         raise SplatTrainError(f"The scene is given {counted(len(photo_list), 'photo')}. Give 2 to {limits.IMAGES}.")
     _check_names(name_list)
+    name_list = [str(name) for name in name_list]  # NumPy's strings cannot be written as JSON
     posed = [_posed_photo(camera, name_list[index], f"cameras[{index}]") for index, camera in enumerate(camera_list)]
     model = Reconstruction(sorted(posed, key=lambda photo: photo.name), _points(points, colours))
     return GivenScene(model, dict(zip(name_list, photo_list, strict=True)))

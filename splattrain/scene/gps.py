@@ -103,8 +103,9 @@ def _level_fit(positions: np.ndarray, places: np.ndarray, up: np.ndarray) -> tup
     heading = np.angle(np.sum((wanted_bearings - wanted_bearings.mean()) * np.conj(bearings)))
     motion = level.then(Similarity.of(scale, Rotation.from_rotvec(heading * np.array(LEVEL_UP))))
     misses = places - motion.apply(positions)
-    shift = misses.mean(0)
-    return motion.then(Similarity.of(translation=shift)), np.linalg.norm((misses - shift)[:, _HORIZONTAL], axis=1)
+    translation = misses.mean(0)
+    horizontal_misses = np.linalg.norm((misses - translation)[:, _HORIZONTAL], axis=1)
+    return motion.then(Similarity.of(translation=translation)), horizontal_misses
 
 
 def _rms(values: np.ndarray) -> float:
@@ -131,9 +132,9 @@ def fit_gps(cameras: list[Camera], fixes: list[Fix | None], points: np.ndarray) 
     up = true_up(cameras, points)
     errors = _level_fit(positions, places, up)[1]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of a straight path, whose turn about itself is unknown
-        turn = Rotation.align_vectors(places - places.mean(0), positions - positions.mean(0))[0]
-    gps_up = true_up(cameras, points, guess=turn.inv().apply(LEVEL_UP))
+        warnings.simplefilter("ignore")  # of a straight path, whose rotation about itself is unknown
+        rotation = Rotation.align_vectors(places - places.mean(0), positions - positions.mean(0))[0]
+    gps_up = true_up(cameras, points, guess=rotation.inv().apply(LEVEL_UP))
     gps_errors = _level_fit(positions, places, gps_up)[1]
     if _rms(errors) > _SMALLEST_OUTLIER and _rms(gps_errors) < _MUCH_BETTER * _rms(errors):
         up, errors = gps_up, gps_errors

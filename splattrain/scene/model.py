@@ -65,8 +65,8 @@ class Source:
     """How to get a photo's pixels."""
 
     path: Path | None  # None for a photo that is given as `pixels`
-    size: tuple[int, int]  # width and height after turning and resizing
-    orientation: int = UPRIGHT  # the EXIF turn to apply
+    size: tuple[int, int]  # width and height after orienting and resizing
+    orientation: int = UPRIGHT  # the EXIF orientation to apply
     alpha_mode: str = "empty"
     mask: Path | None = None
     mask_mode: str = "ignore"

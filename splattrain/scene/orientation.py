@@ -11,7 +11,7 @@ Size = tuple[int, int]  # width and height
 UPRIGHT = 1
 _ORIENTATIONS = range(1, 9)
 _SIDEWAYS = (5, 6, 7, 8)
-_INVERSES = {6: 8, 8: 6}  # every other turn is its own inverse
+_INVERSES = {6: 8, 8: 6}  # every other orientation is its own inverse
 _PATCH_SIDES = (14, 16)  # a network's input is a whole number of patches
 _LARGEST_NETWORK_SIDE = 1036
 _MOST_ROUNDING = 0.06  # of a side
@@ -28,7 +28,7 @@ def exif_orientation(image: Image.Image) -> int:
 
 
 def orientation_applied_by_pillow(image: Image.Image) -> int:
-    """Pillow turns a TIFF file of its own accord. Ask before the image is loaded, which removes the tag."""
+    """Pillow orients a TIFF file of its own accord. Ask before the image is loaded, which removes the tag."""
     return exif_orientation(image) if image.format == "TIFF" else UPRIGHT
 
 
@@ -37,11 +37,11 @@ def is_sideways(orientation: int) -> bool:
     return orientation in _SIDEWAYS
 
 
-def turned_size(size: Size, orientation: int) -> Size:
+def oriented_size(size: Size, orientation: int) -> Size:
     return size[::-1] if is_sideways(orientation) else size
 
 
-def turned(image: Image.Image, orientation: int) -> Image.Image:
+def oriented(image: Image.Image, orientation: int) -> Image.Image:
     """The pixels as a viewer would show them under this orientation, whatever the image's own tag says."""
     if orientation == UPRIGHT:
         return image
@@ -52,8 +52,8 @@ def turned(image: Image.Image, orientation: int) -> Image.Image:
     return tagged
 
 
-def turned_back(image: Image.Image, orientation: int) -> Image.Image:
-    return turned(image, _INVERSES.get(orientation, orientation))
+def with_orientation_undone(image: Image.Image, orientation: int) -> Image.Image:
+    return oriented(image, _INVERSES.get(orientation, orientation))
 
 
 def same_shape(a: Size, b: Size) -> bool:
@@ -79,7 +79,7 @@ def fitting_orientation(stored: Size, tagged: int, stated: Size, policy: str) ->
     """The orientation under which a photo's `stored` size fits its camera's `stated` one, if `policy` allows any."""
     allowed = {"auto": (UPRIGHT, tagged), "apply": (tagged,), "ignore": (UPRIGHT,)}
     for orientation in allowed[policy]:
-        size = turned_size(stored, orientation)
+        size = oriented_size(stored, orientation)
         if same_shape(size, stated) or _is_rounded_from(stated, size):
             return orientation
     return None

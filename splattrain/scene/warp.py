@@ -82,7 +82,7 @@ def source_pixels(warp: Warp, rows: slice = slice(None)) -> SourcePixels:
     """Where each pixel in `rows` of the view lies in the photo."""
     across = (np.arange(warp.width) + 0.5 - warp.cx) / warp.fx
     down = (np.arange(warp.height)[rows, None] + 0.5 - warp.cy) / warp.fy
-    # The rays (across, down, 1), turned from the face's axes to the lens's.
+    # The rays (across, down, 1), rotated from the face's axes to the lens's.
     x, y, z = (across * a + down * b + c for a, b, c in FACES[warp.face].T)
     return _locate(warp.lens, x, y, z)
 

@@ -93,7 +93,7 @@ def test_large_photos_are_capped_and_shrink_further_if_memory_is_short(scene, tm
 
 def test_a_run_is_saved_resumed_and_scored(tiny, tmp_path):
     config = SHORT_RUN.replace(eval=True, max_size=40)
-    built = Scene.from_cameras(**parts_of(tiny), config=config, names=NAMES)
+    built = Scene.from_cameras(**parts_of(tiny), config=config, names=np.array(NAMES))
     control = Control()
 
     def stop_halfway(event):
@@ -101,7 +101,7 @@ def test_a_run_is_saved_resumed_and_scored(tiny, tmp_path):
             control.stop()
 
     assert not splattrain.train(built, output=tmp_path / "a.ply", on_event=stop_halfway, control=control).finished
-    of_no_size = Scene.from_cameras(**parts_of(tiny), config=Config(eval=True), names=NAMES)
+    of_no_size = Scene.from_cameras(**parts_of(tiny), config=Config(eval=True), names=np.array(NAMES))
     resumed = splattrain.train(of_no_size, output=tmp_path / "a.ply", resume=tmp_path / "a.ckpt")
 
     from_disk = splattrain.train(splattrain.load_scene(tiny, config))

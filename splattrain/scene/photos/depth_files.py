@@ -12,7 +12,7 @@ from PIL import Image
 from splattrain.geometry.camera import Camera, shrunk
 from splattrain.scene.model import View
 from splattrain.scene.names import as_posix, folded, subfolder
-from splattrain.scene.orientation import same_shape, turned, turned_size
+from splattrain.scene.orientation import oriented, oriented_size, same_shape
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_stored_pixels
 from splattrain.scene.warp import source_pixels
 from splattrain.support import limits
@@ -111,16 +111,16 @@ def _single_plane(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _turned_like_photo(values: np.ndarray, view: View) -> np.ndarray:
+def _oriented_like_photo(values: np.ndarray, view: View) -> np.ndarray:
     """A map may be stored like its photo, or as viewers show the photo. Networks also stretch it to a square."""
     image = Image.fromarray(np.ascontiguousarray(values, np.float32))
     source = view.source
-    size = turned_size(image.size, source.orientation)
+    size = oriented_size(image.size, source.orientation)
     if same_shape(size[::-1], source.size) and not same_shape(size, source.size):
         if image.size == size:
             raise UnreadablePhotoError("it is a quarter turn from its photo")
         return np.asarray(image)
-    return np.asarray(turned(image, source.orientation))
+    return np.asarray(oriented(image, source.orientation))
 
 
 def _places_in_photo(view: View, camera: Camera) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -139,9 +139,9 @@ def read_depth_map(path: Path, view: View) -> DepthMap:
     if not view.is_whole_photo:
         raise UnreadablePhotoError("its photo is too wide for one pinhole view")
     stored = _single_plane(_stored_values(path))
-    values = _turned_like_photo(stored, view)
+    values = _oriented_like_photo(stored, view)
     if path == view.source.depth and view.source.confidence:
-        confidence = _turned_like_photo(_single_plane(_stored_values(view.source.confidence)), view)
+        confidence = _oriented_like_photo(_single_plane(_stored_values(view.source.confidence)), view)
         if confidence.shape == values.shape:
             values = np.where(confidence > 0, values, 0)
     full = view.camera

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.scene.model import PosedPhoto, Report, Source
-from splattrain.scene.orientation import UPRIGHT, fitting_orientation, turned_size
+from splattrain.scene.orientation import UPRIGHT, fitting_orientation, oriented_size
 from splattrain.scene.photos.masks import NO_MASK, MaskFinder
 from splattrain.scene.photos.photo_files import PhotoHeader, UnreadablePhotoError, read_header
 from splattrain.scene.photos.sizing import note_sizes, photo_size
@@ -48,7 +48,7 @@ def given_sources(
     for photo in photos:
         header = _header(given[photo.name])
         orientation = _orientation(photo, header, config)
-        size = photo_size(photo.lens, turned_size((header.width, header.height), orientation), 1, config)
+        size = photo_size(photo.lens, oriented_size((header.width, header.height), orientation), 1, config)
         mask = masks.find(photo.name, path=None) if masks else NO_MASK
         sources[photo] = source_of(photo, given[photo.name], size.final, orientation, mask, config)
         sizes.append(size)

@@ -1,4 +1,4 @@
-"""A photo and its mask as planes in the lens's own pixels: decoded, turned, masked and resized."""
+"""A photo and its mask as planes in the lens's own pixels: decoded, oriented, masked and resized."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,14 @@ from PIL import Image
 from torch import Tensor
 
 from splattrain.scene.model import Source
-from splattrain.scene.orientation import UPRIGHT, is_sideways, same_shape, turned, turned_back, turned_size
+from splattrain.scene.orientation import (
+    UPRIGHT,
+    is_sideways,
+    oriented,
+    oriented_size,
+    same_shape,
+    with_orientation_undone,
+)
 from splattrain.scene.photos.colour_profiles import in_srgb
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, eight_bit, is_deep, read_stored_pixels
 from splattrain.support.errors import SplatTrainError
@@ -58,15 +65,15 @@ def _is_white(levels: np.ndarray) -> np.ndarray:
     return levels > (_HALF_OF_8_BITS if brightest <= 255 else _HALF_OF_16_BITS)
 
 
-def _turned_like_photo(mask: Image.Image, source: Source, tagged_orientation: int) -> Image.Image:
+def _oriented_like_photo(mask: Image.Image, source: Source, tagged_orientation: int) -> Image.Image:
     """A mask is taken to be stored like its photo, unless only a quarter turn from that makes it fit."""
-    size = turned_size(mask.size, source.orientation)
+    size = oriented_size(mask.size, source.orientation)
     if same_shape(size, source.size) or not same_shape(size[::-1], source.size):
-        return turned(mask, source.orientation)
+        return oriented(mask, source.orientation)
     # The mask was drawn on the photo as viewers show it.
     if is_sideways(source.orientation):
         return mask
-    return turned_back(mask, tagged_orientation)
+    return with_orientation_undone(mask, tagged_orientation)
 
 
 def read_mask(path: Path, source: Source, tagged_orientation: int) -> Image.Image:
@@ -80,7 +87,7 @@ def read_mask(path: Path, source: Source, tagged_orientation: int) -> Image.Imag
     kept = _is_white(_mask_levels(mask))
     if source.invert_mask:
         kept = ~kept
-    return _turned_like_photo(_black_and_white(kept), source, tagged_orientation)
+    return _oriented_like_photo(_black_and_white(kept), source, tagged_orientation)
 
 
 def _inside_margin(source: Source) -> Image.Image:
@@ -109,7 +116,7 @@ def read_layers(source: Source) -> Layers:
     """Raises UnreadablePhotoError."""
     image, tagged_orientation = _stored_pixels(source)
     image = in_srgb(image)
-    image = turned(image, source.orientation)
+    image = oriented(image, source.orientation)
 
     keep_masks = []
     if image.mode == "RGBA" and source.alpha_mode == "ignore":

@@ -10,7 +10,12 @@ import numpy as np
 from PIL import Image
 
 from splattrain.scene.names import HEIF, UNDECODED
-from splattrain.scene.orientation import exif_orientation, orientation_applied_by_pillow, turned_back, turned_size
+from splattrain.scene.orientation import (
+    exif_orientation,
+    orientation_applied_by_pillow,
+    oriented_size,
+    with_orientation_undone,
+)
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError, import_extra, reason
 
@@ -21,7 +26,7 @@ class UnreadablePhotoError(Exception):
 
 @dataclass(frozen=True)
 class PhotoHeader:
-    """The size is that of the stored pixels, before any EXIF turn."""
+    """The size is that of the stored pixels, before any EXIF orientation is applied."""
 
     width: int
     height: int
@@ -88,12 +93,12 @@ def read_header(path: Path) -> PhotoHeader:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         with open_image(path) as image:
-            width, height = turned_size(image.size, orientation_applied_by_pillow(image))
+            width, height = oriented_size(image.size, orientation_applied_by_pillow(image))
             return PhotoHeader(width, height, exif_orientation(image))
 
 
 def read_stored_pixels(path: Path) -> tuple[Image.Image, int]:
-    """The decoded image before any EXIF turn, and its EXIF orientation."""
+    """The decoded image as it is stored, and its EXIF orientation."""
     with open_image(path) as image:
         orientation = exif_orientation(image)
         applied = orientation_applied_by_pillow(image)
@@ -103,4 +108,4 @@ def read_stored_pixels(path: Path) -> tuple[Image.Image, int]:
             raise
         except Exception as error:  # Pillow's plugins raise all kinds
             raise UnreadablePhotoError(reason(error)) from error
-        return turned_back(image, applied), orientation
+        return with_orientation_undone(image, applied), orientation

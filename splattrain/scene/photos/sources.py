@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.scene.model import PosedPhoto, Report, Source
-from splattrain.scene.orientation import UPRIGHT, Size, choose_orientation, same_shape, turned_size
+from splattrain.scene.orientation import UPRIGHT, Size, choose_orientation, oriented_size, same_shape
 from splattrain.scene.photos.masks import NO_MASK, Mask, MaskFinder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
 from splattrain.scene.photos.photo_finder import PhotoFile, PhotoFinder
@@ -34,7 +34,7 @@ def _with_file(photo: PosedPhoto, file: PhotoFile, config: Config) -> _Choice:
     stored_size = (header.width, header.height)
     stated_size = (photo.lens.width, photo.lens.height)
     orientation = choose_orientation(file.path, stored_size, header.orientation, stated_size, config.exif)
-    size = photo_size(photo.lens, turned_size(stored_size, orientation), file.reduced_by, config)
+    size = photo_size(photo.lens, oriented_size(stored_size, orientation), file.reduced_by, config)
     return _Choice(file, orientation, size)
 
 
@@ -59,9 +59,9 @@ def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
     if respelled:
         example = f"{respelled[0].name} as {choices[respelled[0]].file.path.name}"
         report.notes.append(f"{len(respelled)} photos are stored under another spelling, such as {example}")
-    turned = sum(choice.orientation != UPRIGHT for choice in choices.values())
-    if turned:
-        report.notes.append(f"Applied the EXIF orientation of {turned} photos")
+    rotated = sum(choice.orientation != UPRIGHT for choice in choices.values())
+    if rotated:
+        report.notes.append(f"Applied the EXIF orientation of {rotated} photos")
     rounded = [
         photo.lens
         for photo, choice in choices.items()

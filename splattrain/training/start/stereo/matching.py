@@ -31,7 +31,7 @@ def _homography(source: Camera, target: Camera) -> np.ndarray:
 
 
 def _rectified(camera: Camera, partner_position: np.ndarray) -> Camera | None:
-    """The camera, turned so that the partner is straight to its right, and widened to hold its whole picture."""
+    """The camera, rotated so that the partner is straight to its right, and widened to hold its whole picture."""
     right = partner_position - camera.position
     right /= np.linalg.norm(right)
     down = np.cross(camera.rotation[2], right)
@@ -41,7 +41,7 @@ def _rectified(camera: Camera, partner_position: np.ndarray) -> Camera | None:
     rays = corners @ (rotation @ camera.rotation.T @ np.linalg.inv(_intrinsics(camera))).T
     if (rays[:, 2] <= 0).any():
         return None
-    focal = camera.fx * float(1 - (right @ camera.rotation[2]) ** 2)  # turning enlarges the picture
+    focal = camera.fx * float(1 - (right @ camera.rotation[2]) ** 2)  # rotating enlarges the picture
     places = focal * rays[:, :2] / rays[:, 2:]
     left, top = places.min(0)
     width, height = np.ceil(np.ptp(places, axis=0)).astype(int).tolist()
