@@ -10,16 +10,24 @@ from typing import TYPE_CHECKING, Any
 from splattrain.support.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from splattrain.api import Renderer, Result, checkpoint_config, edit, evaluate, save_page, train
+    from splattrain.api import (
+        Renderer,
+        Result,
+        checkpoint_config,
+        edit,
+        evaluate,
+        load_splat,
+        save_page,
+        save_splat,
+        train,
+    )
     from splattrain.events import Control, Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored
-    from splattrain.formats.splat import load_splat
     from splattrain.geometry.camera import Camera
     from splattrain.geometry.gaussians import Gaussians
     from splattrain.scene.load import load_scene
     from splattrain.scene.model import View
     from splattrain.scene.scene import Scene
     from splattrain.settings.config import Config
-    from splattrain.storage.save import save_splat
     from splattrain.support.errors import SplatTrainError
 
 __all__ = [
@@ -58,8 +66,6 @@ _HOMES = (
     "geometry.camera",
     "geometry.gaussians",
     "events",
-    "formats.splat",
-    "storage.save",
     "scene.model",
     "scene.scene",
     "scene.load",

@@ -10,16 +10,24 @@ from typing import Literal
 
 import numpy as np
 
+from splattrain.editing.aligning import in_scene
 from splattrain.editing.edits import Editor, Edits
 from splattrain.events import Control, Event, Score
 from splattrain.export.page import write_page
+from splattrain.export.write import write_output
+from splattrain.formats.splat import check_format
 from splattrain.geometry.camera import Camera, NamedCamera
-from splattrain.geometry.gaussians import Gaussians, moved_to
+from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import Splat
 from splattrain.photo import Colour
 from splattrain.rendering import renderer
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
+from splattrain.storage.open import open_splat
+from splattrain.storage.overwrite import OverwritePolicy
+from splattrain.storage.privacy import ANONYMOUS_CAMERA
+from splattrain.storage.save import SaveOptions
+from splattrain.storage.splat_file import SplatFile
 from splattrain.training.run import Job, run_job, stored_config
 
 PathLike = str | os.PathLike[str]
@@ -87,13 +95,13 @@ class Renderer:
 
 
 def evaluate(scene: Scene, gaussians: Gaussians, *, device: str = "auto") -> list[Score]:
-    """PSNR and SSIM on each held-out view."""
-    drawn = renderer.Renderer(moved_to(gaussians, scene.offset), device, _warn)
-    return [comparison.score for comparison in drawn.compare(scene)]
+    """PSNR and SSIM on each held-out view. A splat that has been edited is first moved back into the scene."""
+    placed = in_scene(Splat(gaussians), scene, "The splat").gaussians
+    return [comparison.score for comparison in renderer.Renderer(placed, device, _warn).compare(scene)]
 
 
 def _with_cameras(gaussians: Gaussians, cameras: Sequence[Camera]) -> Splat:
-    return Splat(gaussians, [NamedCamera("view", camera) for camera in cameras])
+    return Splat(gaussians, [NamedCamera(ANONYMOUS_CAMERA, camera) for camera in cameras])
 
 
 def edit(
@@ -132,6 +140,32 @@ def edit(
     return edited.gaussians, edited.plain_cameras
 
 
-def save_page(gaussians: Gaussians, path: PathLike, *, cameras: Sequence[Camera] = ()) -> None:
+def load_splat(path: PathLike) -> Gaussians:
+    """Read a splat that any tool wrote: one of the formats of `save_splat`, a `.ksplat`, or a SOG's folder.
+
+    Its frame comes from the record beside it, if there is one.
+    """
+    return open_splat(Path(path), _warn, needs_cameras=False).splat.gaussians
+
+
+def save_splat(
+    gaussians: Gaussians, path: PathLike, *, cameras: Sequence[Camera] = (), overwrite: bool = False
+) -> list[Path]:
+    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, and its record. Gives the paths of both.
+
+    Rows that are not finite are left out. The record holds the frame, and the `cameras` that the splat was trained
+    from, which `view` and `render` use. With them a large `.sog` also keeps its colours better.
+    A file in the way that is not an earlier result of this function moves to `earlier-runs`, unless `overwrite`.
+    """
+    check_format(Path(path))
+    policy = OverwritePolicy(Path(path), _warn, overwrite=overwrite)
+    return write_output(SplatFile(_with_cameras(gaussians, cameras)), policy, SaveOptions(kind="edit"))
+
+
+def save_page(
+    gaussians: Gaussians, path: PathLike, *, cameras: Sequence[Camera] = (), overwrite: bool = False
+) -> list[Path]:
     """Write one HTML file that shows the splat. The `cameras` tell which way is up, and where to start."""
-    write_page(_with_cameras(gaussians, cameras), Path(path))
+    with OverwritePolicy(Path(path), _warn, overwrite=overwrite).writing() as files:
+        write_page(files, Path(path), _with_cameras(gaussians, cameras), Config().background)
+    return files.written

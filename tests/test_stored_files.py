@@ -66,7 +66,7 @@ def test_a_version_1_record_opens_whole():
     opened = open_splat(FIXTURES / "record-v1/splat.ply", pytest.fail)
     assert [name for name, _ in opened.splat.cameras] == NAMES
     np.testing.assert_allclose(opened.splat.cameras[3].camera.position, CAMERAS[3].position, atol=1e-7)
-    assert (opened.training.config.max_size, opened.run.step, len(opened.run.trained_on)) == (40, 20, 8)
+    assert (opened.config.max_size, opened.run.step, len(opened.run.trained_on)) == (40, 20, 8)
 
 
 def test_a_version_1_config_opens_whole():

@@ -8,7 +8,8 @@ from splattrain.editing.aligning import with_cameras_of
 from splattrain.scene.load import read_scene
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
-from splattrain.storage.open import SplatFile, open_splat
+from splattrain.storage.open import open_splat
+from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError
 
 
@@ -22,4 +23,5 @@ def open_with_cameras(
     if scene is None:
         return opened, None
     loaded = read_scene(scene, Config(images=images, model=model, max_size=0))  # so stills have the photos' size
-    return replace(opened, splat=with_cameras_of(opened.splat, loaded)), loaded
+    splat = with_cameras_of(opened.splat, loaded, file)
+    return replace(opened, splat=splat, sources=(*opened.sources, *loaded.input_files())), loaded

@@ -4,6 +4,8 @@ import io
 import os
 import sys
 import time
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TextIO
 
 from tqdm import tqdm
@@ -33,6 +35,11 @@ def _write(text: str, stream: TextIO | None) -> None:
 
 def say(text: str = "") -> None:
     _write(text, sys.stdout)
+
+
+def say_written(paths: Iterable[Path]) -> None:
+    for path in paths:
+        say(f"Wrote {path}")
 
 
 def warn(text: str) -> None:

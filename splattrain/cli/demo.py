@@ -28,11 +28,12 @@ def demo(
     import numpy as np
 
     from splattrain.backends.select import usable_device
-    from splattrain.formats.pictures import save_picture
     from splattrain.rendering.renderer import Renderer
     from splattrain.scene.load import read_scene
     from splattrain.scene.photos.decode import Decoder
     from splattrain.scene.synthetic import MARK, write_demo_scene
+    from splattrain.storage.overwrite import OverwritePolicy
+    from splattrain.storage.pictures import save_picture
     from splattrain.training.run import Job
 
     splat = output if output.suffix == ".ply" else output / "splat.ply"
@@ -51,5 +52,6 @@ def demo(
     renderer = Renderer(outcome.read_gaussians(), config.device, console.warn, config.rasterizer)
     render = renderer.draw(view.camera, config.background)
     comparison = splat.parent / "comparison.png"
-    save_picture(comparison, np.hstack([photo, render]))
+    with OverwritePolicy(comparison, console.say).writing() as files:
+        save_picture(files, comparison, np.hstack([photo, render]))
     console.say(f"Wrote {comparison}: a held-out photo on the left, the splat on the right")

@@ -1,17 +1,21 @@
 """`splattrain edit`."""
 
+from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from splattrain.cli import console, options
-from splattrain.cli.export import Source, Target, check_target, write_output
 from splattrain.cli.flags import Given, takes_settings
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import excerpt
+
+if TYPE_CHECKING:
+    from splattrain.storage.splat_file import SplatFile
 
 _REGION_NUMBERS = {"box": 6, "sphere": 4}
 _REGIONS = "subject, box:X,Y,Z,X,Y,Z with two corners, or sphere:X,Y,Z,RADIUS"
@@ -26,7 +30,7 @@ NoSky = Annotated[bool, Option("--no-sky", help="Remove the far background.")]
 Crop = Annotated[str | None, Option("--crop", metavar="REGION", help=f"Keep only this: {_REGIONS}.")]
 Scale = Annotated[float, Option("--scale", metavar="FACTOR", help="Scale it about the origin.", show_default=False)]
 Rotate = Annotated[
-    str, Option("--rotate", metavar="X,Y,Z", help="Turn it by these degrees about x, y and z.", show_default=False)
+    str, Option("--rotate", metavar="X,Y,Z", help="Rotate it by these degrees about x, y and z.", show_default=False)
 ]
 Move = Annotated[str, Option("--move", metavar="X,Y,Z", help="Move it.", show_default=False)]
 MaxGaussians = Annotated[int | None, Option("--max-gaussians", metavar="N", help="Keep the N that matter most.")]
@@ -54,11 +58,19 @@ def _region(text: str) -> Literal["subject"] | list[float]:
     return _numbers("--crop", text, numbers, _REGION_NUMBERS.get(shape, -1), _REGIONS)
 
 
+def _inputs(opened: "SplatFile", gps: Path | None) -> Iterator[Path]:
+    from splattrain.scene.load import read_scene
+
+    yield from opened.sources
+    if gps is not None:
+        yield from read_scene(gps, Config()).input_files()
+
+
 @takes_settings(["device"], with_files=False)
 def edit(
     settings: Given,
-    source: Source,
-    target: Target,
+    source: options.Source,
+    target: options.Target,
     gps: Gps = None,
     level: Level = False,
     clean: Clean = False,
@@ -72,11 +84,16 @@ def edit(
     scene: options.CameraScene = None,
     images: options.CameraImages = None,
     model: options.CameraModel = None,
+    overwrite: options.OverwriteOutput = False,
 ) -> None:
     """Level, clean, crop, move or shrink a splat. The edits are made in the order of their flags below."""
     config = settings.over(Config())
     from splattrain.cli.cameras import open_with_cameras
+    from splattrain.cli.splat_output import write_and_report
     from splattrain.editing.edits import Editor, Edits
+    from splattrain.export.write import check_output
+    from splattrain.storage.overwrite import OverwritePolicy
+    from splattrain.storage.save import SaveOptions
 
     edits = Edits(
         gps=gps,
@@ -94,13 +111,15 @@ def edit(
         raise SplatTrainError(
             f"No edit of {source} was asked for. Give one, such as --level, or use splattrain export."
         )
-    check_target(source, target)
+    check_output(OverwritePolicy(target, console.say, inputs=[source]))
     opened, _ = open_with_cameras(source, scene, images, model)
+    policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps), overwrite=overwrite)
+    policy.check_allowed(target)
     with closing(console.Meter()) as meter:
 
         def say(text: str) -> None:
             meter.close()
             console.say(text)
 
-        edited = Editor(config.device, say, console.warn, meter.show).apply(opened.splat, edits)
-    write_output(edited, target, opened.run)
+        edited = Editor(config.device, say, console.warn, meter.show).apply(opened.splat, edits, source)
+    write_and_report(replace(opened, splat=edited), policy, SaveOptions(kind="edit"))

@@ -1,7 +1,6 @@
 """`splattrain eval`."""
 
 import os
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,37 +11,43 @@ from splattrain.cli.flags import Given, takes_settings
 from splattrain.events import Score, mean_score
 from splattrain.settings.config import PHOTO_SIZE, SCENE_FILES, SIZE_SETTINGS, Config, names_in, values_of
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.files import check_writable
+from splattrain.support.files import is_same_file
 
 if TYPE_CHECKING:
     from splattrain.scene.scene import Scene
-    from splattrain.storage.open import SplatFile, Training
+    from splattrain.storage.run import Run
+    from splattrain.storage.splat_file import SplatFile
+
+
+def _has_folder(scene: Path, images: Path, run: "Run") -> bool:
+    """A folder that was named by its absolute path belongs only to the very scene that the run had."""
+    if images.is_absolute() and not (run.scene and is_same_file(scene, Path(run.scene))):
+        return False
+    return os.path.isdir(scene / images)
 
 
 def _as_trained(opened: "SplatFile", scene: Path, given: set[str]) -> Config:
     """The size and background of training, as far as the command line gives none."""
-    if opened.training is None:
+    trained = opened.config
+    if trained is None or opened.run is None:
         return Config()
-    trained = opened.training.config
     taken = {}
     if not given & {*SIZE_SETTINGS, "images"}:
         taken["size"] = values_of(trained, SIZE_SETTINGS)
-        if trained.images is not None and os.path.isdir(scene / trained.images):
+        if trained.images is not None and _has_folder(scene, trained.images, opened.run):
             taken["size"]["images"] = trained.images  # its size is relative to that folder
-        elif trained.images is not None and opened.run is not None:
+        elif trained.images is not None:
             taken["size"] = {"max_size": max(opened.run.sizes.width, opened.run.sizes.height)}
     if "background" not in given:
         taken["background"] = {"background": trained.background}
     if taken:
-        console.say(f"Taking the run's {' and '.join(taken)} from {opened.training.source}")
+        console.say(f"Taking the run's {' and '.join(taken)} from its record")
     return Config().replace(**taken.get("size", {}), **taken.get("background", {}))
 
 
-def _warn_of_seen_photos(file: Path, training: "Training", scene: "Scene") -> None:
-    from splattrain.storage.record import name_digests
-
-    scored = name_digests(view.name for view in scene.held_out_views)
-    if seen := set(scored) & set(training.trained_on):
+def _warn_of_seen_photos(file: Path, run: "Run", scene: "Scene") -> None:
+    scored = {view.name for view in scene.held_out_views}
+    if seen := run.seen_among(scored):
         console.warn(
             f"{file} was trained on {len(seen)} of the {len(scored)} photos that are scored, so the scores flatter it. "
             "Train with --eval to hold them out"
@@ -66,22 +71,25 @@ def evaluate(
     settings.over(Config())  # a bad flag is refused before anything is read
     from splattrain.editing.aligning import in_scene
     from splattrain.formats import scores_json
-    from splattrain.formats.pictures import file_name, save_picture, with_error
+    from splattrain.formats.pictures import file_name, with_error
     from splattrain.rendering.renderer import Renderer
     from splattrain.rendering.scores import to_bytes
     from splattrain.scene.load import read_scene
     from splattrain.storage.open import open_splat
+    from splattrain.storage.overwrite import OverwritePolicy
+    from splattrain.storage.pictures import remove_if_own, save_picture
 
     opened = open_splat(file, console.warn, needs_cameras=False)
     config = settings.over(_as_trained(opened, scene, settings.names())).replace(eval=True)
     loaded = read_scene(scene, config)
     for warning in loaded.warnings:
         console.warn(warning)
-    if opened.training is not None:
-        _warn_of_seen_photos(file, opened.training, loaded)
+    gaussians = in_scene(opened.splat, loaded, file).gaussians
+    if opened.run is not None:
+        _warn_of_seen_photos(file, opened.run, loaded)
     scores_path = output / scores_json.FILE_NAME
-    check_writable(scores_path)
-    gaussians = in_scene(opened.splat, loaded).gaussians
+    policy = OverwritePolicy(scores_path, console.say, inputs=[*opened.sources, *loaded.input_files()])
+    policy.check(scores_path)
     renderer = Renderer(gaussians, config.device, console.warn, config.rasterizer)
 
     camera = loaded.held_out_views[0].camera
@@ -90,11 +98,10 @@ def evaluate(
     name_width = max(len(view.label) for view in loaded.held_out_views)
     console.say(f"{'photo':<{name_width}}   PSNR    SSIM")
     scores: dict[str, Score] = {}  # by the name of the picture
-    # The pictures wait in a hidden folder, so that an interruption leaves an earlier result as it was.
-    with tempfile.TemporaryDirectory(prefix=".scoring-", dir=output) as waiting:
+    with policy.writing() as files:
         for index, comparison in enumerate(renderer.compare(loaded)):
             picture = file_name(index, comparison.score.name)
-            save_picture(Path(waiting, picture), with_error(to_bytes(comparison.photo), to_bytes(comparison.render)))
+            save_picture(files, output / picture, with_error(to_bytes(comparison.photo), to_bytes(comparison.render)))
             scores[picture] = comparison.score
             _say_score(comparison.score, name_width)
         if not scores:
@@ -102,8 +109,9 @@ def evaluate(
         mean = mean_score(list(scores.values()))
         _say_score(mean, name_width)
         console.say(console.fitted_line(mean))
-        scores_json.write_scores(Path(waiting, scores_path.name), scores, len(gaussians))
-        scores_path.unlink(missing_ok=True)
-        for name in (*scores, scores_path.name):
-            Path(waiting, name).replace(output / name)
-    console.say(f"Wrote {scores_path}, and beside it pictures of photo, render and error")
+        earlier_pictures = scores_json.pictures_listed_in(scores_path)
+        remove_if_own(files, *(earlier_pictures or []))
+        with files.create(scores_path, lambda _present: earlier_pictures is not None) as scores_file:
+            scores_file.write(scores_json.encode_scores(scores, len(gaussians)))
+    console.say_written(files.written)
+    console.say("Each picture shows the photo, the render and the error")

@@ -1,80 +1,54 @@
 """`splattrain export`."""
 
-import os
-from contextlib import closing
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import replace
+from typing import Annotated
 
-import typer
+from typer import Option
 
-from splattrain.cli import console
-from splattrain.storage.backup import EarlierFiles
+from splattrain.cli import console, options
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.files import check_writable
-from splattrain.support.system import size_text
 
-if TYPE_CHECKING:
-    from splattrain.geometry.splat import Splat
-    from splattrain.storage.record import Run
-
-_SLOW_COUNT = 200_000  # Gaussians, from which writing shows its progress
-
-Source = Annotated[Path, typer.Argument(metavar="IN", help="A splat in any format.", readable=False)]
-Target = Annotated[
-    Path,
-    typer.Argument(
-        metavar="OUT",
-        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, or .html for a page to send.",
-        readable=False,
-    ),
+YUp = Annotated[bool, Option("--y-up", help="Rotate the splat 180° about x, for viewers that expect y up.")]
+KeepLocation = Annotated[
+    bool, Option("--keep-location", help="Keep the place on earth: the GPS origin, and map coordinates such as UTM.")
 ]
-YUp = Annotated[bool, typer.Option("--y-up", help="Turn the splat half a turn about x, for viewers that expect y up.")]
+FullRecord = Annotated[
+    bool, Option("--full-record", help="Keep the place on earth, the photos' names and the path to the scene.")
+]
+NoRecord = Annotated[bool, Option("--no-record", help="Write the splat alone, with no record beside it.")]
 
 
-def _keep_trained_splat(path: Path) -> None:
-    """An export may replace an earlier export, but not what a run wrote."""
-    from splattrain.formats.splat import split_name
-    from splattrain.storage.record import own_record, record_path
-
-    record = own_record(path)
-    if record is None or record.kind == "export":
-        return
-    kept = EarlierFiles(path.parent, split_name(path)[0])
-    moved = [kept.move(each) for each in (path, record_path(path)) if each.is_file()]
-    console.say(f"Moved the trained {path.name} to {moved[0].parent}")
-
-
-def check_target(source: Path, target: Path) -> None:
-    from splattrain.export.sharing import check_output
-
-    check_output(target)
-    if os.path.exists(source) and os.path.exists(target) and os.path.samefile(source, target):
-        raise SplatTrainError(f"{target} is the input itself. Give another name for the output.")
-    check_writable(target)
-
-
-def write_output(splat: "Splat", target: Path, run: "Run | None", y_up: bool = False) -> None:
-    from splattrain.export.sharing import write_shared
-    from splattrain.formats.splat import holds_axes
-
-    with closing(console.Meter()) as meter:
-
-        def show_progress(share: float) -> None:
-            if len(splat.gaussians) >= _SLOW_COUNT:
-                meter.show(f"Writing {target.name}", int(100 * share), 100, "%")
-
-        write_shared(splat, target, run, console.warn, lambda: _keep_trained_splat(target), y_up, show_progress)
-    console.say(f"Wrote {target}: {len(splat.gaussians)} gaussians, {size_text(target.stat().st_size)}")
-    if holds_axes(target) and not y_up:
-        console.say(
-            "It has y down, as SuperSplat expects, and says so. If a viewer shows it upside down, export with --y-up"
-        )
-
-
-def export(source: Source, target: Target, y_up: YUp = False) -> None:
+def export(
+    source: options.Source,
+    target: options.Target,
+    y_up: YUp = False,
+    keep_location: KeepLocation = False,
+    full_record: FullRecord = False,
+    no_record: NoRecord = False,
+    overwrite: options.OverwriteOutput = False,
+) -> None:
     """Convert a splat to a smaller format, or to a page that any browser opens."""
+    if full_record and no_record:
+        raise SplatTrainError("--full-record contradicts --no-record. Give only one of them.")
+    from splattrain.cli.splat_output import write_and_report
+    from splattrain.export.write import check_output, is_page
+    from splattrain.storage import privacy
     from splattrain.storage.open import open_splat
+    from splattrain.storage.overwrite import OverwritePolicy
+    from splattrain.storage.save import SaveOptions
 
-    check_target(source, target)
+    check_output(OverwritePolicy(target, console.say, inputs=[source]))
+    if is_page(target) and (keep_location or full_record):
+        console.warn("--keep-location and --full-record have no effect: a page has no record")
     opened = open_splat(source, console.warn)
-    write_output(opened.splat, target, opened.run, y_up)
+    policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=overwrite)
+    drops_location = privacy.has_location(opened.splat) and not (keep_location or full_record)
+    if drops_location:
+        opened = replace(opened, splat=privacy.without_location(opened.splat))
+    if not full_record:
+        opened = privacy.anonymous(opened)
+    write_and_report(opened, policy, SaveOptions(kind="export", y_up=y_up, with_record=not no_record))
+    if drops_location and not is_page(target):
+        console.say(
+            "The place on earth is left out, so positions are relative to a local origin; --keep-location keeps it"
+        )

@@ -37,7 +37,7 @@ def inspect_scene(settings: Given, scene: Subject) -> None:
     loaded = read_scene(scene, config)
     for note in loaded.report.notes:
         console.say(note)
-    initial.given_splat(loaded, config)
+    initial.given_splat(loaded, config, console.warn)
     undecodable = _decode_all(loaded)
 
     views = loaded.views

@@ -50,11 +50,12 @@ def inspect_splat(path: Path) -> None:
     low, high = np.quantile(means, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0).astype(float)
     console.say(f"Gaussians: {len(gaussians)}, of which {is_background(splat).sum()} are far background")
     console.say(f"Spherical harmonics: degree {gaussians.sh_degree}")
-    console.say(f"Mode: {'antialiased' if gaussians.antialiased else 'classic'}")
+    console.say(f"Antialiased: {'yes' if gaussians.antialiased else 'no'}")
     console.say(f"Bounds: {_box(splat, means.min(0).astype(float), means.max(0).astype(float))}")
     console.say(f"Bounds of the middle {1 - 2 * _STRAY_SHARE:.0%}: {_box(splat, low, high)}")
     for line in _frame_lines(splat):
         console.say(line)
     console.say(f"Cameras: {len(splat.cameras)}")
     if opened.run is not None:
-        console.say(f"Trained for {opened.run.step} steps on {opened.run.scene}")
+        scene = "" if opened.run.scene is None else f" on {opened.run.scene}"
+        console.say(f"Trained for {opened.run.step} steps{scene}")

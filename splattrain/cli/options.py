@@ -19,6 +19,21 @@ Splat = Annotated[
         readable=False,
     ),
 ]
+Source = Annotated[Path, Argument(metavar="IN", help="A splat in any format.", readable=False)]
+Target = Annotated[
+    Path,
+    Argument(
+        metavar="OUT",
+        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, or .html for a page to send.",
+        readable=False,
+    ),
+]
+OverwriteOutput = Annotated[
+    bool,
+    Option(
+        "--overwrite", help="Replace OUT even if it is not an earlier output. Without it, that moves to earlier-runs/."
+    ),
+]
 CameraScene = Annotated[
     Path | None, Option("--scene", help="Take the cameras from this scene, not from the splat's record.")
 ]

@@ -1,7 +1,9 @@
 """`splattrain render`."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +19,7 @@ from splattrain.support.files import check_writable
 if TYPE_CHECKING:
     from splattrain.geometry.camera import NamedCamera
     from splattrain.geometry.splat import Splat
+    from splattrain.storage.splat_file import SplatFile
 
 _SECONDS = 10
 _FPS = 30
@@ -54,6 +57,17 @@ def _check_is_folder_name(output: str, known_endings: tuple[str, ...]) -> None:
             f"Cannot write {output}: render does not know the ending {ending}. "
             f"Give one of {', '.join(known_endings)}; or for a folder of that name, {output}/"
         )
+
+
+def _inputs(opened: "SplatFile", keyframes: Path | None) -> Iterator[Path]:
+    """The photos that the splat was trained on count too, since a render in the place of one would spoil the scene."""
+    from splattrain.storage.open import recorded_scene
+
+    yield from opened.sources
+    if keyframes is not None:
+        yield keyframes
+    with contextlib.suppress(SplatTrainError):
+        yield from recorded_scene(opened).input_files()
 
 
 def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None) -> list["NamedCamera"]:
@@ -98,9 +112,10 @@ def render(
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.render_outputs import Outputs
     from splattrain.formats.pictures import STILLS, file_name
-    from splattrain.formats.video import VIDEOS, check_video
+    from splattrain.formats.video import VIDEOS, check_video, playable_fps
     from splattrain.rendering.map import plan_map
     from splattrain.rendering.renderer import Renderer
+    from splattrain.storage.overwrite import OverwritePolicy
 
     if output is None:
         output = "map.png" if as_map else "renders"
@@ -115,17 +130,24 @@ def render(
         _check_is_folder_name(output, (*STILLS, *VIDEOS))
     if not is_video and (seconds, fps) != (_SECONDS, _FPS):
         console.warn(f"--seconds and --fps have no effect: {path} is not a video")
-    check_writable(path if is_video or is_still else path / "0.png")
+    if playable_fps(path, fps) != fps:
+        fps = playable_fps(path, fps)
+        console.warn(f"{path} gets {fps} frames a second, the most that a GIF plays at")
+    is_folder = not (is_video or is_still)
+    named = path / "stills.png" if is_folder else path
+    check_writable(named)
+    opened, _ = open_with_cameras(file, scene, images, model)
+    policy = OverwritePolicy(named, console.say, inputs=_inputs(opened, keyframes))
+    policy.check_allowed(named)
 
     def outputs_of(splat: "Splat") -> Outputs:
         renderer = Renderer(splat.gaussians, config.device, console.warn, config.rasterizer)
-        return Outputs(renderer, config.background, depth, alpha)
+        return Outputs(renderer, policy, config.background, depth, alpha)
 
-    splat = open_with_cameras(file, scene, images, model)[0].splat
+    splat = opened.splat
     if as_map:
         plan = plan_map(splat, width)
         outputs_of(plan.splat).write_map(path, plan)
-        console.say(f"Wrote {path}")
         return
     stops = _stops(splat, orbit, keyframes, max(2, round(seconds * fps)) if is_video else None)
     cameras = [camera for _, camera in stops]
@@ -135,7 +157,7 @@ def render(
     if is_video:
         outputs.write_videos(path, cameras, fps)
     elif is_still:
-        outputs.write_stills([path], cameras[:1])
+        outputs.write_stills([path], cameras[:1], fills_folder=False)
     else:
-        outputs.write_stills([path / file_name(index, name) for index, (name, _) in enumerate(stops)], cameras)
-    console.say(f"Wrote {path}")
+        paths = [path / file_name(index, name) for index, (name, _) in enumerate(stops)]
+        outputs.write_stills(paths, cameras, fills_folder=True)

@@ -8,16 +8,15 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.cli import console
-from splattrain.formats.pictures import coloured_depth, depth_range, save_floats, save_picture
+from splattrain.formats.pictures import coloured_depth, depth_range, is_numbered_name
+from splattrain.formats.seal import is_sealed
 from splattrain.formats.video import write_video
 from splattrain.geometry.camera import Camera
 from splattrain.photo import Colour
 from splattrain.rendering.map import Map
 from splattrain.rendering.renderer import Layers, Renderer
-
-
-def _beside(path: Path, kind: str, ending: str) -> Path:
-    return path.with_name(f"{path.stem}.{kind}{ending}")
+from splattrain.storage import pictures
+from splattrain.storage.overwrite import OverwritePolicy
 
 
 def _cut_out(layers: Layers, background: Colour) -> np.ndarray:
@@ -27,9 +26,17 @@ def _cut_out(layers: Layers, background: Colour) -> np.ndarray:
     return np.dstack([own_colour.clip(0, 255).round().astype(np.uint8), layers.alpha])
 
 
+def _left_by_earlier_render(paths: list[Path]) -> list[Path]:
+    """The stills in the folder of these paths that they do not replace. They would end up in the same video."""
+    stems = {path.stem for path in paths}
+    numbered = [path for path in sorted(paths[0].parent.iterdir()) if is_numbered_name(path.name)]
+    return [path for path in numbered if path.name.partition(".")[0] not in stems and is_sealed(path)]
+
+
 @dataclass(frozen=True)
 class Outputs:
     renderer: Renderer
+    policy: OverwritePolicy
     background: Colour
     with_depth: bool
     with_alpha: bool
@@ -41,35 +48,54 @@ class Outputs:
                 meter.show(job, done, len(cameras), "frame")
                 yield layers
 
-    def write_stills(self, paths: list[Path], cameras: list[Camera]) -> None:
+    def write_stills(self, paths: list[Path], cameras: list[Camera], fills_folder: bool) -> None:
+        for path in paths:
+            self.policy.check_allowed(path)
         for layers, path in zip(self._draw(cameras, "Rendering", self.with_depth), paths, strict=True):
-            save_picture(path, layers.colour)
+            side_pictures = {}
             if self.with_alpha:
-                save_picture(_beside(path, "alpha", ".png"), layers.alpha)
+                side_pictures[pictures.ALPHA] = layers.alpha
             if self.with_depth:
-                save_floats(_beside(path, "depth", ".tif"), layers.depth)
-                save_picture(_beside(path, "depth", ".png"), coloured_depth(layers.depth, depth_range(layers.depth)))
+                side_pictures[pictures.DEPTH] = layers.depth
+                side_pictures[pictures.COLOURED_DEPTH] = coloured_depth(layers.depth, depth_range(layers.depth))
+            with self.policy.writing() as files:
+                pictures.save_still(files, path, layers.colour, side_pictures)
+                if fills_folder and path == paths[-1]:
+                    files.set_aside(*_left_by_earlier_render(paths))
+            console.say_written(files.written)
+
+    def _depth_frames(self, cameras: list[Camera]) -> Iterator[np.ndarray]:
+        samples = [cameras[0], cameras[len(cameras) // 2], cameras[-1]]
+        span = depth_range(np.stack([self.renderer.layers(each, self.background, True).depth for each in samples]))
+        return (coloured_depth(layers.depth, span) for layers in self._draw(cameras, "Rendering depth", True))
 
     def write_videos(self, path: Path, cameras: list[Camera], fps: int) -> None:
-        write_video(path, (layers.colour for layers in self._draw(cameras, "Rendering", False)), fps)
+        alpha_path = pictures.side_file(path, f".alpha{path.suffix}")
+        depth_path = pictures.side_file(path, f".depth{path.suffix}")
+        videos: dict[Path, Iterator[np.ndarray]] = {}
+        videos[path] = (layers.colour for layers in self._draw(cameras, "Rendering", False))
         if self.with_alpha:
-            alphas = (np.dstack([layers.alpha] * 3) for layers in self._draw(cameras, "Rendering alpha", False))
-            write_video(_beside(path, "alpha", path.suffix), alphas, fps)
+            alphas = self._draw(cameras, "Rendering alpha", False)
+            videos[alpha_path] = (np.dstack([layers.alpha] * 3) for layers in alphas)
         if self.with_depth:
-            samples = [cameras[0], cameras[len(cameras) // 2], cameras[-1]]
-            span = depth_range(np.stack([self.renderer.layers(each, self.background, True).depth for each in samples]))
-            depths = (coloured_depth(layers.depth, span) for layers in self._draw(cameras, "Rendering depth", True))
-            write_video(_beside(path, "depth", path.suffix), depths, fps)
+            videos[depth_path] = self._depth_frames(cameras)
+        with self.policy.writing() as files:
+            for video, frames in videos.items():
+                with files.create(video, is_sealed) as file:
+                    write_video(file, video, frames, len(cameras), fps)
+            pictures.remove_if_own(files, alpha_path, depth_path)
+        console.say_written(files.written)
 
     def write_map(self, path: Path, plan: Map) -> None:
         layers = self.renderer.layers(plan.camera, self.background, self.with_depth)
-        save_picture(path, _cut_out(layers, self.background) if path.suffix.lower() == ".png" else layers.colour)
-        world_file = plan.write_world_files(path)
+        pixels = _cut_out(layers, self.background) if path.suffix.lower() == ".png" else layers.colour
+        side_pictures = {}
         if self.with_alpha:
-            save_picture(_beside(path, "alpha", ".png"), layers.alpha)
+            side_pictures[pictures.ALPHA] = layers.alpha
         if self.with_depth:
-            heights = _beside(path, "height", ".tif")
-            save_floats(heights, plan.heights(layers.depth))
-            plan.write_world_files(heights)
+            side_pictures[pictures.HEIGHT] = plan.heights(layers.depth)
+        with self.policy.writing() as files:
+            pictures.save_still(files, path, pixels, side_pictures, plan.placement)
+        console.say_written(files.written)
         unit = "m, and north is up" if plan.earth else "of the splat's units. With edit --gps it would be in metres"
-        console.say(f"Wrote {world_file}: a pixel is {plan.pixel_size:.3g} {unit}")
+        console.say(f"A pixel is {plan.pixel_size:.3g} {unit}")

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
+from splattrain.support.cleanup import clean_up_now
+
 if TYPE_CHECKING:
     from splattrain.events import Requests
 
@@ -28,9 +30,7 @@ def exit_on_signals() -> None:
 
 def _exit_at_once(number: int) -> NoReturn:
     """Without unwinding, which a compiler that is at work would hold up."""
-    from splattrain.support.files import discard_drafts
-
-    discard_drafts()
+    clean_up_now()
     os._exit(_SIGNALLED + number)
 
 

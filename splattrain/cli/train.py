@@ -49,7 +49,7 @@ def train(
     """Train a splat from a scene."""
     config = settings.over(Config())
     from splattrain.scene.load import read_scene
-    from splattrain.training.output.succession import DEFAULT_OUTPUT, output_for_resume
+    from splattrain.training.output.paths import DEFAULT_OUTPUT, output_for_resume
     from splattrain.training.parallel.join import join_group
     from splattrain.training.run import Job, shared_stored_config
 
@@ -74,7 +74,7 @@ def _say_nothing_was_written() -> None:
 
 
 def _open_viewer(job: "Job", control: Control, address: tuple[str, int], cleanup: contextlib.ExitStack) -> "LiveViewer":
-    from splattrain.training.output.succession import DEFAULT_OUTPUT
+    from splattrain.training.output.paths import DEFAULT_OUTPUT
     from splattrain.viewer.live import LiveViewer
 
     config = job.config or job.scene.config
@@ -124,8 +124,7 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
 
 
 def _conclude(job: "Job", config: Config, outcome: "Outcome", seconds: float) -> None:
-    from splattrain.storage.record import record_path
-    from splattrain.training.output.succession import RunPaths, resume_command
+    from splattrain.training.output.paths import RunPaths, resume_command
 
     if not outcome.saved or job.output is None:
         _say_nothing_was_written()
@@ -134,9 +133,8 @@ def _conclude(job: "Job", config: Config, outcome: "Outcome", seconds: float) ->
         for score, loss in zip(outcome.scores, outcome.losses, strict=True):
             console.say(f"{score.name} validation loss: {loss:.6f}")
             console.say(f"{score.name} validation PSNR: {score.psnr:.2f}")
-    console.say(f"The run's record is {record_path(job.output)}")
     if outcome.finished:
         console.say(f"Finished {outcome.step} steps in {seconds:.1f} s")
     else:
-        command = resume_command(str(job.scene.path), RunPaths(job.output).checkpoint, job.output)
+        command = resume_command(job.scene.path, RunPaths(job.output))
         console.say(f"Stopped at step {outcome.step}; to go on from there: {command}")

@@ -15,15 +15,18 @@ def view(
 ) -> None:
     """Show and edit a splat in the browser, until Ctrl-C."""
     from splattrain.cli.cameras import open_with_cameras
-    from splattrain.viewer.photos import Photos, scene_of
+    from splattrain.storage.open import recorded_scene
+    from splattrain.viewer.photos import Photos
     from splattrain.viewer.run_status import RunStatus
     from splattrain.viewer.viewer import Viewer
 
     opened, loaded = open_with_cameras(file, scene, images, model)
-    photos = Photos(lambda: loaded or scene_of(opened))
-    background = (0.0, 0.0, 0.0) if opened.training is None else opened.training.config.background
+    photos = Photos(lambda: loaded or recorded_scene(opened))
     status = None if opened.run is None else RunStatus.of_record(opened.run)
-    with closing(Viewer(file, photos, background, status, (host, port), console.warn)) as viewer, suppress(SystemExit):
-        viewer.show_for_editing(opened.splat, opened.run)
+    with (
+        closing(Viewer(file, photos, opened.background, status, (host, port), console.warn)) as viewer,
+        suppress(SystemExit),
+    ):
+        viewer.show_for_editing(opened)
         console.say(f"Viewer at {viewer.url}")
         viewer.wait()

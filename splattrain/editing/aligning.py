@@ -1,4 +1,4 @@
-"""Standing a splat upright, and placing it on the earth."""
+"""Standing a splat upright, bringing it together with its scene, and placing it on the earth."""
 
 from dataclasses import replace
 
@@ -7,10 +7,11 @@ import numpy as np
 
 from splattrain.geometry.bounds import surface_points, up_of
 from splattrain.geometry.camera import NamedCamera
-from splattrain.geometry.gaussians import moved_to
-from splattrain.geometry.motion import as_trained, moved, moved_camera, moved_in_place
-from splattrain.geometry.splat import Splat, shifted
-from splattrain.geometry.world import IDENTITY, LEVEL_UP, UNKNOWN_WORLD, Similarity, levelling
+from splattrain.geometry.motion import moved, moved_camera, moved_in_place
+from splattrain.geometry.scene_poses import as_poses
+from splattrain.geometry.splat import Splat
+from splattrain.geometry.world import IDENTITY, LEVEL_UP, Similarity, World, levelling
+from splattrain.rendering.scene_match import motion_from
 from splattrain.scene.gps import GpsFit, UntrustedGpsError, fit_gps, read_fix
 from splattrain.scene.scene import Scene
 from splattrain.support.errors import SplatTrainError
@@ -18,32 +19,39 @@ from splattrain.support.errors import SplatTrainError
 
 def levelled(splat: Splat) -> Splat:
     level = moved_in_place(splat, levelling(up_of(splat)))
-    return replace(level, world=msgspec.structs.replace(level.world, up=LEVEL_UP))
+    return level.with_world(msgspec.structs.replace(level.world, up=LEVEL_UP))
 
 
-def in_scene(splat: Splat, scene: Scene) -> Splat:
-    """In the coordinates of the scene that it was trained on, relative to that scene's offset."""
-    splat = as_trained(splat)
-    cameras = shifted(splat.cameras, splat.gaussians.offset - scene.offset)
-    return Splat(moved_to(splat.gaussians, scene.offset), cameras, splat.world)
+def _tied_to(scene: Scene, splat: Splat, name: object) -> Splat:
+    """With this scene as its own, and with what the scene knows of the world and the splat does not."""
+    motion = motion_from(scene, splat, name)
+    own = splat.world
+    scenes = scene.world.after(motion)
+    poses = as_poses(scene.pose_fingerprint)
+    return splat.with_world(World(own.up or scenes.up, own.earth or scenes.earth, motion, poses))
 
 
-def with_cameras_of(splat: Splat, scene: Scene) -> Splat:
+def in_scene(splat: Splat, scene: Scene, name: object) -> Splat:
+    """In the coordinates of its scene, relative to that scene's offset. Another scene is refused, with this `name`."""
+    splat = _tied_to(scene, splat, name)
+    placed = moved(splat, splat.world.from_scene.inverse(), offset=scene.offset)
+    return placed.with_world(msgspec.structs.replace(placed.world, from_scene=IDENTITY))
+
+
+def with_cameras_of(splat: Splat, scene: Scene, name: object) -> Splat:
     """With the scene's cameras, moved as the splat has been since it was trained."""
-    motion = splat.world.from_scene
-    if motion == IDENTITY:
-        world = scene.world if splat.world == UNKNOWN_WORLD else splat.world
-        return Splat(moved_to(splat.gaussians, scene.offset), scene.named_cameras(), world)
-    motion = (
-        Similarity.of(translation=scene.offset).then(motion).then(Similarity.of(translation=-splat.gaussians.offset))
-    )
-    cameras = [NamedCamera(name, moved_camera(camera, motion)) for name, camera in scene.named_cameras()]
+    if splat.world.from_scene == IDENTITY:
+        return replace(in_scene(splat, scene, name), cameras=scene.named_cameras())
+    splat = _tied_to(scene, splat, name)
+    motion = Similarity.of(translation=scene.offset).then(splat.world.from_scene)
+    motion = motion.then(Similarity.of(translation=-splat.gaussians.offset))
+    cameras = [NamedCamera(view.name, moved_camera(view.camera, motion)) for view in scene.views]
     return replace(splat, cameras=cameras)
 
 
-def georeferenced(splat: Splat, scene: Scene) -> tuple[Splat, GpsFit]:
+def georeferenced(splat: Splat, scene: Scene, name: object) -> tuple[Splat, GpsFit]:
     """In metres east, down and north of an origin among the photos."""
-    splat = in_scene(splat, scene)
+    splat = in_scene(splat, scene, name)
     views = list({view.name: view for view in reversed(scene.views)}.values())
     paths = scene.photo_paths()
     points = scene.points.positions if len(scene.points.positions) else surface_points(splat)
@@ -55,4 +63,4 @@ def georeferenced(splat: Splat, scene: Scene) -> tuple[Splat, GpsFit]:
         ) from error
     splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
     placed = moved(splat, Similarity.of(translation=-scene.offset).then(fit.to_metres), offset=np.zeros(3))
-    return replace(placed, world=msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=fit.origin)), fit
+    return placed.with_world(msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=fit.origin)), fit

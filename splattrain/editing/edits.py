@@ -126,10 +126,11 @@ class Editor:
             return smaller
         return refitted(smaller, splat, self._backend, self.progress)
 
-    def apply(self, splat: Splat, edits: Edits) -> Splat:
+    def apply(self, splat: Splat, edits: Edits, name: object = "The splat") -> Splat:
+        """`name` stands for the splat in errors."""
         with one_torch_thread():
             if edits.gps is not None:
-                splat, fit = georeferenced(splat, read_scene(edits.gps, Config()))
+                splat, fit = georeferenced(splat, read_scene(edits.gps, Config()), name)
                 self.say(str(fit))
             elif edits.level:
                 splat = self._level(splat)

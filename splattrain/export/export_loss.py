@@ -14,7 +14,7 @@ from splattrain.geometry.gaussians import MEAN, SCALE, Gaussians
 from splattrain.geometry.splat import Splat
 from splattrain.rendering.initial_view import overview
 from splattrain.rendering.renderer import Renderer
-from splattrain.storage.record import Run
+from splattrain.storage.run import Run
 from splattrain.support.sampling import spaced
 
 _VIEWS = 3

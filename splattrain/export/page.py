@@ -4,18 +4,19 @@ import base64
 import gzip
 import hashlib
 import html
-from collections.abc import Callable, Sequence
-from importlib.resources import files
+from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 from string import Template
 
 from splattrain.export.packing import describe_initial_view, pack
 from splattrain.formats.rows import is_drawable
+from splattrain.formats.seal import BLANK_SEAL, fill_seal, is_sealed
 from splattrain.geometry.splat import Splat, selected
 from splattrain.photo import Colour
 from splattrain.rendering.initial_view import initial_view
+from splattrain.storage.overwrite import OutputFiles
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.files import atomic_write
 from splattrain.support.text import printable
 
 _SCRIPTS = ("vectors.js", "unpack.js", "sorter.js", "shaders.js", "painter.js", "rig.js", "gestures.js", "view.js")
@@ -24,7 +25,7 @@ _PIECE_BYTES = 3 * 2**20  # of the splat in each element, since a browser limits
 
 
 def read_static(package: str | None, *names: str) -> str:
-    return "\n".join((files(package or __name__) / "static" / name).read_text("utf-8") for name in names)
+    return "\n".join((resources.files(package or __name__) / "static" / name).read_text("utf-8") for name in names)
 
 
 def _allowing(source: str) -> str:
@@ -45,12 +46,12 @@ def compose_page(title: str, body: str, script: str, style: str = "", allowed: S
     ]
     template = Template(read_static(__package__, "page.html"))
     title = html.escape(printable(title))
-    return template.substitute(title=title, policy="; ".join(policy), style=style, body=body, script=script).encode()
+    return template.substitute(
+        seal=BLANK_SEAL, title=title, policy="; ".join(policy), style=style, body=body, script=script
+    ).encode()
 
 
-def write_page(
-    splat: Splat, path: Path, make_room: Callable[[], None] = lambda: None, background: Colour = (0, 0, 0)
-) -> None:
+def write_page(files: OutputFiles, path: Path, splat: Splat, background: Colour) -> None:
     """The page shows its file's name, and holds no other name or path, nor a place on earth."""
     drawable = is_drawable(splat.gaussians.table)
     if not drawable.any():
@@ -60,5 +61,6 @@ def write_page(
     data = gzip.compress(packed, _COMPRESSION, mtime=0)
     pieces = (base64.b64encode(data[start : start + _PIECE_BYTES]) for start in range(0, len(data), _PIECE_BYTES))
     body = "\n".join(f'<script type="text/plain" class="splat">{piece.decode()}</script>' for piece in pieces)
-    with atomic_write(path, make_room) as file:
+    with files.create(path, is_sealed) as file:
         file.write(compose_page(path.stem, body, read_static(__package__, "sent.js")))
+        fill_seal(file)

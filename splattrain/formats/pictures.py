@@ -2,12 +2,13 @@
 
 import re
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
-from splattrain.support.files import atomic_write
+from splattrain.formats.seal import BLANK_SEAL, PNG_KEYWORD, fill_seal
 
 STILLS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _JPEG_QUALITY = 95
@@ -16,15 +17,19 @@ _RAMPS_PER_UNIT_ERROR = 10  # red, green and blue fill up in turn, each over an 
 _DEPTH_QUANTILES = (0.02, 0.98)
 
 
-def save_picture(path: Path, pixels: np.ndarray) -> None:
-    with atomic_write(path) as file:
-        Image.fromarray(pixels).save(file, STILLS[path.suffix.lower()], quality=_JPEG_QUALITY)
-
-
-def save_floats(path: Path, values: np.ndarray) -> None:
-    """A TIFF of 32-bit floats."""
-    with atomic_write(path) as file:
-        Image.fromarray(values).save(file, "TIFF")
+def write_picture(file: BinaryIO, path: Path, pixels: np.ndarray) -> None:
+    """In the format of `path`, sealed. A .tif takes 32-bit floats."""
+    picture = Image.fromarray(pixels)
+    match STILLS.get(path.suffix.lower(), "TIFF"):
+        case "PNG":
+            texts = PngImagePlugin.PngInfo()
+            texts.add_text(PNG_KEYWORD, BLANK_SEAL)
+            picture.save(file, "PNG", pnginfo=texts)
+        case "JPEG":
+            picture.save(file, "JPEG", quality=_JPEG_QUALITY, comment=BLANK_SEAL)
+        case _:
+            picture.save(file, "TIFF", software=BLANK_SEAL)
+    fill_seal(file)
 
 
 def depth_range(depths: np.ndarray) -> tuple[float, float]:
@@ -45,6 +50,11 @@ def file_name(index: int, view: str) -> str:
     """A name for a view's picture that stays in its folder, whatever the scene calls the view."""
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", PurePosixPath(view).stem)
     return f"{index:04d}_{stem[:_LONGEST_STEM]}.png"
+
+
+def is_numbered_name(name: str) -> bool:
+    """Whether it begins as those of `file_name` do."""
+    return re.match(r"\d{4,}_", name) is not None
 
 
 def error_picture(photo: np.ndarray, render: np.ndarray) -> np.ndarray:

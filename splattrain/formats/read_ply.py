@@ -11,7 +11,7 @@ from splattrain.formats.render_mode import comments_say_antialiased
 from splattrain.formats.rows import Rows, blank, check_count, spans
 from splattrain.formats.vertices import REMEDY, Vertices, read_vertices
 from splattrain.geometry.gaussians import SCALE, Gaussians, column_count
-from splattrain.geometry.world import Vector
+from splattrain.geometry.world import Vector, World
 from splattrain.support.errors import SplatTrainError
 
 _PLAIN_COLOURS = ("red", "green", "blue")
@@ -127,4 +127,5 @@ def read_ply(path: Path) -> Rows:
         notes.append(f"{path} has flat Gaussians, as 2DGS makes. They are read as very thin ones")
     offset = _offset(path, vertices.comments) + centre
     antialiased = comments_say_antialiased(vertices.comments)
-    return Rows(map(decode, spans(count)), count, sh_degree, offset, antialiased, _up(vertices.comments), tuple(notes))
+    world = World(_up(vertices.comments))
+    return Rows(map(decode, spans(count)), count, sh_degree, offset, antialiased, world, tuple(notes))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.geometry.gaussians import OPACITY, ROTATION, Gaussians, column_count
-from splattrain.geometry.world import Vector
+from splattrain.geometry.world import UNKNOWN_WORLD, World
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.system import available_memory, size_text
@@ -24,13 +24,15 @@ class Rows:
     sh_degree: int
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
     antialiased: bool = False
-    up: Vector | None = None  # if a file says
+    world: World = UNKNOWN_WORLD
     notes: tuple[str, ...] = ()  # what a reader has had to change or leave out
 
     @staticmethod
     def of(gaussians: Gaussians) -> "Rows":
         chunks = chunks_of(gaussians.table)
-        return Rows(chunks, len(gaussians), gaussians.sh_degree, gaussians.offset, gaussians.antialiased)
+        return Rows(
+            chunks, len(gaussians), gaussians.sh_degree, gaussians.offset, gaussians.antialiased, gaussians.world
+        )
 
 
 def spans(count: int) -> Iterator[slice]:
@@ -75,4 +77,4 @@ def collect(rows: Rows) -> Gaussians:
         kept = chunk[is_drawable(chunk)]
         table[filled : filled + len(kept)] = kept
         filled += len(kept)
-    return Gaussians(table[:filled], rows.offset, rows.antialiased)
+    return Gaussians(table[:filled], rows.offset, rows.antialiased, rows.world)

@@ -3,21 +3,56 @@
 import json
 from pathlib import Path
 
+import msgspec
+
 from splattrain.events import Score, mean_score
-from splattrain.support.files import atomic_write
+from splattrain.support.documents import DocumentFormat
+from splattrain.support.errors import SplatTrainError
 
 FILE_NAME = "scores.json"
-VERSION = 1
 
 
-def _figures(score: Score) -> dict[str, float | None]:
-    return {"psnr": score.psnr, "ssim": score.ssim, "fitted_psnr": score.fitted_psnr}
+class _View(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    name: str
+    psnr: float
+    ssim: float
+    fitted_psnr: float | None = None
+    picture: str
 
 
-def write_scores(path: Path, scores: dict[str, Score], gaussians: int) -> None:
+class _Scores(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    version: int
+    psnr: float
+    ssim: float
+    fitted_psnr: float | None = None
+    gaussians: int
+    views: list[_View]
+
+
+_FORMAT = DocumentFormat(name="file of scores", version=1, struct=_Scores, remedy="", has_format_key=False)
+
+
+def encode_scores(scores: dict[str, Score], gaussians: int) -> bytes:
     """`scores` has each view's under the name of its picture."""
+    views = [
+        _View(name=score.name, psnr=score.psnr, ssim=score.ssim, fitted_psnr=score.fitted_psnr, picture=picture)
+        for picture, score in scores.items()
+    ]
     mean = mean_score(list(scores.values()))
-    views = [{"name": score.name, **_figures(score), "picture": picture} for picture, score in scores.items()]
-    document = {"version": VERSION, **_figures(mean), "gaussians": gaussians, "views": views}
-    with atomic_write(path) as file:
-        file.write(json.dumps(document, indent=1).encode())
+    document = _Scores(
+        version=_FORMAT.version,
+        psnr=mean.psnr,
+        ssim=mean.ssim,
+        fitted_psnr=mean.fitted_psnr,
+        gaussians=gaussians,
+        views=views,
+    )
+    return json.dumps(msgspec.to_builtins(document), indent=1).encode()
+
+
+def pictures_listed_in(path: Path) -> list[Path] | None:
+    """None if the file is not one that `eval` wrote."""
+    try:
+        return [path.parent / Path(view.picture).name for view in _FORMAT.read(path).views]
+    except SplatTrainError:
+        return None

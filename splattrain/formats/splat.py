@@ -63,11 +63,6 @@ def holds_offset(path: Path) -> bool:
     return _format(path) == "ply"
 
 
-def holds_mode(path: Path) -> bool:
-    """Whether this kind of file records that a splat is antialiased."""
-    return _format(path) != "splat"
-
-
 def holds_axes(path: Path) -> bool:
     return path.suffix.lower() == ".spz"
 
@@ -139,6 +134,14 @@ def is_readable_splat(path: Path) -> bool:
     return path.suffix.lower() in _READERS or path.name == META
 
 
+def files_of(path: Path) -> list[Path]:
+    """The files that hold a splat: one, or those of a SOG's folder."""
+    if not _is_sog_folder(path):
+        return [path]
+    folder = path.parent if path.name == META else path
+    return [folder / META, *folder.glob("*.webp")]
+
+
 @contextlib.contextmanager
 def _blaming(path: Path) -> Iterator[None]:
     try:
@@ -185,8 +188,3 @@ def gaussians_in(path: Path, rows: Rows) -> Gaussians:
     if not len(splat):
         raise SplatTrainError(f"{path} holds no usable Gaussians. Give the output of a finished run.")
     return splat
-
-
-def load_splat(path: str | os.PathLike[str]) -> Gaussians:
-    """Read a splat that any tool wrote: one of the formats of `save_splat`, a `.ksplat`, or a SOG's folder."""
-    return gaussians_in(Path(path), read_rows(Path(path)))

@@ -7,8 +7,8 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import Image
 
+from splattrain.formats.seal import BLANK_SEAL, fill_seal
 from splattrain.support.errors import SplatTrainError, import_extra, reason
-from splattrain.support.files import atomic_write
 
 
 class _Encoding(NamedTuple):
@@ -23,6 +23,8 @@ _ENCODINGS = {
     ".webm": _Encoding("webm", "libvpx-vp9"),
 }
 VIDEOS = (*_ENCODINGS, ".gif")
+_FASTEST_GIF = 50  # frames a second. Browsers slow a faster GIF down to 10
+_GIF_TICK = 10  # milliseconds, of which a GIF's delays are multiples
 
 
 def check_video(path: Path) -> None:
@@ -30,10 +32,17 @@ def check_video(path: Path) -> None:
         import_extra("av", "video", f"Writing {path}")
 
 
-def _write_gif(file: BinaryIO, frames: Iterator[np.ndarray], fps: int) -> None:
+def playable_fps(path: Path, fps: int) -> int:
+    return min(fps, _FASTEST_GIF) if path.suffix.lower() == ".gif" else fps
+
+
+def _write_gif(file: BinaryIO, frames: Iterator[np.ndarray], count: int, fps: int) -> None:
+    """The frames' times are rounded, and not their delays, so that the whole has the right length."""
+    times = _GIF_TICK * np.rint(np.arange(count + 1) * 1000 / fps / _GIF_TICK).astype(int)
     pictures = (Image.fromarray(frame) for frame in frames)
     first = next(pictures)
-    first.save(file, "GIF", save_all=True, append_images=pictures, duration=1000 / fps, loop=0)
+    delays = np.diff(times).tolist()
+    first.save(file, "GIF", save_all=True, append_images=pictures, duration=delays, loop=0, comment=BLANK_SEAL)
 
 
 def _with_even_sides(frame: np.ndarray) -> np.ndarray:
@@ -46,7 +55,10 @@ def _encode(file: BinaryIO, path: Path, frames: Iterator[np.ndarray], fps: int) 
     av = import_extra("av", "video", f"Writing {path}")
     encoding = _ENCODINGS[path.suffix.lower()]
     try:
-        with av.open(file, "w", format=encoding.container) as container:
+        # Matroska's checksums would not survive the filling of the seal.
+        options = {"write_crc32": "0"} if encoding.container == "matroska" else {}
+        with av.open(file, "w", format=encoding.container, container_options=options) as container:
+            container.metadata["comment"] = BLANK_SEAL
             stream = container.add_stream(encoding.codec, fps, options={"crf": "20"})
             for index, frame in enumerate(map(_with_even_sides, frames)):
                 if index == 0:
@@ -60,9 +72,10 @@ def _encode(file: BinaryIO, path: Path, frames: Iterator[np.ndarray], fps: int) 
         ) from error
 
 
-def write_video(path: Path, frames: Iterator[np.ndarray], fps: int) -> None:
-    with atomic_write(path) as file:
-        if path.suffix.lower() == ".gif":
-            _write_gif(file, frames, fps)
-        else:
-            _encode(file, path, frames, fps)
+def write_video(file: BinaryIO, path: Path, frames: Iterator[np.ndarray], count: int, fps: int) -> None:
+    """In the format of `path`, sealed."""
+    if path.suffix.lower() == ".gif":
+        _write_gif(file, frames, count, fps)
+    else:
+        _encode(file, path, frames, fps)
+    fill_seal(file)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from splattrain.geometry.world import UNKNOWN_WORLD, World
 from splattrain.support.errors import SplatTrainError
 
 if TYPE_CHECKING:
@@ -81,6 +82,8 @@ class Gaussians:
     """Add this float64 vector to the means to get the source's coordinates."""
     antialiased: bool = False
     """Whether it was trained antialiased, and so must be drawn that way."""
+    world: World = field(default=UNKNOWN_WORLD, repr=False)
+    """Which way is up, the place on earth, and how the splat has been moved since it was trained."""
 
     def __post_init__(self) -> None:
         shape = tuple(np.shape(self.table))
@@ -92,6 +95,10 @@ class Gaussians:
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def select(self, rows: np.ndarray) -> "Gaussians":
+        """Only these Gaussians, given as a mask or as indices, in the same frame."""
+        return replace(self, table=self.table[rows])
 
     @property
     def sh_degree(self) -> int:
@@ -121,23 +128,6 @@ class Gaussians:
     def sh(self) -> np.ndarray:
         """`[N, (sh_degree + 1)², 3]`. The base colour is `0.5 + 0.2820948 * sh[:, 0]`."""
         return self.table[:, SH:].reshape(len(self), (self.sh_degree + 1) ** 2, 3)
-
-
-def moved_to(splat: Gaussians, offset: np.ndarray) -> Gaussians:
-    """The splat about another origin. Origins differ only for georeferenced data."""
-    if np.array_equal(offset, splat.offset):
-        return splat
-    moved = replace(splat, table=splat.table.copy(), offset=offset)
-    shift = splat.offset - offset
-    # Compressed formats record no offset, so a splat without one may be recentred already.
-    if splat.offset.any() or _brings_near_origin(shift, splat.means):
-        moved.means[:] = splat.means + shift
-    return moved
-
-
-def _brings_near_origin(shift: np.ndarray, means: np.ndarray) -> bool:
-    shifted_centre = np.median(means, 0) + shift
-    return bool(np.linalg.norm(shifted_centre) < np.linalg.norm(shift) / 2)
 
 
 def turned_about_x(splat: Gaussians) -> Gaussians:

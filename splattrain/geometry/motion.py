@@ -9,15 +9,14 @@ from scipy.spatial.transform import Rotation
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians, sh_basis
 from splattrain.geometry.splat import Splat
-from splattrain.geometry.world import IDENTITY, Similarity
+from splattrain.geometry.world import FAR, IDENTITY, Similarity
 
 _SH_SAMPLES = 64  # directions, many more than the 16 harmonics that are fitted to them
-_FAR = 1e4  # a shift beyond this goes into the float64 offset
 _ROWS_AT_ONCE = 2**16
 
 
-def _sh_turn(rotation: Rotation, count: int) -> np.ndarray:
-    """`[count, count]`: from a colour's coefficients to those of the turned colour."""
+def _sh_rotation(rotation: Rotation, count: int) -> np.ndarray:
+    """`[count, count]`: from a colour's coefficients to those of the rotated colour."""
     import torch
 
     directions = np.random.default_rng(0).normal(size=(_SH_SAMPLES, 3))
@@ -25,7 +24,7 @@ def _sh_turn(rotation: Rotation, count: int) -> np.ndarray:
     return np.asarray(np.linalg.lstsq(after[:, :count], before[:, :count], rcond=None)[0], np.float32)
 
 
-def _quaternion_turn(rotation: Rotation) -> np.ndarray:
+def _quaternion_rotation(rotation: Rotation) -> np.ndarray:
     """`[4, 4]`: multiplies a wxyz quaternion by the rotation's, from the left."""
     x, y, z, w = rotation.as_quat()
     return np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]], np.float32)
@@ -42,15 +41,15 @@ def moved_camera(camera: Camera, motion: Similarity) -> Camera:
 
 def moved_table(gaussians: Gaussians, motion: Similarity) -> np.ndarray:
     table = gaussians.table.copy()
-    sh_turn = _sh_turn(motion.rotation, gaussians.sh.shape[1])
-    quaternion_turn = _quaternion_turn(motion.rotation)
+    sh_rotation = _sh_rotation(motion.rotation, gaussians.sh.shape[1])
+    quaternion_rotation = _quaternion_rotation(motion.rotation)
     for start in range(0, len(table), _ROWS_AT_ONCE):
         rows = Gaussians(table[start : start + _ROWS_AT_ONCE])
         rows.means[:] = motion.apply(rows.means.astype(float))
         rows.log_scales[:] += math.log(motion.scale)
         if any(motion.rotation_vector):
-            rows.quaternions[:] = rows.quaternions @ quaternion_turn.T
-            rows.sh[:, 1:] = sh_turn[1:, 1:] @ rows.sh[:, 1:]
+            rows.quaternions[:] = rows.quaternions @ quaternion_rotation.T
+            rows.sh[:, 1:] = sh_rotation[1:, 1:] @ rows.sh[:, 1:]
     return table
 
 
@@ -59,22 +58,16 @@ def moved(splat: Splat, motion: Similarity, offset: np.ndarray | None = None) ->
     gaussians = splat.gaussians
     new_origin = motion.apply(gaussians.offset)
     if offset is None:
-        offset = new_origin if gaussians.offset.any() or np.abs(new_origin).max() > _FAR else np.zeros(3)
+        offset = new_origin if gaussians.offset.any() or np.abs(new_origin).max() > FAR else np.zeros(3)
     if motion == IDENTITY and np.array_equal(offset, gaussians.offset):
         return splat
     local = Similarity.of(motion.scale, motion.rotation, new_origin - offset)
     return Splat(
-        replace(gaussians, table=moved_table(gaussians, local), offset=offset),
+        replace(gaussians, table=moved_table(gaussians, local), offset=offset, world=splat.world.after(motion)),
         [NamedCamera(name, moved_camera(camera, local)) for name, camera in splat.cameras],
-        splat.world.after(motion),
     )
 
 
 def moved_in_place(splat: Splat, motion: Similarity) -> Splat:
-    """Turns and scales about the splat's own origin, which for a georeferenced one is its offset."""
+    """Rotates and scales about the splat's own origin, which for a georeferenced one is its offset."""
     return moved(splat, motion.about(splat.gaussians.offset))
-
-
-def as_trained(splat: Splat) -> Splat:
-    """Back in the coordinates of its scene, if an edit has moved it."""
-    return moved(splat, splat.world.from_scene.inverse()) if splat.world.from_scene != IDENTITY else splat

@@ -8,7 +8,9 @@ import numpy as np
 
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians, turned_about_x
-from splattrain.geometry.world import LEVEL_UP, UNKNOWN_WORLD, Similarity, World
+from splattrain.geometry.world import LEVEL_UP, Similarity, World
+
+_HALF_TURN_ABOUT_X = Similarity(rotation_vector=(math.pi, 0, 0))
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,13 @@ class Splat:
 
     gaussians: Gaussians
     cameras: list[NamedCamera] = field(default_factory=list)
-    world: World = UNKNOWN_WORLD
+
+    @property
+    def world(self) -> World:
+        return self.gaussians.world
+
+    def with_world(self, world: World) -> "Splat":
+        return replace(self, gaussians=replace(self.gaussians, world=world))
 
     @property
     def plain_cameras(self) -> list[Camera]:
@@ -41,7 +49,7 @@ class Splat:
 
 def selected(splat: Splat, rows: np.ndarray) -> Splat:
     """Only these Gaussians, given as a mask or as indices."""
-    return replace(splat, gaussians=replace(splat.gaussians, table=splat.gaussians.table[rows]))
+    return replace(splat, gaussians=splat.gaussians.select(rows))
 
 
 def shifted(cameras: list[NamedCamera], shift: np.ndarray) -> list[NamedCamera]:
@@ -58,4 +66,4 @@ def turned_y_up(splat: Splat) -> Splat:
     world = splat.world
     if not cameras and world.up is None:  # nothing else would tell that it has turned
         world = msgspec.structs.replace(world, up=LEVEL_UP)
-    return Splat(turned_about_x(splat.gaussians), cameras, world.after(Similarity(rotation_vector=(math.pi, 0, 0))))
+    return Splat(turned_about_x(splat.gaussians), cameras).with_world(world.after(_HALF_TURN_ABOUT_X))

@@ -7,6 +7,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 Vector = tuple[float, float, float]
+Pose = tuple[float, float, float, float, float, float]  # a camera's position, and its forward axis
+
+FAR = 1e4  # from the origin. Coordinates beyond this are a map's, such as UTM, and need a float64 offset
 
 # A level splat has y down, which is what SuperSplat and other viewers expect of a PLY. With north along z, x is east.
 LEVEL_UP: Vector = (0.0, -1.0, 0.0)
@@ -74,10 +77,13 @@ class World(msgspec.Struct, frozen=True):
     up: Vector | None = None  # None until it is known
     earth: Georeference | None = None
     from_scene: Similarity = IDENTITY  # how a splat has been moved since it was trained
+    scene_poses: tuple[Pose, ...] = ()  # some cameras of a splat's scene, in that scene's coordinates
 
     def __post_init__(self) -> None:
         if self.up is not None and not np.isclose(np.linalg.norm(self.up), 1, atol=1e-3):
             raise ValueError("its up is no unit vector")
+        if not np.isfinite(self.scene_poses).all():
+            raise ValueError("it holds a pose that is not finite")
 
     def after(self, motion: Similarity) -> "World":
         """Once every point has been moved so."""
@@ -85,7 +91,7 @@ class World(msgspec.Struct, frozen=True):
         earth = self.earth
         if earth is not None:
             earth = msgspec.structs.replace(earth, to_metres=motion.inverse().then(earth.to_metres))
-        return World(up, earth, self.from_scene.then(motion))
+        return World(up, earth, self.from_scene.then(motion), self.scene_poses)
 
 
 UNKNOWN_WORLD = World()

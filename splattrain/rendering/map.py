@@ -1,18 +1,17 @@
-"""A map: the splat from straight above, without perspective, and the files that place it in a GIS."""
+"""A map: the splat from straight above, without perspective."""
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from splattrain.formats.world_files import Placement
 from splattrain.geometry.bounds import is_background, surface_points, up_of
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.motion import moved
 from splattrain.geometry.splat import Splat, selected
 from splattrain.geometry.world import Georeference, Similarity, levelling
-from splattrain.support.files import atomic_write
 
 LONGER_SIDE = 2048  # pixels, unless a width is given
 _CAMERA_HEIGHT = 1000  # in sides of the map. From there, perspective moves a point by 1/2000 of its height at most
@@ -21,14 +20,6 @@ _MARGIN = 0.03  # of the longer side
 _LOOKING_DOWN = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])  # with north at the top
 _FROM_Z_UP = Similarity.of(rotation=Rotation.from_euler("x", 90, degrees=True))
 _NEARLY_Z_UP = math.cos(math.radians(20))
-
-# A transverse Mercator about the origin differs from its tangent plane by under a centimetre within 10 km.
-_PROJECTION = (
-    'PROJCS["splattrain",GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],'
-    'PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]],PROJECTION["Transverse_Mercator"],'
-    'PARAMETER["latitude_of_origin",{earth.latitude!r}],PARAMETER["central_meridian",{earth.longitude!r}],'
-    'PARAMETER["scale_factor",1],PARAMETER["false_easting",0],PARAMETER["false_northing",0],UNIT["metre",1]]'
-)
 
 
 @dataclass(frozen=True)
@@ -43,22 +34,12 @@ class Map:
         camera_height = altitude - self.splat.gaussians.offset[1] - self.camera.position[1]
         return np.asarray(camera_height - depths.astype(float), np.float32)
 
-    def write_world_files(self, picture: Path) -> Path:
-        """Gives the world file. GDAL and QGIS read the projection from .aux.xml, and ArcGIS from .prj."""
+    @property
+    def placement(self) -> Placement:
         east, _, north = self.splat.gaussians.offset.tolist()
         left = east - (self.camera.width - 1) / 2 * self.pixel_size
         top = north + (self.camera.height - 1) / 2 * self.pixel_size
-        ending = picture.suffix.lower()
-        world_file = picture.with_suffix(f".{ending[1]}{ending[-1]}w")
-        texts = {world_file: "".join(f"{each!r}\n" for each in (self.pixel_size, 0, 0, -self.pixel_size, left, top))}
-        if self.earth is not None:
-            projection = _PROJECTION.format(earth=self.earth)
-            texts[picture.with_suffix(".prj")] = projection
-            texts[picture.with_name(f"{picture.name}.aux.xml")] = f"<PAMDataset><SRS>{projection}</SRS></PAMDataset>\n"
-        for path, text in texts.items():
-            with atomic_write(path) as file:
-                file.write(text.encode())
-        return world_file
+        return Placement(self.pixel_size, left, top, self.earth)
 
 
 def _to_map(splat: Splat) -> Similarity:

@@ -1,6 +1,5 @@
 """A scene in a zip file, unpacked into a temporary folder that lasts as long as the process."""
 
-import atexit
 import os
 import shutil
 import tempfile
@@ -11,6 +10,7 @@ from lzma import LZMAError
 from pathlib import Path
 
 from splattrain.support import limits
+from splattrain.support.cleanup import at_exit
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.system import size_text
 
@@ -51,7 +51,7 @@ def _check_room(path: Path, members: list[zipfile.ZipInfo], folder: Path) -> Non
 @cache
 def _unpack(path: Path, modified_ns: int) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="splattrain-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    at_exit(lambda: shutil.rmtree(folder, ignore_errors=True))
     try:
         with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if not member.filename.startswith("__MACOSX")]

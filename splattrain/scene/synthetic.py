@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from splattrain.formats.pictures import save_picture
 from splattrain.geometry.camera import Camera, look_at
 from splattrain.support.files import atomic_write
 
@@ -187,7 +187,8 @@ def write_colmap_scene(
     image_lines = []
     for image_id, (camera, photo) in enumerate(zip(cameras, photos, strict=True), 1):
         name = f"{image_id:04d}.png"
-        save_picture(folder / "images" / name, photo)
+        with atomic_write(folder / "images" / name) as file:
+            Image.fromarray(photo).save(file, "PNG")
         x, y, z, w = Rotation.from_matrix(camera.rotation).as_quat()
         translation = -camera.rotation @ camera.position
         image_lines.append(_line(image_id, w, x, y, z, *translation, camera_id, name))

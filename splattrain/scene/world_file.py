@@ -27,7 +27,9 @@ _FORMAT = DocumentFormat(
 
 
 def write_world(model: Path, world: World) -> None:
-    (model / FILE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(_Document(_FORMAT.version, world))))
+    document = msgspec.to_builtins(_Document(_FORMAT.version, world))
+    del document["world"]["scene_poses"]  # only a splat has those
+    (model / FILE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(document)))
 
 
 def read_world(model: Path) -> World:

@@ -315,7 +315,7 @@ def _names_with(scope: Scope) -> tuple[str, ...]:
 SIZE_SETTINGS = names_in(PHOTO_SIZE)
 SCENE_SETTINGS = _names_with(Scope.SCENE)
 MACHINE_SETTINGS = _names_with(Scope.MACHINE)
-_PATH_SETTINGS = tuple(field.name for field, _ in declared(Config) if Path in get_args(field.type))
+PATH_SETTINGS = tuple(field.name for field, _ in declared(Config) if Path in get_args(field.type))
 
 
 def values_of(config: Config, names: tuple[str, ...]) -> dict[str, Any]:
@@ -361,4 +361,4 @@ def from_table(table: Mapping[str, Any]) -> Config:
 
 def settings_to_share(config: Config) -> dict[str, Any]:
     """As JSON values, the settings on which the processes of a run must agree. Each machine has its own paths."""
-    return {key: value for key, value in to_table(config).items() if key not in MACHINE_SETTINGS + _PATH_SETTINGS}
+    return {key: value for key, value in to_table(config).items() if key not in MACHINE_SETTINGS + PATH_SETTINGS}

@@ -9,9 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.files import exclusive_lock
 from splattrain.support.text import first_few
 
 _LOCK_NAME = ".preparing.lock"
@@ -39,30 +38,14 @@ def _leftovers(output: Path) -> list[Path]:
 
 
 @contextlib.contextmanager
-def _locked(output: Path) -> Iterator[None]:
-    lock = FileLock(output / _LOCK_NAME)
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise SplatTrainError(
-            f"Another splattrain prepare is writing to {output}. Wait for it, or choose another folder with -o."
-        ) from None
-    try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):  # Windows removes no open file, and there filelock does it on release
-            (output / _LOCK_NAME).unlink()
-        lock.release()
-
-
-@contextlib.contextmanager
 def workspace(output: Path) -> Iterator[Path]:
     """An empty folder inside `output`, removed afterwards. What a killed run left there is removed first."""
     _leftovers(output)  # so that not even the lock is written among a user's files
     is_new = not output.exists()
     try:
         output.mkdir(parents=True, exist_ok=True)
-        with _locked(output):
+        refusal = f"Another splattrain prepare is writing to {output}. Wait for it, or choose another folder with -o."
+        with exclusive_lock(output / _LOCK_NAME, refusal):
             for leftover in _leftovers(output):
                 shutil.rmtree(leftover)
             with tempfile.TemporaryDirectory(prefix=_WORK_PREFIX, dir=output) as folder:

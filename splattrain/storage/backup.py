@@ -1,18 +1,15 @@
-"""Keeping the files that a new result would replace."""
+"""Where the files go that a new result would replace."""
 
 import filecmp
 import itertools
 import os
-import shutil
 from pathlib import Path
-
-from splattrain.support.files import followed
 
 FOLDER = "earlier-runs"
 
 
-class EarlierFiles:
-    """A numbered folder for them, `earlier-runs/NAME-1` and so on, which is made when the first file comes."""
+class BackupFolder:
+    """A numbered folder, `earlier-runs/NAME-1` and so on, which is made when the first files come."""
 
     def __init__(self, beside: Path, name: str) -> None:
         self.parent = beside / FOLDER
@@ -26,17 +23,12 @@ class EarlierFiles:
         folder.mkdir()
         return folder
 
-    def _place_for(self, path: Path) -> Path:
-        if self._folder is not None:
-            place = self._folder / path.name
-            if not place.exists() or filecmp.cmp(path, place, shallow=False):
-                return place
-        self._folder = self._new_folder()
-        return self._folder / path.name
+    def with_room_for(self, paths: list[Path]) -> Path:
+        """The present folder, or a new one if it holds another file of one of these names."""
+        if self._folder is None or not all(_is_free_for(path, self._folder / path.name) for path in paths):
+            self._folder = self._new_folder()
+        return self._folder
 
-    def move(self, path: Path) -> Path:
-        """Gives the file's new path. Of a link it is the target that moves, as that is what a write replaces."""
-        return Path(shutil.move(followed(path), self._place_for(path)))
 
-    def copy(self, path: Path) -> None:
-        shutil.copyfile(path, self._place_for(path))
+def _is_free_for(path: Path, place: Path) -> bool:
+    return not place.exists() or filecmp.cmp(path, place, shallow=False)

@@ -1,137 +1,122 @@
-"""InitialView a splat file together with what belongs to it: its frame, its cameras, and how it was trained."""
+"""Opening a splat file together with what belongs to it: its frame, its cameras, and how it was trained."""
 
-import contextlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from splattrain.formats import cameras_json
-from splattrain.formats.splat import gaussians_in, holds_offset, is_splat_name, read_rows
-from splattrain.geometry import extent
-from splattrain.geometry.camera import NamedCamera, near_plane, project
+from splattrain.formats.splat import files_of, gaussians_in, holds_offset, is_splat_name, read_rows
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, shifted
-from splattrain.geometry.world import World
-from splattrain.settings.config import Config, from_table
-from splattrain.storage.record import Record, Run, fingerprint, own_record, read_record, record_path, records_in
+from splattrain.geometry.world import IDENTITY, UNKNOWN_WORLD, World
+from splattrain.scene.load import read_scene
+from splattrain.scene.scene import Scene
+from splattrain.settings.config import Config
+from splattrain.settings.migrate import migrated
+from splattrain.storage import anchors
+from splattrain.storage.record import Record, find_record, read_record, record_path, records_in
+from splattrain.storage.shared_cameras import cameras_json_for, read_shared_cameras
+from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.sampling import spaced
 
 Warn = Callable[[str], None]
 
-# An anchor is found if some Gaussian is this much nearer to it than the fourth nearest is.
-# In an unrelated splat that happens to about 3% of them.
-_ANCHOR_NEARNESS = 0.1
-_ANCHOR_NEIGHBOURS = 4
-_ANCHORS_FOUND = 0.25  # the share of a record's anchors that its splat's converted or cropped copy has
 
-
-@dataclass(frozen=True)
-class Training:
-    """What is known of how a splat was trained."""
-
-    source: str  # where that is recorded, for messages
-    config: Config
-    trained_on: list[str]
-
-
-@dataclass(frozen=True)
-class SplatFile:
-    splat: Splat
-    run: Run | None = None
-    training: Training | None = None
-
-
-def _from_record(gaussians: Gaussians, record: Record, source: str, offset_was_dropped: bool) -> SplatFile:
+def _with_record(opened: SplatFile, path: Path, record: Record, offset_was_dropped: bool, warn: Warn) -> SplatFile:
+    gaussians = opened.splat.gaussians
     offset = np.array(record.offset)
-    if offset_was_dropped:
-        gaussians = replace(gaussians, offset=offset)
-    if record.antialiased:  # a .splat, or another program's copy, may not say so itself
-        gaussians = replace(gaussians, antialiased=True)
+    gaussians = replace(
+        gaussians,
+        offset=offset if offset_was_dropped else gaussians.offset,
+        antialiased=gaussians.antialiased or record.antialiased,  # a .splat, or a copy, may not say so itself
+        world=record.world,
+    )
     cameras = shifted(cameras_json.from_entries(record.cameras), offset - gaussians.offset)
-    training = None
-    if record.run is not None:
-        with contextlib.suppress(SplatTrainError):  # a later release's settings
-            training = Training(source, from_table(record.run.settings), record.run.trained_on)
-    return SplatFile(Splat(gaussians, cameras, record.world), record.run, training)
+    run = record.run
+    config = None if run is None else migrated(run.settings, run.settings_version, str(path), warn)
+    return SplatFile(with_scene_poses(Splat(gaussians, cameras)), run, config, opened.sources)
 
 
-def _from_record_of_original(path: Path, gaussians: Gaussians) -> SplatFile | None:
+def _with_record_of_original(opened: SplatFile, folder: Path, warn: Warn) -> SplatFile:
     """For a copy that another program converted, cropped or cleaned, and left in the same folder."""
-    records = [(splat, record) for splat, record in records_in(path.parent) if record.anchors]
-    if not records or len(gaussians) < _ANCHOR_NEIGHBOURS:
-        return None
-    tree = KDTree(gaussians.means, balanced_tree=False)
-    best_share = _ANCHORS_FOUND
-    best = None
-    for splat, record in records:
+    gaussians = opened.splat.gaussians
+    records = [(path, record) for path, record in records_in(folder) if record.anchors and path not in opened.sources]
+    if not records or len(gaussians) < anchors.NEIGHBOURS:
+        return opened
+    means = KDTree(gaussians.means, balanced_tree=False)
+    matches = []
+    for path, record in records:
         for offset_was_dropped in (False,) if gaussians.offset.any() else (False, True):
-            shift = 0 if offset_was_dropped else np.array(record.offset) - gaussians.offset
-            nearest, farther = tree.query(np.array(record.anchors) + shift, [1, _ANCHOR_NEIGHBOURS])[0].T
-            share = float(np.mean(nearest < _ANCHOR_NEARNESS * farther))
-            if share > best_share:
-                best_share = share
-                best = _from_record(gaussians, record, str(record_path(splat)), offset_was_dropped)
-    return best
+            translation = 0 if offset_was_dropped else np.array(record.offset) - gaussians.offset
+            share = anchors.share_found(np.array(record.anchors) + translation, means)
+            if share > anchors.LEAST_SHARE_FOUND:
+                rank = (bool(record.cameras), share, record.kind != "export")  # an export's record tells less
+                matches.append((rank, path, record, offset_was_dropped))
+    if not matches:
+        return opened
+    _, path, record, offset_was_dropped = max(matches, key=lambda match: match[0])
+    return _with_record(opened, path, record, offset_was_dropped, warn)
 
 
-def _mostly_face(cameras: list[NamedCamera], means: np.ndarray) -> bool:
-    sample = means[spaced(len(means), 5000)]
-    sees = [project(cameras[index].camera, sample).in_view.any() for index in spaced(len(cameras), 200)]
-    return bool(np.mean(sees) >= 0.25)
+def _is_in_same_frame(own: World, originals: World) -> bool:
+    """A splat that was saved without cameras may take its original's, unless its own record tells of another frame."""
+    return own in (UNKNOWN_WORLD, originals)
 
 
-def _cameras_json_for(path: Path) -> Path | None:
-    folders = [path.parent]
-    if path.name == "point_cloud.ply":  # Inria's MODEL/point_cloud/iteration_N/point_cloud.ply
-        folders += path.absolute().parents[2:3]
-    places = (folder / cameras_json.FILE_NAME for folder in folders)
-    return next((place for place in places if os.path.isfile(place)), None)
+def _with_shared_cameras(opened: SplatFile, path: Path, warn: Warn) -> SplatFile:
+    place = cameras_json_for(path)
+    if place is None or opened.splat.world.from_scene != IDENTITY:
+        return opened
+    try:
+        cameras = read_shared_cameras(place, path, opened.splat.gaussians)
+    except SplatTrainError as error:
+        warn(str(error))
+        return opened
+    return replace(opened, splat=replace(opened.splat, cameras=cameras), sources=(*opened.sources, place))
 
 
-def _shared_cameras(path: Path, gaussians: Gaussians) -> list[NamedCamera]:
-    """Those of the folder's cameras.json. Raises if there are signs that it is not this splat's."""
-    place = _cameras_json_for(path)
-    if place is None:
-        return []
-    cameras = cameras_json.read_cameras(place)
-    if not cameras:
-        return []
-    first_position = cameras[0].camera.position
-    if np.linalg.norm(first_position - gaussians.offset) < np.linalg.norm(first_position) / 2:  # --keep-crs
-        cameras = shifted(cameras, -gaussians.offset)
-    belongs = fingerprint(place) not in {record.cameras_json for _, record in records_in(place.parent)}
-    if not belongs or not _mostly_face(cameras, gaussians.means):
-        raise SplatTrainError(f"{place} belongs to another splat than {path}, and is not used. --scene gives cameras.")
-    near = near_plane(extent.viewing_distance([camera for _, camera in cameras], gaussians.means) or 1)
-    return [NamedCamera(name, replace(camera, near=min(near, camera.near))) for name, camera in cameras]
+def _warn_of_unreadable_record(path: Path, warn: Warn) -> None:
+    if os.path.exists(path):
+        try:
+            read_record(path)
+        except SplatTrainError as error:
+            warn(str(error))
 
 
-def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
-    """The splat has no cameras if none can be trusted."""
+def _read_gaussians(path: Path, warn: Warn) -> Gaussians:
     rows = read_rows(path)
     gaussians = gaussians_in(path, rows)
     for note in rows.notes:
         warn(note)
-    if record := own_record(path):
-        return _from_record(
-            gaussians, record, "its record", offset_was_dropped=not (is_splat_name(path.name) and holds_offset(path))
-        )
-    if os.path.exists(record_path(path)):
-        try:
-            read_record(record_path(path))
-        except SplatTrainError as error:
-            warn(str(error))
-    if opened := _from_record_of_original(path, gaussians):
-        return opened
+    return gaussians
 
-    try:
-        cameras = _shared_cameras(path, gaussians) if needs_cameras else []
-    except SplatTrainError as error:
-        warn(str(error))
-        cameras = []
-    return SplatFile(Splat(gaussians, cameras, World(rows.up)))
+
+def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
+    """Every caller opens a splat with this. The splat has no cameras if none can be trusted."""
+    opened = SplatFile(Splat(_read_gaussians(path, warn)), sources=tuple(files_of(path)))
+    if found := find_record(path):
+        offset_was_dropped = not (is_splat_name(path.name) and holds_offset(path))
+        own_path, record = found
+        opened = replace(opened, sources=(*opened.sources, own_path))
+        opened = _with_record(opened, own_path, record, offset_was_dropped, warn)
+    else:
+        _warn_of_unreadable_record(record_path(path), warn)
+    if not opened.splat.cameras:
+        original = _with_record_of_original(opened, path.parent, warn)
+        if found is None or _is_in_same_frame(opened.splat.world, original.splat.world):
+            opened = original
+    if needs_cameras and not opened.splat.cameras:
+        opened = _with_shared_cameras(opened, path, warn)
+    return opened
+
+
+def recorded_scene(opened: SplatFile) -> Scene:
+    """The scene that the splat's record names."""
+    if opened.run is None or opened.run.scene is None or not os.path.exists(opened.run.scene):
+        raise SplatTrainError("This splat's photos were not found. Give them with --scene.")
+    return read_scene(Path(opened.run.scene), opened.config or Config())

@@ -12,14 +12,12 @@ from splattrain.storage.record import record_path
 _SIZES_IN_PIXELS = (0.1, 100)  # of the Gaussians that training makes
 
 
-def offset_warning(path: Path, offset: np.ndarray) -> str | None:
+def offset_warning(path: Path, offset: np.ndarray, with_record: bool = True) -> str | None:
     if not offset.any() or holds_offset(path):
         return None
     origin = " ".join(map(str, offset))
-    return (
-        f"{path} cannot record the georeferenced origin, {origin}, so its positions are relative to that. "
-        f"Keep {record_path(path)}, which records it, or write a .ply"
-    )
+    remedy = f"Keep {record_path(path)}, which records it, or write a .ply" if with_record else "A .ply would keep it"
+    return f"{path} cannot record the georeferenced origin, {origin}, so its positions are relative to that. {remedy}"
 
 
 def range_warning(path: Path, pixel_size: float) -> str | None:

@@ -8,94 +8,52 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
-from splattrain.events import Score
 from splattrain.formats.cameras_json import CameraEntry, from_entries
 from splattrain.formats.splat import is_splat_name
-from splattrain.geometry.gaussians import MEAN, OPACITY, SCALE
 from splattrain.geometry.world import UNKNOWN_WORLD, Vector, World
-from splattrain.support import limits
-from splattrain.support.errors import SplatTrainError, reason
+from splattrain.storage.run import Run, with_absolute_paths, with_relative_paths
+from splattrain.support.documents import DocumentFormat
+from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import drafts_of
 
 FORMAT = "splattrain record"
-VERSION = 1
+VERSION = 2
 _ENDING = ".json"
 _FINGERPRINT_BYTES = 2**20
-_ANCHORS = 32
-_ANCHOR_CANDIDATES = 4 * _ANCHORS
 
-Kind = Literal["result", "snapshot", "export"]
-
-
-class Device(msgspec.Struct):
-    name: str
-    description: str
-    optimizer: str
-    processes: int
-
-
-class Sizes(msgspec.Struct):
-    """`width` and `height` are those of the commonest view."""
-
-    width: int
-    height: int
-    training_views: int
-    held_out_views: int
-    gaussians: int
-    budget: int
-
-
-class Times(msgspec.Struct):
-    """Of this start of the program: a resumed run counts from `first_step`."""
-
-    started: str
-    first_step: int
-    setup_seconds: float
-    training_seconds: float
-
-
-class MeanScore(msgspec.Struct):
-    step: int
-    psnr: float
-    ssim: float
-
-
-class Run(msgspec.Struct, kw_only=True):
-    id: str
-    scene: str
-    output: str  # the name of the run's splat
-    resumed_from: str | None
-    step: int
-    finished: bool
-    settings: dict[str, Any]
-    versions: dict[str, str]
-    device: Device
-    sizes: Sizes
-    times: Times
-    loss: list[tuple[int, float]]  # a step, and the mean loss since the step before it in this list
-    held_out: list[MeanScore]
-    scores: list[Score]
-    trained_on: list[str]  # digests of the photos' names
+Kind = Literal["result", "snapshot", "edit", "export"]
 
 
 class Record(msgspec.Struct, kw_only=True):
+    """Version 1 lacks only fields that have a default."""
+
     format: str = FORMAT
     version: int = VERSION
     kind: Kind
     run: Run | None
     fingerprint: str  # of the splat file
+    sha256: str | None = None  # of the whole file, for the kinds that a later command may replace
     cameras_json: str | None = None  # the fingerprint of the cameras.json that was written with it
     offset: Vector
     world: World = UNKNOWN_WORLD
     antialiased: bool = False
     anchors: list[Vector]  # some Gaussians' means, by which a converted or cropped copy is known
     cameras: list[CameraEntry]
+
+    def __post_init__(self) -> None:
+        from_entries(self.cameras)
+        if not np.isfinite([self.offset, *self.anchors]).all():
+            raise ValueError("it holds a position that is not finite")
+
+
+_FORMAT = DocumentFormat(name=FORMAT, version=VERSION, struct=Record, remedy="Remove it, or restore it from a copy.")
 
 
 def record_path(splat: Path) -> Path:
@@ -104,10 +62,6 @@ def record_path(splat: Path) -> Path:
 
 def splat_path(record: Path) -> Path:
     return record.with_name(record.name.removesuffix(_ENDING))
-
-
-def name_digests(names: Iterable[str]) -> list[str]:
-    return sorted({hashlib.sha256(name.encode("utf-8", "backslashreplace")).hexdigest()[:12] for name in names})
 
 
 def fingerprint(path: Path) -> str:
@@ -120,14 +74,12 @@ def fingerprint(path: Path) -> str:
     return f"{size}-{digest.hexdigest()[:24]}"
 
 
-def choose_anchors(chunks: Iterable[np.ndarray], count: int) -> list[Vector]:
-    """Means from all over the splat. The most opaque are taken, since those survive a clean-up."""
-    stride = max(1, count // _ANCHOR_CANDIDATES)
-    samples = [rows[::stride, : OPACITY + 1].copy() for rows in chunks]
-    candidates = np.concatenate([np.empty((0, OPACITY + 1)), *samples])
-    candidates = candidates[np.isfinite(candidates).all(1)]
-    most_opaque = np.argsort(-candidates[:, OPACITY], kind="stable")[:_ANCHORS]
-    return [(x, y, z) for x, y, z in candidates[most_opaque, MEAN:SCALE].tolist()]
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(_FINGERPRINT_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def _json_text(value: Any, depth: int = 0) -> str:
@@ -139,47 +91,52 @@ def _json_text(value: Any, depth: int = 0) -> str:
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
-def encode_record(record: Record) -> bytes:
-    return f"{_json_text(msgspec.to_builtins(record))}\n".encode()
+def encode_record(record: Record, path: Path) -> bytes:
+    """`path` is where it will lie, which its paths are relative to."""
+    document = msgspec.to_builtins(record)
+    if record.run is not None:
+        document["run"] = msgspec.to_builtins(with_relative_paths(record.run, path))
+    return f"{_json_text(document)}\n".encode()
 
 
 def read_record(path: Path) -> Record:
-    remedy = "Remove it, or restore it from a copy."
-    limits.checked_size(path, limits.JSON_BYTES, remedy)
-    try:
-        document = json.loads(path.read_bytes())
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ValueError("its format is another")
-        if document.get("version") != VERSION:
-            raise SplatTrainError(f"{path} is not in record format {VERSION}. Upgrade splattrain.")
-        record = msgspec.convert(document, Record)
-        from_entries(record.cameras)
-        if not np.isfinite([record.offset, *record.anchors]).all():
-            raise ValueError("it holds a position that is not finite")
-    except (OSError, ValueError, OverflowError, RecursionError) as error:
-        raise SplatTrainError(f"{path} is damaged, or is no splattrain record: {reason(error)}. {remedy}") from error
+    """Its paths come back absolute."""
+    record = _FORMAT.read(path)
+    if record.run is not None:
+        record.run = with_absolute_paths(record.run, path)
     return record
 
 
+def readable_record(path: Path) -> Record | None:
+    with contextlib.suppress(SplatTrainError):
+        return read_record(path)
+    return None
+
+
 def records_in(folder: Path) -> Iterator[tuple[Path, Record]]:
-    """Each readable record, with the path of the splat that it was written for."""
+    """Each readable record, with its own path."""
     for path in sorted(folder.glob(f"*{_ENDING}")):
-        if is_splat_name(splat_path(path).name):
-            with contextlib.suppress(SplatTrainError):
-                yield splat_path(path), read_record(path)
+        if is_splat_name(splat_path(path).name) and (record := readable_record(path)):
+            yield path, record
 
 
-def own_record(splat: Path) -> Record | None:
-    """The record that was written for this very file, under whatever name the file now has."""
+def _candidates(splat: Path) -> Iterator[tuple[Path, Record]]:
+    # A process that was killed between renaming a splat and renaming its record has left that as a draft.
+    for path in (record_path(splat), *drafts_of(record_path(splat))):
+        if record := readable_record(path):
+            yield path, record
+    for folder in dict.fromkeys([splat.parent.resolve(), splat.resolve().parent]):
+        yield from records_in(folder)
+
+
+def find_record(splat: Path) -> tuple[Path, Record] | None:
+    """The record that was written for this very file, under whatever name the file now has, and its path."""
     if not os.path.isfile(splat):
         return None
     wanted = fingerprint(splat)
-    with contextlib.suppress(SplatTrainError):
-        record = read_record(record_path(splat))
-        if record.fingerprint == wanted:
-            return record
-    for folder in dict.fromkeys([splat.parent.resolve(), splat.resolve().parent]):
-        for _, record in records_in(folder):
-            if record.fingerprint == wanted:
-                return record
-    return None
+    return next(((path, record) for path, record in _candidates(splat) if record.fingerprint == wanted), None)
+
+
+def own_record(splat: Path) -> Record | None:
+    found = find_record(splat)
+    return found[1] if found else None

@@ -5,107 +5,109 @@ import glob
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from splattrain.support.cleanup import afterwards
 from splattrain.support.errors import SplatTrainError, reason
 
 _ABANDONED_AFTER = 3600  # seconds without a write
 _NAME_IN_DRAFT = 48  # characters of the file's name, so that the draft's name fits any file system
 _TOKEN_DIGITS = 8
-_drafts: set[Path] = set()
 
 
-def _cannot_write(path: Path, cause: str) -> SplatTrainError:
-    return SplatTrainError(f"Cannot write {path}: {cause}. Free some space there, or choose another output with -o.")
+def cannot_write(path: Path, cause: str) -> SplatTrainError:
+    return SplatTrainError(f"Cannot write {path}: {cause}. Free some space there, or choose another output.")
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+
+
+def followed(path: Path) -> Path:
+    """The file that a write to `path` replaces."""
+    if not path.name:
+        raise cannot_write(path, "it is a folder")
+    return Path(os.path.realpath(path)) if os.path.islink(path) else path
 
 
 def _draft_prefix(path: Path) -> str:
     return f".{path.name[:_NAME_IN_DRAFT]}."
 
 
-def _sweep(path: Path) -> None:
-    """Remove the drafts that killed processes left of this file."""
+def drafts_of(path: Path) -> list[Path]:
+    """Those that are being written, and those that killed processes left."""
     any_token = "[0-9a-f]" * _TOKEN_DIGITS
-    for draft in path.parent.glob(f"{glob.escape(_draft_prefix(path))}{any_token}.part"):
+    return sorted(path.parent.glob(f"{glob.escape(_draft_prefix(path))}{any_token}.part"))
+
+
+def _remove_abandoned_drafts(path: Path) -> None:
+    for draft in drafts_of(path):
         with contextlib.suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER:
                 draft.unlink()
 
 
 @contextlib.contextmanager
-def _draft(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f"{_draft_prefix(path)}{secrets.token_hex(_TOKEN_DIGITS // 2)}.part")
-    _drafts.add(draft)
+def naming_failures(path: Path) -> Iterator[None]:
     try:
-        if path.exists() and not path.is_file():
-            raise _cannot_write(path, "it is a folder" if path.is_dir() else "it is not a plain file")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _sweep(path)
-        yield draft
+        yield
     except OSError as error:
-        raise _cannot_write(path, reason(error)) from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        _drafts.discard(draft)
-
-
-def discard_drafts() -> None:
-    """Remove the locks and the files that are being written, before an exit that does not unwind."""
-    for draft in list(_drafts):
-        with contextlib.suppress(OSError):
-            draft.unlink()
-
-
-def followed(path: Path) -> Path:
-    """The file that a write to `path` replaces."""
-    if not path.name:
-        raise _cannot_write(path, "it is a folder")
-    return Path(os.path.realpath(path)) if os.path.islink(path) else path
+        raise cannot_write(path, reason(error)) from error
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path, make_room: Callable[[], None] = lambda: None) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole and on disk. Makes missing folders.
+def hidden_name(path: Path) -> Iterator[Path]:
+    """An unused name beside `path`. Whatever still has that name at the end is removed."""
+    hidden = path.with_name(f"{_draft_prefix(path)}{secrets.token_hex(_TOKEN_DIGITS // 2)}.part")
+    with afterwards(hidden.unlink):
+        yield hidden
 
-    `make_room` is called just before that, so a write that fails disturbs nothing.
-    """
-    path = followed(path)
-    with _draft(path) as draft:
-        with draft.open("xb") as file:
+
+@contextlib.contextmanager
+def open_draft(path: Path, draft: Path) -> Iterator[BinaryIO]:
+    """The file that is to become `path`. It is on disk when the block ends. Makes missing folders."""
+    with naming_failures(path):
+        if path.exists() and not path.is_file():
+            raise cannot_write(path, "it is a folder" if path.is_dir() else "it is not a plain file")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(path)
+        with draft.open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        make_room()
-        draft.replace(path)
+
+
+@contextlib.contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """A file that replaces `path` once it is whole. For a user's outputs, use `storage.overwrite` instead."""
+    path = followed(path)
+    with hidden_name(path) as draft:
+        with open_draft(path, draft) as file:
+            yield file
+        with naming_failures(path):
+            draft.replace(path)
 
 
 def check_writable(path: Path) -> None:
     """Fail now, not after hours of work, if `path` cannot be written."""
-    with _draft(followed(path)) as draft:
-        draft.write_bytes(b"test")
+    path = followed(path)
+    with hidden_name(path) as draft, open_draft(path, draft) as file:
+        file.write(b"test")
 
 
 @contextlib.contextmanager
-def exclusive_use(path: Path, refusal: str) -> Iterator[None]:
-    """Hold a hidden lock beside `path`. If a living process has it, raise `refusal`."""
+def exclusive_lock(lock_path: Path, refusal: str) -> Iterator[None]:
+    """Hold this lock file, and remove it afterwards. If a living process has it, raise `refusal`."""
     from filelock import FileLock, Timeout
 
-    lock_path = path.with_name(f".{path.name}.lock")
     lock = FileLock(lock_path, timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise SplatTrainError(refusal) from None
     except (OSError, NotImplementedError):
-        pass  # some network file systems have no locks, which is no reason not to train
-    _drafts.add(lock_path)
-    try:
+        pass  # some network file systems have no locks, which is no reason not to work
+    with afterwards(lock.release), afterwards(lock_path.unlink):
         yield
-    finally:
-        with contextlib.suppress(OSError):
-            lock_path.unlink()
-        _drafts.discard(lock_path)
-        lock.release()

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from splattrain.backends.photometric import Loss
 from splattrain.events import Score, mean_score
-from splattrain.storage.record import MeanScore
+from splattrain.storage.run import MeanScore
 
 _LOSS_POINTS = 200
 

@@ -124,7 +124,7 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
         def open_on_main_process() -> Outputs | None:
             if job.output is None or not group.is_main_process:
                 return None
-            return cleanup.enter_context(open_outputs(job.output, job.overwrite, emit))
+            return cleanup.enter_context(open_outputs(job.output, scene, job.overwrite, emit))
 
         outputs = group.run_on_all_ranks(open_on_main_process)
         setup = Setup(scene, config, group, emit, requests_of(control), job.resume, job.output, outputs)

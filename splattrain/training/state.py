@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from splattrain.backends.backend import Backend
@@ -13,7 +14,9 @@ from splattrain.backends.model import Model
 from splattrain.formats.rows import CHUNK, is_drawable
 from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.gaussians import Gaussians, column_count
+from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import RenderMode
+from splattrain.geometry.world import World
 from splattrain.rendering.scores import Comparison, Drawable, compare_views
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
@@ -56,6 +59,10 @@ class RunState:
         return RenderMode(self.config.antialias)
 
     @property
+    def world(self) -> World:
+        return msgspec.structs.replace(self.scene.world, scene_poses=as_poses(self.scene.pose_fingerprint))
+
+    @property
     def history(self) -> History:
         return self.start.history
 
@@ -84,7 +91,7 @@ class RunState:
         for rows in drawable_chunks(self.model):
             table[filled : filled + len(rows)] = rows
             filled += len(rows)
-        return Gaussians(table[:filled], self.scene.offset.copy(), self.config.antialias)
+        return Gaussians(table[:filled], self.scene.offset.copy(), self.config.antialias, self.world)
 
 
 def drawable_chunks(model: Model) -> Iterator[np.ndarray]:

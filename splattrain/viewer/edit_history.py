@@ -5,7 +5,6 @@ costs next to no memory, and the page's camera, crop box and keyframes hold thro
 """
 
 import contextlib
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -19,13 +18,16 @@ import numpy as np
 from splattrain.editing.aligning import levelled
 from splattrain.editing.cleaning import is_floater
 from splattrain.editing.edits import Editor
-from splattrain.export.sharing import check_output, write_shared
+from splattrain.export.write import check_output, warn_of_losses, write_output
 from splattrain.formats.splat import stem_of
 from splattrain.geometry.bounds import is_background, tilt_of, up_of
 from splattrain.geometry.regions import Box
 from splattrain.geometry.splat import Splat, selected
 from splattrain.geometry.world import as_vector
-from splattrain.storage.record import Run, record_path
+from splattrain.storage.overwrite import OverwritePolicy
+from splattrain.storage.privacy import describe_record
+from splattrain.storage.save import SaveOptions
+from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.system import size_text
 from splattrain.support.text import excerpt, printable
@@ -43,11 +45,12 @@ class _Version(NamedTuple):
 
 class EditHistory:
     def __init__(
-        self, splat: Splat, path: Path, run: Run | None, show: Callable[[Splat], None], warn: Callable[[str], None]
+        self, opened: SplatFile, path: Path, show: Callable[[Splat], None], warn: Callable[[str], None]
     ) -> None:
-        self._opened = replace(splat, world=msgspec.structs.replace(splat.world, up=as_vector(up_of(splat))))
+        splat = opened.splat
+        self._file = opened
+        self._opened = splat.with_world(msgspec.structs.replace(splat.world, up=as_vector(up_of(splat))))
         self._path = path
-        self._run = run
         self._show = show
         self._warn = warn
         self._versions = [_Version(np.ones(len(splat.gaussians), bool), is_level=False)]
@@ -123,15 +126,14 @@ class EditHistory:
         """Only to a new file beside the opened one."""
         if not _PLAIN_NAME.fullmatch(name) or not name.isprintable():
             raise SplatTrainError(f"Cannot save as {excerpt(name)}. Give a plain file name, with no folder.")
-        path = self._path.with_name(name)
-        check_output(path)
-
-        def check_is_new() -> None:
-            if taken := [each for each in (path, record_path(path)) if os.path.lexists(each)]:
-                raise SplatTrainError(f"{taken[0].name} exists, and the viewer replaces nothing. Give another name.")
-
+        policy = OverwritePolicy(self._path.with_name(name), self._warn, only_new=True)
+        options = SaveOptions(kind="edit")
+        check_output(policy)
         with self._working("Saving"):
-            check_is_new()
             splat = levelled(self.splat) if self._versions[-1].is_level else self.splat
-            write_shared(splat, path, self._run, self._warn, check_is_new)
-        return f"Saved {name}: {len(splat.gaussians):,} gaussians, {size_text(path.stat().st_size)}"
+            edited = replace(self._file, splat=splat)
+            path, *records = write_output(edited, policy, options)
+            warn_of_losses(edited, path, options, self._warn)
+        saved = [f"Saved {name}: {len(splat.gaussians):,} gaussians, {size_text(path.stat().st_size)}"]
+        saved += [f"Saved {record.name}: {describe_record(edited)}" for record in records]
+        return ". ".join(saved)

@@ -24,6 +24,7 @@ from splattrain.geometry.splat import Splat
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.storage.record import Record, read_record, record_path
+from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.text import counted, printable
 from splattrain.training.run import Outcome
@@ -50,7 +51,7 @@ class LiveViewer:
         address: tuple[str, int],
         warn: Callable[[str], None],
     ) -> None:
-        self._scene = scene
+        self._config = config
         self._control = control
         self._status = RunStatus(config.num_iters, control)
         self._scores_itself = bool(scene.held_out_views) and not config.eval_every
@@ -89,7 +90,7 @@ class LiveViewer:
         self._status.show_saving(f"Saved {printable(path.name)} at step {step:,}")
 
     def _with_cameras(self, gaussians: Gaussians) -> Splat:
-        return Splat(gaussians, self._cameras, self._scene.world)
+        return Splat(gaussians, self._cameras)
 
     def _copy_is_due(self) -> bool:
         snapshot = self.viewer.snapshot
@@ -141,7 +142,8 @@ class LiveViewer:
         if self._record is not None:
             self._cameras = from_entries(self._record.cameras)  # training may have refined them
         if stays_open:
-            self.viewer.show_for_editing(self._with_cameras(gaussians), self._record.run if self._record else None)
+            run = self._record.run if self._record else None
+            self.viewer.show_for_editing(SplatFile(self._with_cameras(gaussians), run, self._config))
         else:
             self.viewer.show(self._with_cameras(gaussians))
 

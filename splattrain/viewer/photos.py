@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,23 +10,12 @@ import numpy as np
 from splattrain.geometry.camera import NamedCamera, shrunk
 from splattrain.photo import Colour
 from splattrain.rendering.scores import to_bytes
-from splattrain.scene.load import read_scene
 from splattrain.scene.photos.decode import Decoder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
 from splattrain.scene.scene import Scene
-from splattrain.settings.config import Config
-from splattrain.storage.open import SplatFile
 from splattrain.support.errors import SplatTrainError
 
 _LONGEST_SIDE = 2048
-
-
-def scene_of(opened: SplatFile) -> Scene:
-    """The scene that the splat's record names."""
-    remedy = "Give splattrain view the photos with --scene."
-    if opened.run is None or not Path(opened.run.scene).exists():
-        raise SplatTrainError(f"This splat's photos were not found. {remedy}")
-    return read_scene(Path(opened.run.scene), Config() if opened.training is None else opened.training.config)
 
 
 @dataclasses.dataclass

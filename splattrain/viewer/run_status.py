@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tqdm import tqdm
 
 from splattrain.events import Control, Score, mean_score
-from splattrain.storage.record import Run
+from splattrain.storage.run import Run
 from splattrain.support.sampling import spaced
 from splattrain.support.text import counted
 

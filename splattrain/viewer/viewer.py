@@ -27,9 +27,9 @@ from splattrain.geometry.subject import subject_box
 from splattrain.geometry.world import Vector
 from splattrain.photo import Colour
 from splattrain.rendering.initial_view import InitialView, initial_view
-from splattrain.storage.record import Run
+from splattrain.storage.overwrite import OverwritePolicy
+from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.files import atomic_write
 from splattrain.support.text import printable
 from splattrain.viewer.edit_history import EditHistory
 from splattrain.viewer.photos import Photos
@@ -150,8 +150,8 @@ class Viewer:
             self._opening = cache(lambda: initial_view(splat))
         self.snapshot = SplatSnapshot(splat, next(self._revisions), self._background, self._opening)
 
-    def show_for_editing(self, splat: Splat, run: Run | None) -> None:
-        self._history = EditHistory(splat, self._path, run, self.show, self.warn)
+    def show_for_editing(self, opened: SplatFile) -> None:
+        self._history = EditHistory(opened, self._path, self.show, self.warn)
         self._opening = None
         self.show(self._history.splat)
 
@@ -241,7 +241,8 @@ class Viewer:
         stem = stem_of(self._path)
         paths = (self._path.with_name(f"{stem}-path-{number}.json") for number in itertools.count(1))
         path = next(each for each in paths if not os.path.lexists(each))
-        with atomic_write(path) as file:
+        policy = OverwritePolicy(path, self.warn, only_new=True)
+        with policy.writing() as files, files.create(path, lambda _present: False) as file:
             file.write(encode_keyframes(cameras, self._shown().splat))
         command = shlex.join(["splattrain", "render", str(self._path), "--path", str(path), "-o", "path.mp4"])
         return text_reply(f"Saved {path.name}. For a video: {command}")

@@ -133,7 +133,8 @@ def test_render_refuses_a_vast_width(trained):
 
 def test_a_failed_allocation_names_a_flag_that_the_command_has(trained, tmp_path):
     code = (
-        "import torch, splattrain.drawing as d; d.Renderer.layers = lambda *_: torch.empty(2**60, dtype=torch.uint8); "
+        "import torch, splattrain.rendering.renderer as d; "
+        "d.Renderer.layers = lambda *_: torch.empty(2**60, dtype=torch.uint8); "
         "import splattrain.cli.main as m; m.main()"
     )
     fail("-c", code, "render", trained[0], "-o", tmp_path, says=["Out of memory", "--width"], program=[sys.executable])
@@ -177,7 +178,7 @@ def test_render_a_video_without_cameras(trained, tmp_path):
 
 
 def test_export_never_overwrites_its_input(trained):
-    fail("export", trained[0], trained[0], says=["the input itself"])
+    fail("export", trained[0], trained[0], says=["is an input"])
 
 
 def test_export_keeps_a_trained_splat_that_it_replaces(tiny, trained, tmp_path):

@@ -15,11 +15,11 @@ from splattrain.formats.keyframes import encode_keyframes
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import LEVEL_UP, Georeference, World
 from splattrain.storage.open import open_splat
-from splattrain.storage.save import export_splat
 from tests.support import street
 from tests.support.house import TILT, blobs, degrees_off_level, house, is_sky, pictures, psnr, tilted_house
-from tests.support.runs import fail, succeed
+from tests.support.in_process import fail, succeed
 from tests.support.scenes import picture
+from tests.support.storage import write_splat
 
 pytestmark = pytest.mark.slow
 
@@ -27,7 +27,7 @@ RELEASED_RUN = Path(__file__).parents[1] / "fixtures/0.1.0/run"
 
 
 def test_a_tilted_house_becomes_a_level_cropped_file_that_keeps_its_cameras(tmp_path):
-    export_splat(tilted_house(), source := tmp_path / "a.ply")
+    write_splat(tilted_house(), source := tmp_path / "a.ply")
     tilt = re.search(r"Frame: ([\d.]+)° from level, by its cameras", succeed("inspect", source))[1]
     assert float(tilt) == pytest.approx(degrees_off_level(tilted_house().plain_cameras), abs=0.5)
     log = succeed("edit", source, target := tmp_path / "b.ply", "--level", "--clean", "--no-sky", "--crop", "subject")
@@ -36,7 +36,7 @@ def test_a_tilted_house_becomes_a_level_cropped_file_that_keeps_its_cameras(tmp_
     assert degrees_off_level(edited.plain_cameras) < 0.5
 
     report = succeed("inspect", target)
-    assert all(text in report for text in (f"Gaussians: {len(edited.gaussians)},", "Frame: level", "Mode: classic"))
+    assert all(text in report for text in (f"Gaussians: {len(edited.gaussians)},", "Frame: level", "Antialiased: no"))
     bounds = re.search(r"Bounds: (\S+)", report)[1]
     assert "removed 0 of" in succeed("edit", target, tmp_path / "c.ply", "--crop", bounds, "--move", "-1,0,0")
 
@@ -56,7 +56,7 @@ def test_a_moved_splat_scores_and_renders_as_before_with_its_scene(tiny, tmp_pat
     ("arguments", "words"),
     [
         ("edit a.ply b.ply", ["No edit", "--level"]),
-        ("edit a.ply a.ply --level", ["input itself"]),
+        ("edit a.ply a.ply --level", ["is an input"]),
         ("edit a.ply b.obj --level", ["b.obj", ".html"]),
         ("edit a.ply b.ply --crop box:1,2,3", ["--crop", "two corners"]),
         ("edit a.ply b.ply --rotate x", ["--rotate", "three numbers"]),
@@ -74,7 +74,7 @@ def test_refusals(tmp_path, arguments, words):
 
 def test_depth_and_alpha_agree_with_the_ray_tracer(tmp_path):
     splat = house()
-    export_splat(
+    write_splat(
         replace(splat, gaussians=Gaussians(splat.gaussians.table[~is_sky(splat.gaussians)])), tmp_path / "a.ply"
     )
     succeed("render", "a.ply", "-o", "a.jpg", "--depth", "--alpha", cwd=tmp_path)
@@ -91,7 +91,7 @@ def test_a_map_puts_markers_of_any_height_where_they_are(tmp_path):
     lawn = house().gaussians.table[~is_sky(house().gaussians)]
     coloured = blobs(np.repeat(markers, 5, 0), np.repeat([[2, -1, 2], [-1, 2, 2]], 5, 0), np.full(10, 0.1))
     world = World(LEVEL_UP, Georeference(48.5, 9.25, 100))
-    export_splat(Splat(Gaussians(np.concatenate([lawn, coloured.table])), [], world), tmp_path / "a.ply")
+    write_splat(Splat(Gaussians(np.concatenate([lawn, coloured.table]), world=world)), tmp_path / "a.ply")
     succeed("edit", "a.ply", "b.ply", "--rotate", "10,50,0", "--scale", 3, cwd=tmp_path)
     assert " m, and north is up" in succeed("render", "b.ply", "--map", "--depth", "--width", 300, cwd=tmp_path)
 
@@ -107,7 +107,7 @@ def test_a_map_puts_markers_of_any_height_where_they_are(tmp_path):
 
 def test_keyframes_suit_a_splat_that_was_edited_afterwards(tmp_path):
     splat = tilted_house()
-    export_splat(splat, tmp_path / "a.ply")
+    write_splat(splat, tmp_path / "a.ply")
     keys = splat.plain_cameras[::4]
     (tmp_path / "keys.json").write_bytes(encode_keyframes(keys, splat))
     succeed("edit", "a.ply", "b.ply", "--level", "--scale", 1 / TILT.scale, cwd=tmp_path)

@@ -11,10 +11,14 @@ from plyfile import PlyData, PlyElement
 from scipy.special import expit
 
 from splattrain import Gaussians, SplatTrainError, edit, load_splat, save_splat
-from splattrain.export.sharing import write_shared
+from splattrain.export.write import warn_of_losses
+from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.splat import Splat
 from splattrain.storage.open import open_splat
+from splattrain.storage.save import SaveOptions
+from splattrain.storage.splat_file import SplatFile
 from tests.support.house import house, is_sky, pictures, psnr
+from tests.support.storage import write_splat
 
 HOUSE, CAMERAS = house().gaussians, house().plain_cameras[::6]
 
@@ -92,9 +96,9 @@ def test_the_axes_that_an_spz_records_are_honoured(tmp_path, code, directions):
 def export(gaussians, cameras, path, **options):
     """Gives the warnings, and how near the file's pictures are to the splat's."""
     warnings = []
-    write_shared(
-        Splat(gaussians, [("", each) for each in cameras]), path, None, warnings.append, lambda: None, **options
-    )
+    splat = Splat(gaussians, [NamedCamera("", each) for each in cameras])
+    write_splat(splat, path, **options)
+    warn_of_losses(SplatFile(splat), path, SaveOptions(kind="edit", **options), warnings.append)
     return warnings, psnr(pictures(load_splat(path), cameras), pictures(gaussians, cameras))
 
 

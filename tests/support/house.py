@@ -11,7 +11,7 @@ from splattrain.geometry.camera import NamedCamera, look_at
 from splattrain.geometry.gaussians import SH_FACTORS, column_count
 from splattrain.geometry.motion import moved
 from splattrain.geometry.splat import Splat
-from splattrain.geometry.world import Similarity
+from splattrain.geometry.world import UNKNOWN_WORLD, Similarity
 from tests.support import street
 
 TILT = Similarity.of(2.5, Rotation.from_euler("xyz", [25, 70, -40], degrees=True), np.array([3.0, -1, 8]))
@@ -60,7 +60,7 @@ def house(width=96):
 def tilted_house(width=96):
     """It does not know that it has been moved."""
     tilted = moved(house(width), TILT)
-    return Splat(tilted.gaussians, tilted.cameras)
+    return tilted.with_world(UNKNOWN_WORLD)
 
 
 def is_sky(gaussians):

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splattrain import Renderer
-from splattrain.formats.pictures import save_picture
 from splattrain.geometry.camera import Camera, look_at, pixel_rays
 from tests.support import runs
+from tests.support.scenes import save
 
 UP = np.array([0.0, -1.0, 0.0])
 SUN = np.array([0.5, -0.7, -0.5]) / np.linalg.norm([0.5, -0.7, -0.5])
@@ -110,7 +110,7 @@ def write_scene(folder, cameras, photos=None, stated_cameras=None, points=1000):
     photos = [photograph(camera) for camera in cameras] if photos is None else photos
     images = []
     for index, camera in enumerate(stated_cameras or cameras):
-        save_picture(folder / "images" / name_of(index), to_bytes(photos[index]))
+        save(folder / "images" / name_of(index), to_bytes(photos[index]))
         x, y, z, w = Rotation.from_matrix(camera.rotation).as_quat()
         images.append([index + 1, w, x, y, z, *(-camera.rotation @ camera.position), 1, name_of(index) + "\n"])
     lens = cameras[0]

@@ -14,7 +14,7 @@ from splattrain.formats.keyframes import read_keyframes
 from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.splat import Splat, turned_y_up
 from splattrain.storage.open import open_splat
-from splattrain.storage.save import export_splat
+from splattrain.storage.splat_file import SplatFile
 from splattrain.viewer import snapshot
 from splattrain.viewer.photos import Photos
 from splattrain.viewer.viewer import Viewer
@@ -22,6 +22,7 @@ from tests.support.browser import camera_of, drag, needs_chromium, open_page, sh
 from tests.support.house import degrees_off_level, house, is_sky, pictures, psnr, tilted_house
 from tests.support.runs import fail, read_until, start, train
 from tests.support.scenes import NAMES, picture
+from tests.support.storage import write_splat
 
 pytestmark = [pytest.mark.slow, needs_chromium]
 PANEL_WIDTH = 310
@@ -52,7 +53,7 @@ def show(browser, tmp_path):
 
         def show(splat, name="a.ply"):
             viewer = Viewer(tmp_path / name, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), pytest.fail)
-            cleanup.enter_context(closing(viewer)).show_for_editing(splat, None)
+            cleanup.enter_context(closing(viewer)).show_for_editing(SplatFile(splat))
             return open_page(browser, viewer.url, WIDTH + PANEL_WIDTH, HEIGHT)
 
         yield show
@@ -140,7 +141,7 @@ def test_watching_pausing_saving_and_stopping_a_run(tiny, tmp_path, visit):
 
 def test_levelling_cropping_undoing_and_saving(show, tmp_path):
     splat = tilted_house()
-    export_splat(splat, tmp_path / "a.ply")
+    write_splat(splat, tmp_path / "a.ply")
     page = show(splat)
     outcome, count = page.locator("#outcome"), page.locator("#count")
     expect(page.locator("#tilt")).to_contain_text("off level")
@@ -225,7 +226,7 @@ def test_outlines_are_thin_can_be_picked_and_names_stay_text(show):
 
 
 def test_a_y_up_export_without_cameras_is_upright_and_has_no_outlines(show, tmp_path):
-    export_splat(turned_y_up(Splat(house().gaussians)), tmp_path / "up.ply")
+    write_splat(turned_y_up(Splat(house().gaussians)), tmp_path / "up.ply")
     splat = open_splat(tmp_path / "up.ply", pytest.fail).splat
     page = show(splat)
     camera = camera_of(page)

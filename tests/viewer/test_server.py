@@ -9,20 +9,21 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from splattrain.storage.save import export_splat
+from splattrain.storage.splat_file import SplatFile
 from splattrain.viewer.photos import Photos
 from splattrain.viewer.viewer import Viewer
 from tests.support.house import house
+from tests.support.storage import write_splat
 
 JSON = {"Content-Type": "application/json"}
 
 
 @pytest.fixture
 def viewer(tmp_path):
-    export_splat(house(), path := tmp_path / "run/a.ply")
+    write_splat(house(), path := tmp_path / "run/a.ply")
     warnings = []
     with closing(Viewer(path, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), warnings.append)) as viewer:
-        viewer.show_for_editing(house(), None)
+        viewer.show_for_editing(SplatFile(house()))
         viewer.terminal = warnings
         yield viewer
 

@@ -20,11 +20,10 @@ import torch
 
 from splattrain.backends.model import TABLES, Model, Table, table_width
 from splattrain.formats.rows import CHUNK
-from splattrain.formats.splat import split_name
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config, to_table
 from splattrain.settings.migrate import SETTINGS_VERSION, migrated
-from splattrain.storage.record import name_digests
+from splattrain.storage.run import name_digests
 from splattrain.support import limits
 from splattrain.support.documents import DocumentFormat
 from splattrain.support.errors import SplatTrainError
@@ -69,10 +68,6 @@ _FORMAT = DocumentFormat(
     struct=_RunDocument,
     remedy="Use another copy, or start from the splat with --init.",
 )
-
-
-def path_beside(splat: Path) -> Path:
-    return splat.with_name(f"{split_name(splat)[0]}.ckpt")
 
 
 def new_run_id(settings: dict[str, Any], pose_fingerprint: np.ndarray) -> str:

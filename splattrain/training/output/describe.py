@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 
 from splattrain.settings.config import to_table
-from splattrain.storage.record import Device, Run, Sizes, Times
+from splattrain.settings.migrate import SETTINGS_VERSION
+from splattrain.storage.run import Device, Run, Sizes, Times
 from splattrain.support.version import __version__
 from splattrain.training.state import RunState
 
@@ -55,14 +56,15 @@ def describe_run(state: RunState, output: Path) -> Run:
     )
     return Run(
         id=header.run_id,
-        scene=os.path.abspath(state.scene.path) if state.scene.path else state.scene.label,
+        scene=None if state.scene.path is None else os.path.realpath(state.scene.path),
         output=output.name,
         resumed_from=None if launch.resumed_from is None else os.path.realpath(launch.resumed_from),
         step=header.step,
         finished=state.finished,
+        settings_version=SETTINGS_VERSION,
         settings=to_table(state.config),
         versions=_versions(),
-        device=Device(backend.name, backend.description, backend.model.optimizer_name, launch.processes),
+        device=Device(backend.name, backend.description, backend.model.optimizer_name, launch.processes, backend.path),
         sizes=_sizes(state),
         times=times,
         loss=state.history.loss_curve(),

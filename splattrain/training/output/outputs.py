@@ -3,95 +3,108 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from splattrain.events import Listener, Message, Saved, Score
-from splattrain.formats.cameras_json import encode_cameras, to_entries
+from splattrain.formats.cameras_json import encode_cameras
 from splattrain.formats.rows import Rows
-from splattrain.formats.splat import check_format, holds_offset, write_rows
+from splattrain.formats.splat import check_format, holds_offset, is_splat_name
 from splattrain.geometry.splat import shifted
-from splattrain.storage.record import Kind, Record, choose_anchors, encode_record, fingerprint, record_path
+from splattrain.scene.scene import Scene
+from splattrain.storage.overwrite import OutputFiles, OverwritePolicy
+from splattrain.storage.record import Record, fingerprint
+from splattrain.storage.save import SaveOptions, save_record, save_splat
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.files import atomic_write, check_writable, exclusive_use
+from splattrain.support.files import atomic_write, exclusive_lock
+from splattrain.training.output.cameras_file import CamerasFile
 from splattrain.training.output.checkpoint import write_checkpoint
 from splattrain.training.output.describe import describe_run
-from splattrain.training.output.succession import RunPaths, Succession
+from splattrain.training.output.earlier_run import EarlierRun
+from splattrain.training.output.paths import RunPaths
 from splattrain.training.state import RunState, drawable_chunks
 
 
 @contextlib.contextmanager
-def open_outputs(splat: Path, overwrite: bool, emit: Listener) -> Iterator["Outputs"]:
-    """Check that the files can be written, and keep other runs away from them meanwhile."""
+def open_outputs(splat: Path, scene: Scene, overwrite: bool, emit: Listener) -> Iterator["Outputs"]:
+    """Check that the files may and can be written, and keep other runs away from them meanwhile."""
     check_format(splat)
     paths = RunPaths(splat)
-    for path in (splat, paths.checkpoint, paths.cameras, record_path(splat)):
-        check_writable(path)
+    policy = OverwritePolicy(splat, lambda text: emit(Message(text)), inputs=scene.input_files(), overwrite=overwrite)
+    for path in (splat, paths.checkpoint, paths.cameras, paths.record):
+        policy.check(path)
     refusal = (
         f"Another run is writing {splat} or its checkpoint, {paths.checkpoint}. "
         "Wait for it to end, or choose another name with -o."
     )
-    with exclusive_use(paths.checkpoint, refusal):
-        yield Outputs(paths, Succession(paths, overwrite, emit), emit)
+    with exclusive_lock(paths.lock, refusal):
+        yield Outputs(paths, policy, emit)
 
 
 class Outputs:
-    def __init__(self, paths: RunPaths, succession: Succession, emit: Listener) -> None:
+    def __init__(self, paths: RunPaths, policy: OverwritePolicy, emit: Listener) -> None:
         self.paths = paths
-        self.succession = succession
+        self.earlier_run = EarlierRun(paths, policy, emit)
+        self._policy = policy
         self._emit = emit
+        self._cameras_file = CamerasFile(paths)
         self._result_record: Record | None = None
 
-    def write_checkpoint(self, state: RunState) -> None:
-        with atomic_write(self.paths.checkpoint, self.succession.make_room) as file:
-            write_checkpoint(file, state.header(), state.model, state.terms.state())
-        self._emit(Saved(self.paths.checkpoint))
+    @contextlib.contextmanager
+    def _writing(self, for_result: bool = False) -> Iterator[OutputFiles]:
+        with self._policy.writing() as files:
+            self.earlier_run.make_room(files, for_result)
+            yield files
+        self.earlier_run.has_made_room(files)
+        for path in sorted(files.written, key=lambda path: is_splat_name(path.name)):  # the splat is named last
+            self._emit(Saved(path))
 
-    def _write_cameras(self, state: RunState) -> str | None:
+    def write_checkpoint(self, state: RunState) -> None:
+        with (
+            self._writing() as files,
+            files.create(self.paths.checkpoint, self.earlier_run.may_replace_checkpoint) as file,
+        ):
+            write_checkpoint(file, state.header(), state.model, state.terms.state())
+
+    def _write_cameras(self, files: OutputFiles, state: RunState) -> str | None:
         """Gives the file's fingerprint, if it is this splat's alone."""
         cameras = state.cameras()
         if state.config.keep_crs and holds_offset(self.paths.splat):
             cameras = shifted(cameras, state.scene.offset)
-        content = encode_cameras(cameras)
-        place = self.succession.place_for_cameras(cameras)
-        with atomic_write(place.path, lambda: self.succession.make_room_for_cameras(place.path, content)) as file:
-            file.write(content)
-        self._emit(Saved(place.path))
-        return fingerprint(place.path) if place.exclusive else None
+        place = self._cameras_file.place_for(cameras)
+        if place.path != self.paths.cameras and not self._policy.has_written(place.path):
+            text = f"{self.paths.cameras} is not this scene's, and is left alone. The cameras go to {place.path}"
+            self._emit(Message(text, warning=True))
 
-    def _write_record(self, splat: Path, record: Record) -> None:
-        with atomic_write(record_path(splat)) as file:
-            file.write(encode_record(record))
+        def is_replaceable(path: Path) -> bool:
+            return self.earlier_run.is_replaced and self._cameras_file.belongs_to_this_output(path)
 
-    def _write_splat(self, state: RunState, path: Path, kind: Kind) -> Record:
-        count = sum(len(rows) for rows in drawable_chunks(state.model))
+        with files.create(place.path, is_replaceable) as file:
+            file.write(encode_cameras(cameras))
+        return fingerprint(files.draft_of(place.path)) if place.is_exclusive else None
+
+    def _write_splat(self, files: OutputFiles, state: RunState, path: Path, options: SaveOptions) -> Record:
         config = state.config
-        rows = Rows(drawable_chunks(state.model), count, config.sh_degree, state.scene.offset, config.antialias)
-        with atomic_write(path, lambda: self.succession.make_room_for_splat(path)) as file:
-            write_rows(file, path, rows, [view.camera for view in state.scene.training_views], state.config.keep_crs)
-        record = Record(
-            kind=kind,
-            run=describe_run(state, self.paths.splat),
-            fingerprint=fingerprint(path),
-            offset=state.scene.offset.tolist(),
-            world=state.scene.world,
-            antialiased=config.antialias,
-            anchors=choose_anchors(drawable_chunks(state.model), count),
-            cameras=to_entries(state.cameras()),
+        count = sum(len(rows) for rows in drawable_chunks(state.model))
+        chunks = drawable_chunks(state.model)
+        rows = Rows(chunks, count, config.sh_degree, state.scene.offset, config.antialias, state.world)
+        options = replace(
+            options,
+            absolute=config.keep_crs,
+            colour_cameras=[view.camera for view in state.scene.training_views],
+            replaces=self.earlier_run.may_replace_splat,
         )
-        self._write_record(path, record)
-        return record
+        return save_splat(files, path, rows, state.cameras(), describe_run(state, self.paths.splat), options)
 
     def write_snapshot(self, state: RunState, step: int) -> None:
-        path = self.paths.snapshot(step)
-        self._write_splat(state, path, "snapshot")
-        self._emit(Saved(path))
+        with self._writing() as files:
+            self._write_splat(files, state, self.paths.snapshot(step), SaveOptions(kind="snapshot"))
 
     def _write_result(self, state: RunState) -> None:
-        """The cameras come after the splat, so that they alone never displace an earlier run."""
-        record = self._result_record = self._write_splat(state, self.paths.splat, "result")
-        record.cameras_json = self._write_cameras(state)
-        self._write_record(self.paths.splat, record)
-        self._emit(Saved(self.paths.splat))
+        with self._writing(for_result=True) as files:
+            options = SaveOptions(kind="result", cameras_json=self._write_cameras(files, state))
+            record = self._write_splat(files, state, self.paths.splat, options)
+        self._result_record = record
 
     def write_all(self, state: RunState) -> None:
         """The checkpoint goes first: everything else can be made from it."""
@@ -137,4 +150,5 @@ class Outputs:
         if self._result_record is not None and self._result_record.run is not None:
             self._result_record.run.scores = scores
             self._result_record.run.held_out = state.history.held_out
-            self._write_record(self.paths.splat, self._result_record)
+            with self._policy.writing() as files:
+                save_record(files, self.paths.splat, self._result_record)

@@ -1,14 +1,17 @@
 """The Gaussians that a run starts from."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from splattrain.formats.splat import load_splat
+from splattrain.editing.aligning import in_scene
 from splattrain.geometry import extent
-from splattrain.geometry.gaussians import Gaussians, column_count, moved_to
+from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.scene.model import FEW_POINTS, Points
 from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
+from splattrain.storage.open import open_splat
 from splattrain.support.errors import SplatTrainError
 from splattrain.training.point_gaussians import gaussians_at, in_spatial_order
 from splattrain.training.schedule import SEEDING
@@ -28,13 +31,13 @@ def _check_seen(scene: Scene, positions: np.ndarray, what: str, remedy: str) -> 
         )
 
 
-def given_splat(scene: Scene, config: Config) -> Gaussians | None:
+def given_splat(scene: Scene, config: Config, warn: Callable[[str], None]) -> Gaussians | None:
     """The splat that `--init` names, in the scene's frame; and a check that the cameras see the start."""
     if config.init is None:
         if len(scene.points.positions):
             _check_seen(scene, scene.points.positions, "its points", "Export both from the same reconstruction.")
         return None
-    splat = moved_to(load_splat(config.init), scene.offset)
+    splat = in_scene(open_splat(config.init, warn, needs_cameras=False).splat, scene, config.init).gaussians
     _check_seen(scene, splat.means, str(config.init), "Give --init a splat in this scene's coordinates.")
     return splat
 

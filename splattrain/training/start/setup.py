@@ -19,14 +19,15 @@ from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config, settings_to_share, size_cap, to_table
 from splattrain.storage import ranges
-from splattrain.storage.record import name_digests, own_record
+from splattrain.storage.record import own_record
+from splattrain.storage.run import name_digests
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.files import is_same_file
 from splattrain.support.system import size_text, thread_count
 from splattrain.training.header import Header
 from splattrain.training.history import History
 from splattrain.training.output import checkpoint
 from splattrain.training.output.outputs import Outputs
-from splattrain.training.output.succession import is_same_file
 from splattrain.training.parallel.process_group import ProcessGroup, SharedError
 from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.start import initial, photos, resources
@@ -116,7 +117,7 @@ class Setup:
         if self.config.eval_every and not self.scene.held_out_views:
             raise SplatTrainError(f"--eval-every has no photo of {self.scene.label} to score. Add --eval or --val.")
         if self.resume is None:
-            given = initial.given_splat(self.scene, self.config)
+            given = initial.given_splat(self.scene, self.config, self.warn)
             if given is not None and given.antialiased and not self.config.antialias:
                 self.warn(f"{self.config.init} is antialiased, and this run is not; --antialias keeps its look")
             return given
@@ -196,15 +197,17 @@ class Setup:
         if isinstance(origin, Header) and self.resume is not None and is_same_file(self.resume, paths.checkpoint):
             outlasts_a_result = origin.config.num_iters <= origin.step < self.config.num_iters
             continued_run = None if outlasts_a_result else origin.run_id
-        self.outputs.succession.begin(continued_run)
+        self.outputs.earlier_run.find(continued_run, self.config.init)
 
     def _trained_on(self, origin: Origin) -> list[str]:
         """Digests of the photos that will have shaped the splat, including those behind `--init`."""
         earlier = origin.trained_on if isinstance(origin, Header) else []
         if isinstance(origin, Gaussians) and self.config.init is not None:
             record = own_record(self.config.init)
-            earlier = record.run.trained_on if record and record.run else []
-            if set(earlier) & set(name_digests(view.name for view in self.scene.held_out_views)):
+            run = record.run if record else None
+            seen = run.seen_among(view.name for view in self.scene.held_out_views) if run else set()
+            earlier = [*run.trained_on, *seen] if run else []
+            if seen:
                 self.warn(f"{self.config.init} was trained on photos that are now held out, so the scores will flatter")
         return sorted({*earlier, *name_digests(view.name for view in self.scene.training_views)})
 

@@ -69,10 +69,11 @@ def test_a_run_that_is_stopped_before_its_first_step_writes_nothing(tiny, out, m
     assert not result.finished and contents(out) == before and not (out / "earlier-runs").exists()
 
 
-def test_init_from_the_output_keeps_it(tiny, out):
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_init_from_the_output_keeps_it(tiny, out, overwrite):
     train(tiny, out / "splat.ply")
     before = (out / "splat.ply").read_bytes()
-    train(tiny, out / "splat.ply", init=out / "splat.ply", max_gaussians=100, sh_degree=0)
+    train(tiny, out / "splat.ply", init=out / "splat.ply", max_gaussians=100, sh_degree=0, overwrite=overwrite)
     assert (out / "earlier-runs/splat-1/splat.ply").read_bytes() == before
 
 

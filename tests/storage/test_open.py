@@ -1,19 +1,17 @@
 """Each splat finds its own cameras, in its own frame."""
 
 import json
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import splattrain
-from splattrain import Gaussians, load_splat, save_splat
+from splattrain import Gaussians, save_splat
 from splattrain.storage.open import open_splat
-from tests.support.runs import succeed, train, warnings_in
+from tests.support.in_process import succeed
+from tests.support.runs import train, warnings_in
 from tests.support.scenes import CAMERAS, make_scene, move_scene
 
-FIXTURES = Path(__file__).parent / "fixtures"
 UTM = np.array([500_000.0, 4_500_000, 100])
 
 
@@ -44,7 +42,9 @@ def test_two_scenes_in_one_folder(tiny, other, tmp_path):
 def test_cameras_follow_an_export_that_turns_the_splat(tiny, tmp_path, target):
     train(tiny, tmp_path / "a.ply")
     succeed("export", "a.ply", target, "--y-up", cwd=tmp_path)
-    assert np.abs(first_picture(tmp_path / target) - first_picture(tmp_path / "a.ply")).mean() < 1.5  # of 255
+    unturned = (tmp_path / target).with_stem("unturned")  # so that the format's own rounding does not count
+    succeed("export", "a.ply", unturned, cwd=tmp_path)
+    assert np.abs(first_picture(tmp_path / target) - first_picture(unturned)).mean() < 1  # of 255
 
 
 def test_a_copy_that_another_program_cropped_is_known_but_a_stranger_is_not(tiny, other, tmp_path):
@@ -88,15 +88,6 @@ def test_a_splat_without_a_record_keeps_its_cameras_when_another_run_joins_it(ti
         train(tiny if same_scene else other, tmp_path / "new.ply", seed=1, num_iters=5)
     assert len(cameras_of(tmp_path / "old.ply")) == 10
     assert len(cameras_of(tmp_path / "new.ply")) == (10 if same_scene else 7)
-
-
-def test_an_old_checkpoint_shows_that_cameras_json_is_another_scenes(tiny, other, tmp_path):
-    save_splat(Gaussians(load_splat(FIXTURES / "splat-v1.ply").table), tmp_path / "old.ply")
-    shutil.copy(FIXTURES / "checkpoint-v1.ckpt", tmp_path / "old.ckpt")
-    for scene, count in ((tiny, 10), (other, 0)):
-        train(scene, tmp_path / "run/a.ply", num_iters=1)
-        shutil.copy(tmp_path / "run/cameras.json", tmp_path)
-        assert len(cameras_of(tmp_path / "old.ply", lambda _: None)) == count
 
 
 @pytest.mark.parametrize("keep_crs", [False, True])

@@ -1,0 +1,58 @@
+"""Writing a finished splat, as a file of any format or as a page. The commands, the API and the viewer all use this."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from splattrain.export.export_loss import loss_warning
+from splattrain.export.page import write_page
+from splattrain.formats.splat import ENDINGS, holds_axes, is_splat_name, split_name
+from splattrain.geometry.scene_poses import with_scene_poses
+from splattrain.geometry.splat import turned_y_up
+from splattrain.storage.overwrite import OverwritePolicy
+from splattrain.storage.ranges import offset_warning
+from splattrain.storage.save import SaveOptions, save_splat
+from splattrain.storage.splat_file import SplatFile
+from splattrain.support.errors import SplatTrainError
+
+_PAGE_ENDINGS = (".html", ".htm")
+
+
+def is_page(path: Path) -> bool:
+    return path.suffix.lower() in _PAGE_ENDINGS
+
+
+def check_output(policy: OverwritePolicy) -> None:
+    """Fail now if the output is no kind of file that can be written, or may not be written."""
+    path = policy.output
+    if not is_splat_name(path.name) and not is_page(path):
+        raise SplatTrainError(
+            f"{path} is not the name of a splat file. Give a file name that ends in {', '.join(ENDINGS)} or .html."
+        )
+    policy.check(path)
+
+
+def write_output(opened: SplatFile, policy: OverwritePolicy, options: SaveOptions) -> list[Path]:
+    """Write to `policy.output`. Gives the files that were written."""
+    path = policy.output
+    splat = with_scene_poses(opened.splat)
+    if options.y_up and not holds_axes(path):
+        splat = turned_y_up(splat)
+    with policy.writing() as files:
+        if is_page(path):
+            write_page(files, path, splat, opened.background)
+        else:
+            save_splat(files, path, splat.gaussians, splat.cameras, opened.run, options)
+    return files.written
+
+
+def warn_of_losses(opened: SplatFile, path: Path, options: SaveOptions, warn: Callable[[str], None]) -> None:
+    """Of what the format of the written file has lost."""
+    if is_page(path) or split_name(path)[1].lower() == ".ply":
+        return
+    splat = turned_y_up(opened.splat) if options.y_up and not holds_axes(path) else opened.splat
+    for warning in (
+        offset_warning(path, splat.gaussians.offset, options.with_record),
+        loss_warning(splat, path, opened.run),
+    ):
+        if warning:
+            warn(warning)
