@@ -8,6 +8,7 @@ from plyfile import PlyData
 
 import splattrain
 from splattrain import Config
+from splattrain.editing.aligning import in_scene
 from splattrain.storage.open import open_splat
 from splattrain.storage.record import read_record
 from splattrain.training.output import checkpoint
@@ -60,6 +61,19 @@ def test_a_version_4_checkpoint_resumes_with_its_terms(tiny, tmp_path):
         for name in set(before) - {"run.json"}:
             np.testing.assert_array_equal(after[name], before[name])
     assert train(tiny, resume=path)[0].step == 40
+
+
+def test_a_version_2_record_opens_whole(tiny):
+    opened = open_splat(FIXTURES / "record-v2/out/placed.spz", pytest.fail)
+    assert [name for name, _ in opened.splat.cameras] == NAMES
+    assert (opened.run.scene, opened.config.images) == (
+        str(FIXTURES / "record-v2/scene"),
+        FIXTURES / "record-v2/scene/images",
+    )
+    assert (opened.config.max_size, opened.run.step, opened.run.device.rasterizer) == (40, 20, "Numba")
+    assert opened.splat.world.earth.latitude == pytest.approx(-33.87, abs=0.001)
+    placed = in_scene(opened.splat, splattrain.load_scene(tiny), "placed.spz")
+    np.testing.assert_allclose(placed.cameras[3].camera.position, CAMERAS[3].position, atol=1e-7)
 
 
 def test_a_version_1_record_opens_whole():
