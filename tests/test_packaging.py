@@ -22,17 +22,19 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.slow
-def test_the_wheel_runs_outside_the_checkout(tiny, tmp_path):
+def test_the_wheel_holds_every_file_and_finds_its_presets(tmp_path):
+    """`.ci/run oldest` trains with an installed wheel, for which it must compile every kernel."""
     succeed("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, program=[sys.executable], cwd=ROOT)
+    sources = [path for path in (ROOT / "splattrain").rglob("[!.]*.*") if "__pycache__" not in path.parts]
+    names = {path.relative_to(ROOT).as_posix() for path in sources}
+    names |= {f"splattrain/configs/{path.name}" for path in (ROOT / "configs").iterdir()}
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        assert {"splattrain/py.typed", "splattrain/configs/fast.toml"} <= set(wheel.namelist())
-    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(tmp_path / "site")}}
+        assert names - set(wheel.namelist()) == set()
+
     code = "import splattrain as s; print(s.__file__, s.Config.load('classic').recipe.strategy)"
-    assert (
-        succeed("-c", code, program=[sys.executable], **outside) == f"{tmp_path}/site/splattrain/__init__.py classic\n"
-    )
-    assert "Wrote splat.ply" in succeed("train", tiny, "-n", 10, "--config", "fast", **outside)
+    printed = succeed("-c", code, program=[sys.executable], cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
+    assert printed == f"{tmp_path}/site/splattrain/__init__.py classic\n"
 
 
 def declared_requirements(*extras):

@@ -13,7 +13,7 @@ from splattrain.cli.flags import Given
 from splattrain.settings.config import Recipe, settings_to_share, to_table
 from splattrain.settings.config_file import PRESETS, tomllib
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_default_preset_spells_out_the_defaults():

@@ -16,7 +16,7 @@ from splattrain.settings.config import to_table
 from splattrain.settings.migrate import SETTINGS_VERSION, migrated
 from tests.support.runs import succeed_with_warnings, train, warnings_in
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 # The keys that every stored run has. Never add to these: a new setting gets a row in changes.ADDED.
 FIRST_SETTINGS = """
