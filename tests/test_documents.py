@@ -42,7 +42,7 @@ def test_only_an_earlier_version_is_upgraded(tmp_path):
         ("", "is damaged.*Write another"),
         ('{"format": "splattrain note", "ver', "is damaged"),
         ("[" * 9000, "is damaged"),
-        ("[]", "is no splattrain note"),
+        ("[]", "is not a splattrain note file"),
         (" " * 10_001, "over the limit.*Write another"),
         (json.dumps(HEAD | {"format": "other", "text": "a"}), "its format is 'other'"),
         (json.dumps(HEAD | {"version": "2", "text": "a"}), "its version is '2'"),

@@ -1,4 +1,4 @@
-"""InitialView a splat with the cameras that a command line chooses."""
+"""Opening a splat with the cameras that a command line chooses."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -78,10 +78,10 @@ def _open_viewer(job: "Job", control: Control, address: tuple[str, int], cleanup
     from splattrain.viewer.live import LiveViewer
 
     config = job.config or job.scene.config
-    viewer = LiveViewer(job.scene, config, job.output or DEFAULT_OUTPUT, control, address, console.warn)
-    cleanup.enter_context(viewer)
-    console.say(f"Viewer at {viewer.viewer.url}")
-    return viewer
+    live = LiveViewer(job.scene, config, job.output or DEFAULT_OUTPUT, control, address, console.warn)
+    cleanup.enter_context(live)
+    console.say(f"Viewer at {live.viewer.url}")
+    return live
 
 
 def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome":
@@ -95,11 +95,11 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
     group = join_group(config.rank_timeout)
     with contextlib.ExitStack() as cleanup:
         listeners: list[Listener] = [cleanup.enter_context(contextlib.closing(console.TrainingLog()))]
-        viewer = group.run_on_all_ranks(
+        live = group.run_on_all_ranks(
             lambda: _open_viewer(job, control, address, cleanup) if address and group.is_main_process else None
         )
-        if viewer is not None:
-            listeners.append(viewer)
+        if live is not None:
+            listeners.append(live)
 
         def tell(event: Event) -> None:
             for listener in listeners:
@@ -111,13 +111,13 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
         signals.exit_on_signals()
         if group.is_main_process:
             _conclude(job, config, outcome, time.monotonic() - started)
-        if viewer is not None:
+        if live is not None:
             stays_open = outcome.finished and console.is_terminal() and not stop.exit_code
-            viewer.finish(outcome, stays_open)
+            live.finish(outcome, stays_open)
             if stays_open:
                 console.say("The viewer stays open until Ctrl-C")
                 with contextlib.suppress(SystemExit):
-                    viewer.viewer.wait()
+                    live.viewer.wait()
     if exit_code:
         raise typer.Exit(exit_code)
     return outcome

@@ -32,8 +32,8 @@ def describe_camera(camera: Camera) -> dict[str, Any]:
     return {**lens, "rotation": camera.rotation.tolist(), "position": camera.position.tolist()}
 
 
-def describe_initial_view(opening: InitialView) -> dict[str, Any]:
-    return {"camera": describe_camera(opening.camera), "distance": opening.distance, "up": opening.up.tolist()}
+def describe_initial_view(view: InitialView) -> dict[str, Any]:
+    return {"camera": describe_camera(view.camera), "distance": view.distance, "up": view.up.tolist()}
 
 
 def _in_steps(values: np.ndarray, step: float, kind: str) -> np.ndarray:

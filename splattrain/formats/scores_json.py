@@ -29,7 +29,7 @@ class _Scores(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     views: list[_View]
 
 
-_FORMAT = DocumentFormat(name="file of scores", version=1, struct=_Scores, remedy="", has_format_key=False)
+_FORMAT = DocumentFormat(name="splattrain scores", version=1, struct=_Scores, remedy="", has_format_key=False)
 
 
 def encode_scores(scores: dict[str, Score], gaussians: int) -> bytes:

@@ -41,7 +41,7 @@ def _as_array(values: Any, argument: str, dtype: type | None = None) -> np.ndarr
     try:
         return np.asarray(values, dtype)
     except _CONVERSION_ERRORS as error:
-        raise SplatTrainError(f"{argument} is no array of numbers: {reason(error)}. Give a NumPy array.") from error
+        raise SplatTrainError(f"{argument} is not an array of numbers: {reason(error)}. Give a NumPy array.") from error
 
 
 def _photo(given: GivenPhoto, argument: str) -> Path | np.ndarray:

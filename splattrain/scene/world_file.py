@@ -17,7 +17,7 @@ class _Document(msgspec.Struct):
 
 
 _FORMAT = DocumentFormat(
-    name="world.json of splattrain prepare",
+    name="splattrain world",
     version=1,
     struct=_Document,
     remedy="Remove it.",

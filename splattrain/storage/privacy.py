@@ -81,4 +81,4 @@ def describe_record(opened: SplatFile) -> str:
         contents.append("the path to the scene")
     if not contents:
         return "its record, for splattrain. It holds no place on earth, path or name of a photo"
-    return f"its record, for splattrain. It holds {', '.join(contents)}; splattrain export leaves that out"
+    return f"its record, for splattrain. It holds what you may not want to hand on: {', '.join(contents)}"

@@ -49,7 +49,7 @@ class DocumentFormat(Generic[T]):
             raise self.damaged(path, error) from error
 
     def damaged(self, path: Path, cause: BaseException) -> SplatTrainError:
-        return SplatTrainError(f"{path} is damaged, or is no {self.name}: {reason(cause)}. {self.remedy}")
+        return SplatTrainError(f"{path} is damaged, or is not a {self.name} file: {reason(cause)}. {self.remedy}")
 
     def _in_this_version(self, document: dict[str, Any], path: Path) -> dict[str, Any]:
         if self.has_format_key and document.get("format") != self.name:

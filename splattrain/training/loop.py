@@ -172,7 +172,7 @@ class Loop:
         total, finite, skipped, overflows = map(sum, zip(*everyones_totals, strict=True))
         if overflows:
             self._warn(
-                f"Skipped {overflows} steps before step {self.step}: their views had more overlaps of Gaussians with "
+                f"Skipped {overflows} steps before step {self.step}: their views had more intersections of Gaussians with "
                 "tiles than there was room for. There is more room from now on"
             )
         broken = max(0, skipped - overflows)

@@ -14,7 +14,7 @@ from splattrain.training.state import RunState
 
 _MOST_CULLS = 4  # for one piece of work
 _FAINTEST_SHARE = 0.15
-_LARGEST_SHARE = 0.001  # these few can cause most of the overlaps with tiles
+_LARGEST_SHARE = 0.001  # these few can cause most of the tile intersections
 
 
 def _rows_to_keep(geometry: Tensor) -> Tensor:

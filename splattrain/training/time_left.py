@@ -20,7 +20,7 @@ class StepCost:
     """In units of the work for one pixel."""
 
     per_gaussian: float
-    per_edge: float  # times the root of pixels times Gaussians, which is how their overlaps with tiles grow
+    per_edge: float  # times the root of pixels times Gaussians, which is how their tile intersections grow
     fixed: float
 
 

@@ -20,17 +20,19 @@ MOST_SENT = 2_000_000  # Gaussians. With more, the server draws the whole splat 
 
 
 class SplatSnapshot:
-    def __init__(self, splat: Splat, revision: int, background: Colour, opening: Callable[[], InitialView]) -> None:
+    def __init__(
+        self, splat: Splat, revision: int, background: Colour, initial_view: Callable[[], InitialView]
+    ) -> None:
         self.splat = splat
         self.revision = revision
         self.background = background
         self.packing_seconds = 0.0
-        self._opening = opening
+        self._initial_view = initial_view
         self._drawing = threading.Lock()
 
     @cached_property
     def packed(self) -> bytes:
-        opening = self._opening()
+        initial_view = self._initial_view()
         started = time.thread_time()
         sent = self.splat
         is_partial = len(sent.gaussians) > MOST_SENT
@@ -42,7 +44,7 @@ class SplatSnapshot:
             revision=self.revision,
             isPartial=is_partial,
             background=self.background,
-            opening=describe_initial_view(opening),
+            opening=describe_initial_view(initial_view),
             cameras=[{"name": printable(name), **describe_camera(camera)} for name, camera in sent.cameras],
         )
         self.packing_seconds = time.thread_time() - started

@@ -114,7 +114,7 @@ class Viewer:
         self._warnings: deque[str] = deque(maxlen=_MOST_WARNINGS)
         self._id = secrets.token_hex(4)
         self._revisions = itertools.count(1)
-        self._opening: Callable[[], InitialView] | None = None
+        self._initial_view: Callable[[], InitialView] | None = None
         self._asked_at = -_WATCHED_FOR
         self._sent_revision = 0
         routes = {
@@ -145,14 +145,14 @@ class Viewer:
         self._warnings.append(printable(text))
 
     def show(self, splat: Splat) -> None:
-        """The opening view is that of the first splat that is shown."""
-        if self._opening is None:
-            self._opening = cache(lambda: initial_view(splat))
-        self.snapshot = SplatSnapshot(splat, next(self._revisions), self._background, self._opening)
+        """The initial view is that of the first splat that is shown."""
+        if self._initial_view is None:
+            self._initial_view = cache(lambda: initial_view(splat))
+        self.snapshot = SplatSnapshot(splat, next(self._revisions), self._background, self._initial_view)
 
     def show_for_editing(self, opened: SplatFile) -> None:
         self._history = EditHistory(opened, self._path, self.show, self.warn)
-        self._opening = None
+        self._initial_view = None
         self.show(self._history.splat)
 
     def wait(self) -> None:

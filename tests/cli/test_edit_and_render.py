@@ -62,7 +62,7 @@ def test_a_moved_splat_scores_and_renders_as_before_with_its_scene(tiny, tmp_pat
         ("edit a.ply b.ply --rotate x", ["--rotate", "three numbers"]),
         ("render a.ply --map --orbit", ["only one"]),
         ("render a.ply --map -o b.gif", ["b.gif", ".png"]),
-        ("render a.ply --path a.ply", ["keyframes in a.ply"]),
+        ("render a.ply --path a.ply", ["a.ply", "keyframes"]),
     ],
 )
 def test_refusals(tmp_path, arguments, words):

@@ -61,7 +61,7 @@ def test_gps_that_cannot_be_trusted_is_refused(tmp_path, places, words):
 
 def test_photos_without_gps_are_refused(tiny):
     with pytest.raises(SplatTrainError, match="0 of its 10 photos have GPS"):
-        placed_cameras(tiny)
+        edit(house().gaussians, gps=tiny)
 
 
 @pytest.mark.slow

@@ -196,7 +196,7 @@ def second_camera(**changes):
         (second_camera(position=np.zeros((3, 1))), r"position has shape \[3, 1\]"),
         ({"points": np.zeros((3, 5))}, r"points has shape \[3, 5\]"),
         ({"points": [[0, 0, 0], [0, np.nan, 0]]}, r"points\[1\] is not finite"),
-        ({"points": [[0, 0, 0], [0, 0]]}, "points is no array of numbers"),
+        ({"points": [[0, 0, 0], [0, 0]]}, "points is not an array of numbers"),
         ({"colours": np.zeros((5, 3))}, "without points"),
         ({"points": np.zeros((5, 3)), "colours": np.zeros((4, 3))}, r"Give \[5, 3\]"),
         ({"points": np.zeros((5, 3)), "colours": np.full((5, 3), 200.0)}, "floats from 0 to 1"),

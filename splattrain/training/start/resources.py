@@ -45,14 +45,14 @@ class MemoryModel:
     tile_size: int
     table_copies: int
     per_pixel: int
-    per_overlap: int  # of a Gaussian with a tile
+    per_intersection: int  # of a Gaussian with a tile
 
 
 def memory_model(on_gpu: bool, tile_size: int) -> MemoryModel:
     """Both hold values and two Adam moments. A GPU also holds gradients, and copies the three to densify."""
     if on_gpu:
-        return MemoryModel(on_gpu, tile_size, table_copies=7, per_pixel=400, per_overlap=24)
-    return MemoryModel(on_gpu, tile_size, table_copies=3, per_pixel=100, per_overlap=80)
+        return MemoryModel(on_gpu, tile_size, table_copies=7, per_pixel=400, per_intersection=24)
+    return MemoryModel(on_gpu, tile_size, table_copies=3, per_pixel=100, per_intersection=80)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def photo_bytes(workload: Workload) -> int:
     return int(_PHOTO_BYTES_PER_PIXEL * workload.pixels.sum() * (1 + reduced_share) / workload.processes)
 
 
-def tile_overlaps(count: int, pixels: float, tile_size: int) -> float:
+def tile_intersections(count: int, pixels: float, tile_size: int) -> float:
     """Each Gaussian lies in one tile, and in more by the side of its bounding box."""
     box_side = math.sqrt(_BOX_COVERAGE * pixels / max(1, count))
     return count * (1 + box_side / tile_size) ** 2
@@ -98,8 +98,8 @@ def training_bytes(workload: Workload, model: MemoryModel, count: int) -> int:
     row_bytes = 4 * column_count(workload.config.sh_degree)
     pixels = float(workload.pixels.max())
     gaussians = count * (model.table_copies * row_bytes + _PROJECTED_BYTES)
-    overlaps = tile_overlaps(count, pixels, model.tile_size) * model.per_overlap
-    return int(gaussians + overlaps + pixels * model.per_pixel)
+    intersections = tile_intersections(count, pixels, model.tile_size) * model.per_intersection
+    return int(gaussians + intersections + pixels * model.per_pixel)
 
 
 def _rounded_up(count: float) -> int:
