@@ -172,8 +172,8 @@ class Loop:
         total, finite, skipped, overflows = map(sum, zip(*everyones_totals, strict=True))
         if overflows:
             self._warn(
-                f"Skipped {overflows} steps before step {self.step}: their views had more intersections of Gaussians with "
-                "tiles than there was room for. There is more room from now on"
+                f"Skipped {overflows} steps before step {self.step}: their views had more intersections of "
+                "Gaussians with tiles than there was room for. There is more room from now on"
             )
         broken = max(0, skipped - overflows)
         self._broken = max(0, self._broken + broken - finite / _FORGIVEN_AFTER)

@@ -186,7 +186,7 @@ def test_a_frame_that_overflows_teaches_nothing_and_is_reported(triton_on_cpu, t
     monkeypatch.setattr(Loop, "train_step", watched)
     _, events = train(tiny, backend=backend, num_iters=3, max_gaussians=250, downscale_factor=3)
     assert moved == [True, False, True]
-    assert "Skipped 1 steps" in warnings_in(events) and "more overlaps" in warnings_in(events)
+    assert "Skipped 1 steps" in warnings_in(events) and "more intersections" in warnings_in(events)
     assert "not finite" not in warnings_in(events)
 
 

@@ -149,7 +149,7 @@ def test_a_budget_that_the_user_chose():
 
 
 @pytest.mark.parametrize("tile_size", [8, 16])
-def test_the_estimate_of_tile_overlaps_covers_a_trained_splat(tiny, tile_size):
+def test_the_estimate_of_tile_intersections_covers_a_trained_splat(tiny, tile_size):
     values = torch.from_numpy(train(tiny, num_iters=200)[0].gaussians.table).double()
     camera = load(tiny).views[0].camera.resized(480, 360)
     projected = reference.project(values, RasterSettings(camera, sh_degree=0))
@@ -159,7 +159,7 @@ def test_the_estimate_of_tile_overlaps_covers_a_trained_splat(tiny, tile_size):
     tiles = torch.tensor([480, 360]) / tile_size
     first, last = (((centres + side * reach) / tile_size).clamp(min=0).minimum(tiles) for side in (-1, 1))
     counted = (last.ceil() - first.floor()).prod(1).sum()
-    assert counted < resources.tile_overlaps(len(values), 480 * 360, tile_size) < 20 * counted
+    assert counted < resources.tile_intersections(len(values), 480 * 360, tile_size) < 20 * counted
 
 
 def test_smaller_tiles_leave_room_for_fewer_gaussians():
