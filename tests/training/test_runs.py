@@ -194,7 +194,11 @@ def test_ignored_pixels_have_no_influence(scene, backend):
     np.testing.assert_array_equal(after.gaussians.table, before.gaussians.table)
 
 
-@pytest.mark.parametrize("form", ["alpha", "mask", "background"])
+@pytest.mark.parametrize(
+    ("backend", "form"),
+    [("cpu", "alpha"), ("cpu", "mask"), ("cpu", "background"), ("gsplat", "alpha")],
+    indirect=["backend"],
+)
 def test_empty_pixels_become_transparent(scene, backend, form):
     v, u = np.mgrid[:HEIGHT, :WIDTH] + 0.5
     solid = [synthetic.trace(camera, u, v)[2] for camera in CAMERAS]

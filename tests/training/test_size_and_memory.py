@@ -90,7 +90,9 @@ def as_version_2(run):
 
 
 def test_an_old_checkpoint_resumes_at_its_own_size(scene, tmp_path):
-    train(enlarge(scene, 2000, 60, reductions=()), tmp_path / "old.ply", num_iters=2, downscale_factor=1)
+    enlarge(scene, 2000, 60, reductions=())
+    no_stereo = {"stereo_share": 0}  # matching such wide photos is slow
+    train(scene, tmp_path / "old.ply", num_iters=2, downscale_factor=1, recipe=no_stereo)
     rewrite_run_json(tmp_path / "old.ckpt", as_version_2)
     succeed("train", scene, "--resume", "old.ckpt", "-n", 3, "-o", "command/a.ply", cwd=tmp_path)
     config = Config(num_iters=3, device="cpu")
