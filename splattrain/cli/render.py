@@ -61,13 +61,16 @@ def _check_is_folder_name(output: str, known_endings: tuple[str, ...]) -> None:
 
 def _inputs(opened: "SplatFile", keyframes: Path | None) -> Iterator[Path]:
     """The photos that the splat was trained on count too, since a render in the place of one would spoil the scene."""
+    from splattrain.scene.archive import is_archive
     from splattrain.storage.open import recorded_scene
 
     yield from opened.sources
     if keyframes is not None:
         yield keyframes
-    with contextlib.suppress(SplatTrainError):
-        yield from recorded_scene(opened).input_files()
+    scene = opened.run.scene if opened.run else None
+    if scene is not None and not is_archive(Path(scene)):
+        with contextlib.suppress(SplatTrainError):
+            yield from recorded_scene(opened).input_files()
 
 
 def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None) -> list["NamedCamera"]:

@@ -17,18 +17,20 @@ _RAMPS_PER_UNIT_ERROR = 10  # red, green and blue fill up in turn, each over an 
 _DEPTH_QUANTILES = (0.02, 0.98)
 
 
-def write_picture(file: BinaryIO, path: Path, pixels: np.ndarray) -> None:
-    """In the format of `path`, sealed. A .tif takes 32-bit floats."""
+def write_picture(file: BinaryIO, path: Path, pixels: np.ndarray, note: str = "") -> None:
+    """In the format of `path`, sealed, with a `note` in its metadata. A .tif takes 32-bit floats."""
     picture = Image.fromarray(pixels)
     match STILLS.get(path.suffix.lower(), "TIFF"):
         case "PNG":
             texts = PngImagePlugin.PngInfo()
             texts.add_text(PNG_KEYWORD, BLANK_SEAL)
+            if note:
+                texts.add_text("Comment", note)
             picture.save(file, "PNG", pnginfo=texts)
         case "JPEG":
-            picture.save(file, "JPEG", quality=_JPEG_QUALITY, comment=BLANK_SEAL)
+            picture.save(file, "JPEG", quality=_JPEG_QUALITY, comment=f"{BLANK_SEAL} {note}".strip())
         case _:
-            picture.save(file, "TIFF", software=BLANK_SEAL)
+            picture.save(file, "TIFF", software=f"{BLANK_SEAL} {note}".strip())
     fill_seal(file)
 
 

@@ -1,9 +1,11 @@
 """The small text files that place a picture in a GIS."""
 
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from splattrain.formats.seal import is_sealed
 from splattrain.geometry.world import Georeference
 
 # A transverse Mercator about the origin differs from its tangent plane by under a centimetre within 10 km.
@@ -34,8 +36,22 @@ def auxiliary_of(picture: Path) -> Path:
     return picture.with_name(f"{picture.name}.aux.xml")
 
 
+def _note_for(world_file: bytes) -> str:
+    return f"world file {zlib.crc32(world_file):08x}"
+
+
+def has_own_world_file(picture: Path) -> bool:
+    """A world file has no room for a mark, so the picture that it was written with holds its checksum."""
+    path = world_file_of(picture)
+    if not path.is_file() or path.stat().st_size > _LARGEST_OWN or not is_sealed(picture):
+        return False
+    return _note_for(path.read_bytes()).encode() in picture.read_bytes()
+
+
 def is_own(path: Path) -> bool:
-    """Whether this is a .prj or an .aux.xml as splattrain writes them."""
+    """Whether this is a .prj or an .aux.xml as splattrain writes them. A shapefile's .prj never is."""
+    if path.suffix == ".prj" and path.with_suffix(".shp").exists():
+        return False
     if not path.is_file() or path.stat().st_size > _LARGEST_OWN:
         return False
     return _OWN_TEXT.fullmatch(path.read_text("latin-1")) is not None
@@ -50,9 +66,18 @@ class Placement:
     top: float  # and north of it
     earth: Georeference | None
 
-    def texts(self, picture: Path) -> dict[Path, str]:
+    @property
+    def _world_file(self) -> str:
         numbers = (self.pixel_size, 0, 0, -self.pixel_size, self.left, self.top)
-        texts = {world_file_of(picture): "".join(f"{number!r}\n" for number in numbers)}
+        return "".join(f"{number!r}\n" for number in numbers)
+
+    @property
+    def note(self) -> str:
+        """For the picture's metadata."""
+        return _note_for(self._world_file.encode())
+
+    def texts(self, picture: Path) -> dict[Path, str]:
+        texts = {world_file_of(picture): self._world_file}
         if self.earth is not None:
             texts[projection_of(picture)] = _PROJECTION.format(self.earth.latitude, self.earth.longitude)
             texts[auxiliary_of(picture)] = _AUXILIARY.format(self.earth.latitude, self.earth.longitude)

@@ -23,9 +23,9 @@ def side_file(path: Path, ending: str) -> Path:
     return path.with_name(path.stem + ending)
 
 
-def save_picture(files: OutputFiles, path: Path, pixels: np.ndarray) -> None:
+def save_picture(files: OutputFiles, path: Path, pixels: np.ndarray, note: str = "") -> None:
     with files.create(path, is_sealed) as file:
-        write_picture(file, path, pixels)
+        write_picture(file, path, pixels, note)
 
 
 def remove_if_own(files: OutputFiles, *paths: Path) -> None:
@@ -44,14 +44,16 @@ def _clear_placement(files: OutputFiles, picture: Path) -> None:
     projection = world_files.projection_of(picture)
     # A .prj that is not ours may be a shapefile's, which needs it where it is.
     own = [projection] if world_files.is_own(projection) and not _shares_its_stem(picture) else []
-    if not is_sealed(picture):
-        files.set_aside(world_file, auxiliary, *own)
-        return
-    files.remove(world_file, *own)
-    if world_files.is_own(auxiliary):
-        files.remove(auxiliary)
-    else:
-        files.set_aside(auxiliary)
+    remove_or_keep = files.remove if is_sealed(picture) else files.set_aside  # they follow their picture
+    remove_or_keep(*own)
+    for path, is_own in (
+        (world_file, world_files.has_own_world_file(picture)),
+        (auxiliary, world_files.is_own(auxiliary)),
+    ):
+        if is_own:
+            remove_or_keep(path)
+        else:
+            files.set_aside(path)
 
 
 def _save_placement(files: OutputFiles, picture: Path, placement: Placement) -> None:
@@ -59,7 +61,7 @@ def _save_placement(files: OutputFiles, picture: Path, placement: Placement) -> 
         is_projection = path == world_files.projection_of(picture)
         if is_projection and path.exists() and not world_files.is_own(path):
             files.policy.say(
-                f"{path} is not splattrain's, and is left alone. "
+                f"{path} belongs to another program, and is left alone. "
                 f"The projection of {picture.name} is in {world_files.auxiliary_of(picture).name}"
             )
             continue
@@ -76,9 +78,10 @@ def save_still(
     placement: Placement | None = None,
 ) -> None:
     """`side_pictures` are by their ending. An earlier picture's side files that are not written anew are removed."""
-    save_picture(files, path, pixels)
+    note = "" if placement is None else placement.note
+    save_picture(files, path, pixels, note)
     for ending, side_pixels in side_pictures.items():
-        save_picture(files, side_file(path, ending), side_pixels)
+        save_picture(files, side_file(path, ending), side_pixels, note)
     heights = side_file(path, HEIGHT)
     _clear_placement(files, path)
     if not _shares_its_stem(path):

@@ -44,7 +44,7 @@ def test_a_map_leaves_a_shapefiles_projection_alone(splats, tmp_path):
     for name in ("site.ply", "plain.ply"):
         log = render(splats / name, "--map", "-o", "site.png", cwd=tmp_path)
         assert named_as_written(log) == set(contents(tmp_path)) - {"site.prj"}
-        assert ("site.prj is not splattrain's" in log) == (name == "site.ply")
+        assert ("site.prj belongs to another program" in log) == (name == "site.ply")
     assert (tmp_path / "site.prj").read_bytes() == SHAPEFILES_PROJECTION
 
 
@@ -68,6 +68,17 @@ def test_a_users_picture_is_set_aside_with_the_files_that_place_it(splats, tmp_p
     (tmp_path / "map.alpha.png").write_text("not in the way")
     render(splats / "plain.ply", "--map", cwd=tmp_path)
     assert contents(tmp_path / "earlier-runs/map-1") == theirs and (tmp_path / "map.alpha.png").exists()
+
+
+@pytest.mark.parametrize("ending", ["png", "jpg"])
+def test_a_world_file_that_the_user_has_corrected_is_set_aside(splats, tmp_path, ending):
+    for width in (32, 40):
+        render(splats / "site.ply", "--map", "--width", width, "-o", f"a.{ending}", cwd=tmp_path)
+    (world_file,) = tmp_path.glob("a.?gw")
+    corrected = "\n".join([*world_file.read_text().split()[:4], "1.5", "-2.5\n"])
+    world_file.write_text(corrected)
+    render(splats / "site.ply", "--map", "-o", f"a.{ending}", cwd=tmp_path)
+    assert contents(tmp_path / "earlier-runs") == {f"a-1/{world_file.name}": corrected.encode()}
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.gif", "a.mp4", "a.mov", "a.mkv", "a.webm"])
