@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -72,11 +71,13 @@ def test_links_lead_to_a_file_and_a_heading(page):
 
 
 @pytest.mark.slow
-def test_the_python_examples_run(tmp_path):
+def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     write_demo_scene(tmp_path / "demo/scene", 10, 48, 36)
     examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len(examples) >= 3
-    assert "dB" in succeed("-c", "\n".join(examples), program=[sys.executable], cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(examples), {"__name__": "__main__"})
+    assert "dB" in capsys.readouterr().out
     assert (tmp_path / "view.png").exists()
 
 
