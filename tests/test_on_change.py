@@ -56,6 +56,7 @@ def test_nothing_is_recorded_unless_the_whole_group_passed(project, source, flag
 
 
 def test_a_group_that_misses_a_file_is_an_error(project):
+    (project / ".ci/passed.json").write_text("{}")
     (project / "test_b.py").write_text(TESTS)
     assert "test_b.py uses the marker long" in run_pytest(project).stderr
     (project / "source.txt").unlink()

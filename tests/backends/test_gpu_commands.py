@@ -27,6 +27,7 @@ from tests.support.runs import run, train
 from tests.support.torchrun import LOOPBACK, torchrun
 
 pytest.importorskip("triton")
+pytest.importorskip("gsplat")
 from tests.support.strict_device import GPU, WaitKind, installed
 from tests.support.strict_device.commands import ctrl_c_in_step, run_command, short_self_check
 
@@ -38,7 +39,8 @@ POINTS = 120  # a step's time grows with the Gaussians in the fullest tile
 WIDE = 172  # pixels. Smaller photos are neither reduced nor strided
 TRITON_KERNELS = {"project", "count_tiles", "list_intersections", "blend", "blend_backward", "backward"}
 PIXEL_KERNELS = {"loss_forward", "loss_backward", "expose"}
-MOST_LAUNCHES = 50  # in a step of a long run, of which sorting takes 10 and the opacity noise about 15
+MOST_LAUNCHES = 40  # in a step with the default settings. Sorting takes 10 of them
+LONG_RUN_LAUNCHES = 10  # more, since a long run's opacity noise differs from one Gaussian to the next
 GSPLATS_OWN_WAIT = "gsplat reads its count of overlaps"
 
 
@@ -110,20 +112,25 @@ def test_the_first_steps_of_a_full_run_on_the_compiled_kernels(command, tmp_path
     street.write_scene(tmp_path / "scene", street.walk_around(count=4, width=WIDE), points=POINTS)
     with installed() as ledger, noting_the_self_check() as errors, tracing() as on_gpu, ctrl_c_in_step(steps):
         log = command("train scene -n 30000", STOPPED_BY_CTRL_C)
+    budget = re.search(r"Budget: (\d+)", log)[1]  # which depends on the device
     with tracing() as on_cpu, ctrl_c_in_step(steps):
-        command("train scene -n 30000 --device cpu -o cpu/splat.ply", STOPPED_BY_CTRL_C)
+        command(f"train scene -n 30000 --device cpu --max-gaussians {budget} -o cpu/splat.ply", STOPPED_BY_CTRL_C)
 
     assert "Using CUDA" in log and "Rasterizer: Triton" in log and f"Stopped at step {steps}" in log
     assert all(error < 1e-3 for error in errors.values()) and "image after a long sort" in errors, errors
     assert ledger.steps[-1].launches.keys() >= TRITON_KERNELS | PIXEL_KERNELS
-    assert max(step.launches.total() for step in ledger.steps) <= MOST_LAUNCHES
+    assert max(step.launches.total() for step in ledger.steps) <= MOST_LAUNCHES + LONG_RUN_LAUNCHES
     assert not stalls(ledger.steps[2:])
 
-    assert len(on_gpu.losses) == steps
-    assert list(map(float, on_gpu.losses)) == pytest.approx(list(map(float, on_cpu.losses)), rel=2e-3)
-    moved = splattrain.load_splat(tmp_path / "splat.ply").gaussians.table - on_gpu.first_values
-    moved_on_cpu = splattrain.load_splat(tmp_path / "cpu/splat.ply").gaussians.table - on_cpu.first_values
-    assert np.linalg.norm(moved - moved_on_cpu) < 0.1 * np.linalg.norm(moved_on_cpu)
+    # The two back ends leave out different hidden Gaussians, so only the first loss is the same to its last digits.
+    losses = [float(loss) for loss in on_gpu.losses]
+    right_losses = [float(loss) for loss in on_cpu.losses]
+    assert len(losses) == steps and losses == pytest.approx(right_losses, rel=5e-3)
+    assert losses[0] == pytest.approx(right_losses[0], rel=1e-5)
+    moves = (splattrain.load_splat(tmp_path / "splat.ply").table - on_gpu.first_values).ravel()
+    right_moves = (splattrain.load_splat(tmp_path / "cpu/splat.ply").table - on_cpu.first_values).ravel()
+    assert np.linalg.norm(moves) == pytest.approx(np.linalg.norm(right_moves), rel=0.05)
+    assert np.corrcoef(moves, right_moves)[0, 1] > 0.85
 
 
 @pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
@@ -187,16 +194,18 @@ def gpu():
 
 
 def mean_psnr(log):
-    return float(re.findall(r"Mean.*?([\d.]+) dB", log)[-1])
+    return float(re.findall(r"PSNR ([\d.]+) dB, SSIM [\d.]+ over", log)[-1])
 
 
-SHORT = "-n 12 --max-gaussians 250 --eval"
+# Each back end has its own rule for hidden Gaussians. Without it, they all take the same steps.
+SHORT = "-n 12 --max-gaussians 250 --eval --set recipe.hidden_transmittance=0"
 EVERY_TERM = "--refine-poses --ignore-passers-by --antialias --depths {0}/depths --masks {0}/masks"
+DEFAULTS = "{0}/wide"
 BUSY = f"{{0}}/street {EVERY_TERM} --data-device cpu --eval-every 6 --save-every 6"
 RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and the path that these ask for
-    "reduced and strided": ("{0}/wide", "", "Triton"),
+    "reduced and strided": (DEFAULTS, "", "Triton"),
     "every term": (BUSY, "", "Triton"),
-    "alpha and the classic strategy": ("{0}/cut-out --set strategy=classic", "", "Triton"),
+    "alpha and the classic strategy": ("{0}/cut-out --set recipe.strategy=classic", "", "Triton"),
     "gsplat's blend": (BUSY, "--rasterizer gsplat", "gsplat's blend with fused kernels"),
     "Apex": (f"{BUSY} --optimizer dense", "--optimizer apex", "gsplat alone"),
     "a scratch file and a start": (
@@ -218,14 +227,16 @@ def test_a_whole_run_scores_as_on_the_cpu(command, inputs, monkeypatch, argument
     assert "update_exposure" in last_step.launches
     assert {wait.cause for wait in stalls([last_step])} <= ({GSPLATS_OWN_WAIT, "an event"} if gpu_flags else set())
     assert f"Rasterizer: {path}," in log
-    assert mean_psnr(log) == pytest.approx(mean_psnr(command(f"{line} --device cpu -o cpu/splat.ply")), abs=0.3)
+    if arguments == DEFAULTS:
+        assert max(step.launches.total() for step in ledger.steps) <= MOST_LAUNCHES
+    assert mean_psnr(log) == pytest.approx(mean_psnr(command(f"{line} --device cpu -o cpu/splat.ply")), abs=0.05)
 
 
 @pytest.mark.gpu_code
-def test_a_run_grows_and_learns_through_resumes_on_each_path(command, inputs, tmp_path):
+def test_a_run_learns_through_densifying_and_resumes_on_each_path(command, inputs):
     """A checkpoint of each path goes on along the next."""
-    (tmp_path / "roomy.toml").write_text("version = 1\n[recipe]\ncull_opacity = 0.3\n")  # which leaves room to grow
-    settings = f"{EVERY_TERM.format(inputs)} -n 30 --max-gaussians 250 --eval --config roomy.toml --optimizer dense"
+    room_to_grow = "--set recipe.cull_opacity=0.3"
+    settings = f"{EVERY_TERM.format(inputs)} -n 30 --max-gaussians 250 --eval {room_to_grow} --optimizer dense"
     start = f"train {inputs}/street {settings}"
     resume = f"train {inputs}/street --resume splat.ckpt"
     with gpu():
@@ -252,7 +263,7 @@ def test_two_processes_under_torchrun(inputs, tmp_path):
     on_cpu = run("-m", "splattrain", *arguments, tmp_path / "cpu/splat.ply", program=torchrun(2), env=LOOPBACK)
     assert on_gpu.returncode == 0, on_gpu.stdout + on_gpu.stderr
     assert on_gpu.stdout.count("No rule of the device was broken") == 2 and "NCCL all_reduce" in on_gpu.stdout
-    assert mean_psnr(on_gpu.stdout) == pytest.approx(mean_psnr(on_cpu.stdout), abs=0.3)
+    assert mean_psnr(on_gpu.stdout) == pytest.approx(mean_psnr(on_cpu.stdout), abs=0.05)
 
 
 @pytest.mark.gpu_code
@@ -261,7 +272,9 @@ def test_eval(command, inputs):
     with gpu() as ledger:
         log = command(line)
     assert ledger.outside_steps.launches["blend"] > 1
-    assert mean_psnr(log) == pytest.approx(mean_psnr(command(f"{line} --device cpu")), abs=0.02)
+    scores = [float(number) for number in re.findall(r"\d+\.\d+", log)]
+    right_scores = [float(number) for number in re.findall(r"\d+\.\d+", command(f"{line} --device cpu"))]
+    assert scores and scores == pytest.approx(right_scores, rel=2e-3)
 
 
 @pytest.mark.gpu_code
@@ -296,8 +309,8 @@ def test_edit(command, inputs, tmp_path, monkeypatch):
     command(f"edit {inputs}/splat.ply cpu.ply {flags} --device cpu")
     assert ledger.outside_steps.launches["backward"] > 10
     splats = [splattrain.load_splat(tmp_path / name) for name in ("gpu.ply", "cpu.ply")]
-    assert len(splats[0].gaussians) == len(splats[1].gaussians) == 100
-    opacities = [np.sort(splat.gaussians.logit_opacities, axis=None) for splat in splats]
+    assert len(splats[0]) == len(splats[1]) == 100
+    opacities = [np.sort(splat.logit_opacities, axis=None) for splat in splats]
     assert np.abs(opacities[0] - opacities[1]).mean() < 0.1
 
 
@@ -306,3 +319,4 @@ def test_doctor(command):
     with gpu():
         log = command("doctor")
     assert "Strict stand-in" in log and "FAULT" not in log
+    assert "matches the reference; a trial step takes" in log

@@ -9,6 +9,7 @@ import torch
 from tests.support.gpu_paths import NEEDS_PTX
 
 pytest.importorskip("triton")
+pytest.importorskip("gsplat")
 from splattrain.backends.gpu.triton.loss import triton_loss
 from splattrain.backends.photometric import LossWeights
 from splattrain.photo import Photo

@@ -76,14 +76,15 @@ def pytest_configure(config):
 
 class _Gate:
     def __init__(self, config):
-        root = config.rootpath
-        self._root = root
-        self._record = root / RECORD
+        self._root = config.rootpath
+        self._record = self._root / RECORD
         self._is_recording = config.getoption("--record-passed")
         if self._is_recording and (config.option.file_or_dir or config.option.keyword or config.option.markexpr):
             raise pytest.UsageError("--record-passed chooses the tests itself. Give no paths, -k or -m with it.")
-        self._files = {marker: _files_of(root, patterns) for marker, patterns in PATTERNS_BY_MARKER.items()}
-        self._digests = {marker: _digest(root, files) for marker, files in self._files.items()}
+        self._files = {}
+        if self._is_recording or self._record.exists():  # the Docker images have no .ci, and skip nothing
+            self._files = {marker: _files_of(self._root, patterns) for marker, patterns in PATTERNS_BY_MARKER.items()}
+        self._digests = {marker: _digest(self._root, files) for marker, files in self._files.items()}
         self._outcomes = set()
 
     def _markers_of(self, item):
@@ -96,12 +97,13 @@ class _Gate:
     def pytest_collection_modifyitems(self, items):
         if self._is_recording:
             items[:] = [item for item in items if self._markers_of(item)]
-            return
-        passed = json.loads(self._record.read_text()) if self._record.exists() else {}
-        for item in items:
-            markers = self._markers_of(item)
-            if markers and all(passed.get(marker) == self._digests[marker] for marker in markers):
-                item.add_marker(pytest.mark.skip(reason=f"its files are as they were in {RECORD}, when it passed"))
+        elif self._record.exists():
+            passed = json.loads(self._record.read_text())
+            unchanged = {marker for marker, digest in self._digests.items() if passed.get(marker) == digest}
+            for item in items:
+                markers = self._markers_of(item)
+                if markers and unchanged.issuperset(markers):
+                    item.add_marker(pytest.mark.skip(reason=f"unchanged since it passed; see {RECORD}"))
 
     def pytest_collectreport(self, report):
         is_in_a_group = any(self._root / report.nodeid in files for files in self._files.values())

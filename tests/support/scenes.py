@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pycolmap
 import pytest
 from PIL import Image
 
@@ -107,6 +106,8 @@ def enlarge(folder, width, height, reductions=(2, 4, 8)):
 
 def to_binary(folder):
     """Have pycolmap rewrite the model, with the rigs and frames of a current COLMAP."""
+    import pycolmap  # scripts/check-gpu.sh runs tests without it
+
     model = folder / "sparse/0"
     reconstruction = pycolmap.Reconstruction(model)
     for path in model.glob("*.txt"):

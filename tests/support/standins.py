@@ -6,17 +6,21 @@ harmonics are gsplat's own torch twins. Like the kernels, the stand-ins leave ju
 
 import contextlib
 import functools
+import importlib
 import sys
 import types
 from unittest import mock
 
 import torch
-from gsplat.cuda import _torch_impl as twins
-from gsplat.cuda import _wrapper as wrapper
 
 from splattrain.backends.gpu import devices
 from splattrain.backends.gpu.paths import GpuPath
 from tests.support import gpu_paths
+
+
+def twins():
+    """Imported late, so that the tests for a real GPU can be collected without gsplat."""
+    return importlib.import_module("gsplat.cuda._torch_impl")
 
 
 def kernel(function):
@@ -40,8 +44,8 @@ def spread(values, rows, like):
 
 
 def project(means, quats, scales, viewmats, Ks, width, height, eps2d, near, far, compensate):
-    covars = twins._quat_scale_to_covar_preci(quats, scales, compute_preci=False)[0]
-    return twins._fully_fused_projection(means, covars, viewmats, Ks, width, height, eps2d, near, far, compensate)
+    covars = twins()._quat_scale_to_covar_preci(quats, scales, compute_preci=False)[0]
+    return twins()._fully_fused_projection(means, covars, viewmats, Ks, width, height, eps2d, near, far, compensate)
 
 
 @kernel
@@ -79,14 +83,14 @@ def projection_backward(means, covars, quats, scales, viewmats, Ks, width, heigh
 
 @kernel
 def harmonics_forward(degree, dirs, coeffs, masks):
-    return torch.where(masks[..., None], twins._spherical_harmonics(degree, dirs, coeffs), torch.nan)
+    return torch.where(masks[..., None], twins()._spherical_harmonics(degree, dirs, coeffs), torch.nan)
 
 
 @kernel
 @torch.enable_grad()
 def harmonics_backward(bases, degree, dirs, coeffs, masks, d_colors, with_dirs):
     dirs, coeffs = leaves(dirs, coeffs)
-    colors = twins._spherical_harmonics(degree, dirs, coeffs)
+    colors = twins()._spherical_harmonics(degree, dirs, coeffs)
     d_coeffs, d_dirs = torch.autograd.grad(colors, [coeffs, dirs], d_colors, materialize_grads=True)
     return torch.where(masks[..., None, None], d_coeffs, 0), torch.where(masks[..., None], d_dirs, 0)
 
@@ -164,7 +168,7 @@ def installed(lanes=1):
         "rasterize_to_pixels_3dgs_bwd": functools.partial(blend_backward, lanes=lanes),
     }
     with (
-        mock.patch.multiple(wrapper, _make_lazy_cuda_func=kernels.__getitem__, _make_lazy_cuda_obj=str),
+        mock.patch.multiple("gsplat.cuda._wrapper", _make_lazy_cuda_func=kernels.__getitem__, _make_lazy_cuda_obj=str),
         mock.patch.object(devices, "gsplat_fault", lambda: None),
     ):
         yield

@@ -4,13 +4,17 @@ import contextlib
 import threading
 from unittest import mock
 
-from splattrain.backends.gpu import devices
+from splattrain.backends import selfcheck
+from splattrain.backends.gpu import devices, timing
 from splattrain.training.loop import Loop
 from tests.support import ptx, standins
 from tests.support.strict_device import cuda, libraries
 from tests.support.strict_device.device import Device
 from tests.support.strict_device.ledger import BrokenRule
 from tests.support.strict_device.modes import Functions, Operators
+
+# For `splattrain doctor`, whose own scene would take hours.
+_TIMED_SCENE = selfcheck.SyntheticScene(count=100, width=48, height=32, pixels=4, opacity=0.3)
 
 
 @contextlib.contextmanager
@@ -52,6 +56,7 @@ def installed():
             *libraries.patches(device),
             *cuda.patches(device),
             mock.patch.object(devices, "why_gsplat_is_not_ready", return_value="gsplat is only a stand-in"),
+            mock.patch.multiple(timing, TIMED_SCENE=_TIMED_SCENE, WARM_UP_STEPS=1, TIMED_STEPS=1),
             _counting_steps(device.ledger),
             _modes_in_every_thread(device),
         ]:
