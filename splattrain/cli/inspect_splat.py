@@ -7,6 +7,7 @@ import numpy as np
 
 from splattrain.cli import console
 from splattrain.geometry.bounds import is_background, tilt_of
+from splattrain.geometry.dome import is_dome
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import IDENTITY
 from splattrain.storage.open import open_splat
@@ -31,6 +32,8 @@ def _frame_lines(splat: Splat) -> list[str]:
     tilt = tilt_of(splat)
     estimated = "" if world.up is not None else ", by its cameras" if splat.cameras else ", by its surfaces alone"
     lines = ["Frame: level, with y down" if tilt < _LEVEL_DEGREES else f"Frame: {tilt:.1f}° from level{estimated}"]
+    if unit := world.unit_in_metres:
+        lines.append("Units: metres" if math.isclose(unit, 1) else f"Units: {unit:.6g} m")
     if earth := world.earth:
         is_unmoved = earth.to_metres == IDENTITY
         units = "in metres east (x), down (y) and north (z) of" if is_unmoved else "moved since it was placed about"
@@ -47,8 +50,11 @@ def inspect_splat(path: Path) -> None:
     splat = opened.splat
     gaussians = splat.gaussians
     means = gaussians.means
-    low, high = np.quantile(means, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0).astype(float)
+    on_dome = is_dome(splat)
+    low, high = np.quantile(means[~on_dome], [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0).astype(float)
     console.say(f"Gaussians: {len(gaussians)}, of which {is_background(splat).sum()} are far background")
+    if on_dome.any():
+        console.say(f"Sky: {on_dome.sum()} of those are its dome, which the middle bounds leave out")
     console.say(f"Spherical harmonics: degree {gaussians.sh_degree}")
     console.say(f"Antialiased: {'yes' if gaussians.antialiased else 'no'}")
     console.say(f"Bounds: {_box(splat, means.min(0).astype(float), means.max(0).astype(float))}")

@@ -97,5 +97,6 @@ class Outputs:
         with self.policy.writing() as files:
             pictures.save_still(files, path, pixels, side_pictures, plan.placement)
         console.say_written(files.written)
-        unit = "m, and north is up" if plan.earth else "of the splat's units. With edit --gps it would be in metres"
-        console.say(f"A pixel is {plan.pixel_size:.3g} {unit}")
+        unit = "m" if plan.in_metres else "of the splat's units. With edit --gps it would be in metres"
+        north = ", and north is up" if plan.earth else ""
+        console.say(f"A pixel is {plan.pixel_size:.3g} {unit}{north}")

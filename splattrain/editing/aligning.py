@@ -27,8 +27,15 @@ def _tied_to(scene: Scene, splat: Splat, name: object) -> Splat:
     motion = motion_from(scene, splat, name)
     own = splat.world
     scenes = scene.world.after(motion)
-    poses = as_poses(scene.pose_fingerprint)
-    return splat.with_world(World(own.up or scenes.up, own.earth or scenes.earth, motion, poses))
+    world = World(
+        up=own.up or scenes.up,
+        earth=own.earth or scenes.earth,
+        from_scene=motion,
+        scene_poses=as_poses(scene.pose_fingerprint),
+        dome=own.dome,
+        metres_per_unit=own.metres_per_unit or scenes.metres_per_unit,
+    )
+    return splat.with_world(world)
 
 
 def in_scene(splat: Splat, scene: Scene, name: object) -> Splat:
@@ -63,4 +70,5 @@ def georeferenced(splat: Splat, scene: Scene, name: object) -> tuple[Splat, GpsF
         ) from error
     splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
     placed = moved(splat, Similarity.of(translation=-scene.offset).then(fit.to_metres), offset=np.zeros(3))
-    return placed.with_world(msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=fit.origin)), fit
+    world = msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=fit.origin, metres_per_unit=1.0)
+    return placed.with_world(world), fit

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from splattrain.geometry import extent
+from splattrain.geometry.dome import is_dome
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.vertical import true_up
 from splattrain.geometry.world import LEVEL_UP
@@ -13,7 +14,7 @@ from splattrain.support.sampling import spaced
 
 _MOST_SAMPLES = 100_000
 _BULK = 0.75  # the share of the Gaussians that lies within the bulk's radius
-_BACKGROUND_DISTANCE = 3  # in those radii, or in the cameras'. Our own sky is at least four away
+_BACKGROUND_DISTANCE = 3  # in those radii, or in the cameras'
 _SOLID_LOGIT = -1.0  # an opacity of 0.27
 
 
@@ -23,10 +24,11 @@ class Bulk(NamedTuple):
 
 
 def surface_points(splat: Splat) -> np.ndarray:
-    """The means of some Gaussians, solid ones if there are enough."""
+    """The means of some Gaussians, solid ones if there are enough. None is of the sky's dome."""
     gaussians = splat.gaussians
-    is_solid = gaussians.logit_opacities >= min(_SOLID_LOGIT, float(np.median(gaussians.logit_opacities)))
-    rows = np.flatnonzero(is_solid)
+    rows = np.flatnonzero(~is_dome(splat))
+    logits = gaussians.logit_opacities[rows]
+    rows = rows[logits >= min(_SOLID_LOGIT, float(np.median(logits)))]
     return np.asarray(gaussians.means[rows[spaced(len(rows), _MOST_SAMPLES)]], float)
 
 
@@ -48,7 +50,9 @@ def tilt_of(splat: Splat) -> float:
 
 
 def is_background(splat: Splat) -> np.ndarray:
+    """The sky's dome, and whatever else is far beyond the cameras and the bulk."""
     centre, radius = bulk_of(splat)
     if splat.cameras:
         radius = max(radius, extent.camera_radius(splat.plain_cameras))
-    return np.asarray(np.linalg.norm(splat.gaussians.means - centre, axis=1) > _BACKGROUND_DISTANCE * radius)
+    is_far = np.linalg.norm(splat.gaussians.means - centre, axis=1) > _BACKGROUND_DISTANCE * radius
+    return np.asarray(is_far | is_dome(splat))

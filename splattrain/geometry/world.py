@@ -1,4 +1,4 @@
-"""How a splat's or a scene's coordinates relate to the world: which way is up, and where on earth they are."""
+"""How a splat's or a scene's coordinates relate to the world: its up, its metres, its sky and the place on earth."""
 
 from typing import Annotated
 
@@ -10,6 +10,7 @@ Vector = tuple[float, float, float]
 Pose = tuple[float, float, float, float, float, float]  # a camera's position, and its forward axis
 
 FAR = 1e4  # from the origin. Coordinates beyond this are a map's, such as UTM, and need a float64 offset
+DOME_INNER_EDGE = 0.7  # of a dome's radius: a Gaussian beyond it is part of the dome
 
 # A level splat has y down, which is what SuperSplat and other viewers expect of a PLY. With north along z, x is east.
 LEVEL_UP: Vector = (0.0, -1.0, 0.0)
@@ -71,6 +72,20 @@ class Georeference(msgspec.Struct, frozen=True):
     to_metres: Similarity = IDENTITY  # from the coordinates, to metres east, down and north of the origin
 
 
+class SkyDome(msgspec.Struct, frozen=True):
+    """The sphere that a splat's sky lies on."""
+
+    centre: Vector
+    radius: Annotated[float, msgspec.Meta(gt=0)]
+
+    def __post_init__(self) -> None:
+        if not np.isfinite([*self.centre, self.radius]).all():
+            raise ValueError("it holds a number that is not finite")
+
+    def after(self, motion: Similarity) -> "SkyDome":
+        return SkyDome(as_vector(motion.apply(np.array(self.centre))), motion.scale * self.radius)
+
+
 class World(msgspec.Struct, frozen=True):
     """The coordinates that this speaks of include a splat's `offset`."""
 
@@ -78,6 +93,8 @@ class World(msgspec.Struct, frozen=True):
     earth: Georeference | None = None
     from_scene: Similarity = IDENTITY  # how a splat has been moved since it was trained
     scene_poses: tuple[Pose, ...] = ()  # some cameras of a splat's scene, in that scene's coordinates
+    dome: SkyDome | None = None
+    metres_per_unit: Annotated[float, msgspec.Meta(gt=0)] | None = None  # read it as `unit_in_metres`
 
     def __post_init__(self) -> None:
         if self.up is not None and not np.isclose(np.linalg.norm(self.up), 1, atol=1e-3):
@@ -85,13 +102,20 @@ class World(msgspec.Struct, frozen=True):
         if not np.isfinite(self.scene_poses).all():
             raise ValueError("it holds a pose that is not finite")
 
+    @property
+    def unit_in_metres(self) -> float | None:
+        """None if neither GPS nor a phone has measured the scene."""
+        return self.metres_per_unit if self.earth is None else self.earth.to_metres.scale
+
     def after(self, motion: Similarity) -> "World":
         """Once every point has been moved so."""
         up = None if self.up is None else as_vector(motion.rotation.apply(self.up))
         earth = self.earth
         if earth is not None:
             earth = msgspec.structs.replace(earth, to_metres=motion.inverse().then(earth.to_metres))
-        return World(up, earth, self.from_scene.then(motion), self.scene_poses)
+        dome = None if self.dome is None else self.dome.after(motion)
+        metres_per_unit = None if self.metres_per_unit is None else self.metres_per_unit / motion.scale
+        return World(up, earth, self.from_scene.then(motion), self.scene_poses, dome, metres_per_unit)
 
 
 UNKNOWN_WORLD = World()

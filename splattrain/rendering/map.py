@@ -28,6 +28,7 @@ class Map:
     camera: Camera
     pixel_size: float
     earth: Georeference | None
+    in_metres: bool
 
     def heights(self, depths: np.ndarray) -> np.ndarray:
         altitude = 0.0 if self.earth is None else self.earth.altitude
@@ -46,9 +47,10 @@ def _to_map(splat: Splat) -> Similarity:
     if splat.world.earth is not None:
         return splat.world.earth.to_metres
     up = up_of(splat)
+    to_metres = Similarity.of(splat.world.unit_in_metres or 1)
     if splat.gaussians.offset.any() and up[2] > _NEARLY_Z_UP:  # a surveyor's coordinates, such as UTM
-        return _FROM_Z_UP
-    return levelling(up)
+        return _FROM_Z_UP.then(to_metres)
+    return levelling(up).then(to_metres)
 
 
 def plan_map(splat: Splat, width: int | None) -> Map:
@@ -63,4 +65,5 @@ def plan_map(splat: Splat, width: int | None) -> Map:
     height = _CAMERA_HEIGHT * float(sides.max())
     focal = height / pixel_size
     camera = Camera(columns, rows, focal, focal, columns / 2, rows / 2, _LOOKING_DOWN, np.array([0, -height, 0]))
-    return Map(moved(splat, motion, offset=(low + high) / 2), camera, pixel_size, splat.world.earth)
+    in_metres = splat.world.unit_in_metres is not None
+    return Map(moved(splat, motion, offset=(low + high) / 2), camera, pixel_size, splat.world.earth, in_metres)

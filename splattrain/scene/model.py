@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.geometry.camera import Camera
+from splattrain.geometry.world import UNKNOWN_WORLD, World
 from splattrain.scene.lenses import Lens
 from splattrain.scene.orientation import UPRIGHT
 from splattrain.scene.warp import Warp, plan_views
@@ -58,6 +59,7 @@ class Reconstruction:
     points: Points
     has_rough_poses: bool = False  # they seem to be from a phone's tracking or a network, with no bundle adjustment
     depth_unit: float | None = None  # what a 1 in a depth map stands for, if the model says
+    world: World = UNKNOWN_WORLD  # its up and its metres, if the app measured those
 
 
 @dataclass(frozen=True, eq=False)

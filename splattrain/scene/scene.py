@@ -209,7 +209,7 @@ def assemble(
         root=location.root,
         has_rough_poses=model.has_rough_poses,
         depth_unit=model.depth_unit,
-        world=location.world,
+        world=model.world if location.world == UNKNOWN_WORLD else location.world,
         model_path=location.model_path,
         posed_photos=model.photos,
         reload=reload,

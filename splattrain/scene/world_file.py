@@ -9,6 +9,7 @@ from splattrain.support import limits
 from splattrain.support.documents import DocumentFormat
 
 FILE_NAME = "world.json"
+_KEYS = ("up", "earth", "from_scene")  # of a World, in version 1
 
 
 class _Document(msgspec.Struct):
@@ -28,7 +29,7 @@ _FORMAT = DocumentFormat(
 
 def write_world(model: Path, world: World) -> None:
     document = msgspec.to_builtins(_Document(_FORMAT.version, world))
-    del document["world"]["scene_poses"]  # only a splat has those
+    document["world"] = {key: document["world"][key] for key in _KEYS}
     (model / FILE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(document)))
 
 

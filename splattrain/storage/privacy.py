@@ -35,10 +35,16 @@ def without_location(splat: Splat) -> Splat:
     """Map coordinates become relative to the splat's own origin. Given the scene, its cameras tell where that was."""
     world = splat.world
     if not _has_map_coordinates(splat):
-        return splat.with_world(msgspec.structs.replace(world, earth=None))
+        return splat.with_world(msgspec.structs.replace(world, earth=None, metres_per_unit=world.unit_in_metres))
     poses = moved_poses(np.reshape(world.scene_poses, (-1, 6)), Similarity.of(translation=-_origin_in_scene(splat)))
     from_scene = Similarity(world.from_scene.scale, world.from_scene.rotation_vector)
-    local = World(world.up, from_scene=from_scene, scene_poses=as_poses(poses))
+    local = World(
+        up=world.up,
+        from_scene=from_scene,
+        scene_poses=as_poses(poses),
+        dome=None if world.dome is None else world.dome.after(Similarity.of(translation=-splat.gaussians.offset)),
+        metres_per_unit=world.unit_in_metres,
+    )
     return replace(splat, gaussians=replace(splat.gaussians, offset=np.zeros(3), world=local))
 
 

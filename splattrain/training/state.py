@@ -60,7 +60,8 @@ class RunState:
 
     @property
     def world(self) -> World:
-        return msgspec.structs.replace(self.scene.world, scene_poses=as_poses(self.scene.pose_fingerprint))
+        world = msgspec.structs.replace(self.scene.world, scene_poses=as_poses(self.scene.pose_fingerprint))
+        return self.terms.adjust_world(world)
 
     @property
     def history(self) -> History:

@@ -5,6 +5,8 @@ import pytest
 
 from splattrain import load_splat, save_splat
 from splattrain.geometry.camera import pixel_rays
+from splattrain.geometry.dome import is_dome
+from splattrain.geometry.splat import Splat
 from splattrain.training.terms.sky.masks import Surroundings, sky_mask
 from tests.support import street
 from tests.support.runs import messages_in, psnr, train
@@ -38,6 +40,7 @@ def test_the_house_is_clear_from_above(clean, clean_run):
     without, events = street.train(clean, sky=False)
     assert "Sky" not in messages_in(events)
     assert far_count(without.gaussians) == 0
+    assert without.gaussians.world.dome is None
     assert psnr(result) > psnr(without)
     gain = street.psnr_against_truth(result.gaussians, RAISED) - street.psnr_against_truth(without.gaussians, RAISED)
     assert gain > 2
@@ -49,6 +52,8 @@ def test_an_export_holds_the_dome_and_the_house(clean_run, cameras, tmp_path, en
     save_splat(splat, tmp_path / f"a.{ending}")
     back = load_splat(tmp_path / f"a.{ending}")
     assert far_count(back) == far_count(splat)
+    assert back.world.dome == splat.world.dome is not None
+    assert is_dome(Splat(back)).sum() == np.sum(np.linalg.norm(back.means, axis=1) > 0.9 * back.world.dome.radius) > 100
     assert street.psnr_against_truth(back, cameras[::8]) > street.psnr_against_truth(splat, cameras[::8]) - 0.5
 
 

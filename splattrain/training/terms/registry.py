@@ -8,6 +8,7 @@ from torch import Tensor
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.world import World
 from splattrain.scene.model import View
 from splattrain.settings.config import Config
 from splattrain.training.terms.clearance import CameraClearance
@@ -99,3 +100,8 @@ class Terms(Term):
             if chosen is not None:
                 union |= chosen
         return union
+
+    def adjust_world(self, world: World) -> World:
+        for term in self._terms:
+            world = term.adjust_world(world)
+        return world

@@ -10,6 +10,7 @@ from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.world import World
 from splattrain.photo import Colour, Photo
 from splattrain.scene.model import View
 from splattrain.scene.photos.store import ImageStore
@@ -103,3 +104,7 @@ class Term:
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
         """Which Gaussians to remove when densifying. Only the main process is asked."""
         return None
+
+    def adjust_world(self, world: World) -> World:
+        """What a saved splat's record says of it."""
+        return world

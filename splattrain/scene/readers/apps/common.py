@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from splattrain.formats.point_cloud import read_point_cloud
+from splattrain.geometry.world import World
 from splattrain.scene.lenses import Lens
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, SizeOf
 from splattrain.scene.names import entries, matching
@@ -23,6 +24,8 @@ T = TypeVar("T")
 
 READ_ERRORS = (OSError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError, ParseError, csv.Error)
 _OPENING_CHARACTERS = 2**16
+ARKIT_WORLD = World(up=(0.0, 1.0, 0.0), metres_per_unit=1.0)  # an iPhone's tracking has y against gravity
+
 _CLOUD_STEMS = ("points3d", "points", "pointcloud", "point_cloud", "sparse", "sparse_pc")
 _RADIAL_TERMS = 4
 

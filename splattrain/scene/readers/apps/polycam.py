@@ -7,7 +7,16 @@ import msgspec
 import numpy as np
 
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction
-from splattrain.scene.readers.apps.common import App, Export, brown_lens, existing, looked_up, mentions, read_frames
+from splattrain.scene.readers.apps.common import (
+    ARKIT_WORLD,
+    App,
+    Export,
+    brown_lens,
+    existing,
+    looked_up,
+    mentions,
+    read_frames,
+)
 from splattrain.scene.readers.poses import OPENGL_AXES, pose_of
 
 _BLACK_MARGIN = 0.01  # of the longer side: what undistorting leaves around a corrected photo
@@ -38,7 +47,7 @@ def _read(export: Export) -> Reconstruction:
         )
 
     photos = read_frames(export, "*.json", dict[str, Any], photo_of)
-    return Reconstruction(photos, Points(), has_rough_poses=not is_corrected)
+    return Reconstruction(photos, Points(), has_rough_poses=not is_corrected, world=ARKIT_WORLD)
 
 
 def _photo_folders(path: Path) -> list[Path]:

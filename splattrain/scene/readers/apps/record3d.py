@@ -6,7 +6,7 @@ import msgspec
 from scipy.spatial.transform import Rotation
 
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction
-from splattrain.scene.readers.apps.common import App, Export, brown_lens, existing, mentions, read_json
+from splattrain.scene.readers.apps.common import ARKIT_WORLD, App, Export, brown_lens, existing, mentions, read_json
 from splattrain.scene.readers.poses import OPENGL_AXES, pose_of
 
 
@@ -28,7 +28,7 @@ def _read(export: Export) -> Reconstruction:
         pose = pose_of(Rotation.from_quat(numbers[:4]).as_matrix(), numbers[4:], OPENGL_AXES, f"pose {index}")
         depth = existing(export.path.parent / f"depth/{index}.exr")
         photos.append(PosedPhoto(f"{index}.jpg", lens, 0, *pose, depth=depth))
-    return Reconstruction(photos, Points(), has_rough_poses=True)
+    return Reconstruction(photos, Points(), has_rough_poses=True, world=ARKIT_WORLD)
 
 
 def _photo_folders(path: Path) -> list[Path]:

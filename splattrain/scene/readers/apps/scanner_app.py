@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction
-from splattrain.scene.readers.apps.common import App, Export, brown_lens, existing, mentions, read_frames
+from splattrain.scene.readers.apps.common import ARKIT_WORLD, App, Export, brown_lens, existing, mentions, read_frames
 from splattrain.scene.readers.poses import OPENGL_AXES, pose_of
 
 
@@ -36,7 +36,7 @@ def _read(export: Export) -> Reconstruction:
         )
 
     photos = read_frames(export, "frame_*.json", _Frame, photo_of)
-    return Reconstruction(photos, Points(), has_rough_poses=True)
+    return Reconstruction(photos, Points(), has_rough_poses=True, world=ARKIT_WORLD)
 
 
 SCANNER_APP = App(

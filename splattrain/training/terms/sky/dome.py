@@ -9,6 +9,7 @@ from torch import Tensor
 
 from splattrain.geometry.camera import Camera, pixel_rays
 from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH_FACTORS, Gaussians, column_count, logit
+from splattrain.geometry.world import DOME_INNER_EDGE
 from splattrain.training.terms.sky.detection import SkyView
 from splattrain.training.terms.sky.masks import Surroundings, horizontal_axes
 
@@ -24,7 +25,6 @@ _OPACITY = 0.9
 _COLOUR_NEIGHBOURS = 16
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
-_INNER_EDGE = 0.7  # of the radius: a Gaussian beyond it is part of the dome
 _LARGEST_SCALE = 0.15  # of the radius. A larger Gaussian beside the camera would be drawn over the whole picture
 
 # The skirt is the part below the horizon. The ground hides it from the photos, so training would fray it unnoticed.
@@ -78,7 +78,7 @@ class Dome:
         return dome
 
     def holds(self, means: Tensor) -> Tensor:
-        return (means - means.new_tensor(self.centre)).norm(dim=1) > _INNER_EDGE * self.radius
+        return (means - means.new_tensor(self.centre)).norm(dim=1) > DOME_INNER_EDGE * self.radius
 
     def keep_in_shape(self, geometry: Tensor) -> None:
         """Put its Gaussians back on the sphere, in place. No photo tells their distance, so they would wander."""

@@ -5,6 +5,7 @@ place, that is fog. Here a dome stands for the sky from the start, and whatever 
 is faded and culled.
 """
 
+import msgspec
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from torch.nn.functional import interpolate
 
 from splattrain.backends.rasterizer import Frame, FrameGradients
 from splattrain.geometry.gaussians import MEAN, SCALE, Gaussians
+from splattrain.geometry.world import SkyDome, World, as_vector
 from splattrain.settings.config import Config
 from splattrain.training.terms.sky.detection import SkyView, survey_sky
 from splattrain.training.terms.sky.dome import Dome
@@ -37,6 +39,7 @@ class Sky(Term):
             for label, view in views.items()
         }
         self._seed = context.config.seed
+        self._offset = context.scene.offset
         self._has_dome = np.zeros(1, np.float32)  # a run that began with --no-sky has none
 
     @classmethod
@@ -92,3 +95,9 @@ class Sky(Term):
 
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
         return self._is_in_the_sky(geometry[:, MEAN:SCALE], step) if self._has_dome else None
+
+    def adjust_world(self, world: World) -> World:
+        if not self._has_dome:
+            return world
+        dome = SkyDome(as_vector(self._dome.centre + self._offset), self._dome.radius)
+        return msgspec.structs.replace(world, dome=dome)
