@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -34,7 +35,7 @@ def _with_record(opened: SplatFile, path: Path, record: Record, offset_was_dropp
         gaussians,
         offset=offset if offset_was_dropped else gaussians.offset,
         antialiased=gaussians.antialiased or record.antialiased,  # a .splat, or a copy, may not say so itself
-        world=record.world,
+        world=msgspec.structs.replace(record.world, up=record.world.up or gaussians.world.up),
     )
     cameras = shifted(cameras_json.from_entries(record.cameras), offset - gaussians.offset)
     run = record.run

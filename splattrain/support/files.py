@@ -65,14 +65,18 @@ def hidden_name(path: Path) -> Iterator[Path]:
         yield hidden
 
 
+def _prepare_place(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise cannot_write(path, "it is a folder" if path.is_dir() else "it is not a plain file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned_drafts(path)
+
+
 @contextlib.contextmanager
 def open_draft(path: Path, draft: Path) -> Iterator[BinaryIO]:
     """The file that is to become `path`. It is on disk when the block ends. Makes missing folders."""
     with naming_failures(path):
-        if path.exists() and not path.is_file():
-            raise cannot_write(path, "it is a folder" if path.is_dir() else "it is not a plain file")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned_drafts(path)
+        _prepare_place(path)
         with draft.open("x+b") as file:
             yield file
             file.flush()
@@ -93,8 +97,9 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 def check_writable(path: Path) -> None:
     """Fail now, not after hours of work, if `path` cannot be written."""
     path = followed(path)
-    with hidden_name(path) as draft, open_draft(path, draft) as file:
-        file.write(b"test")
+    with hidden_name(path) as draft, naming_failures(path):
+        _prepare_place(path)
+        draft.write_bytes(b"test")
 
 
 @contextlib.contextmanager
