@@ -108,6 +108,7 @@ def edit(
     gaussians: Gaussians,
     cameras: Sequence[Camera] = (),
     *,
+    up: str | Sequence[float] | None = None,
     gps: PathLike | None = None,
     level: bool = False,
     clean: bool = False,
@@ -122,9 +123,11 @@ def edit(
 ) -> tuple[Gaussians, list[Camera]]:
     """The edits of `splattrain edit`, in this order. Gives the splat and the cameras, moved together.
 
+    `up` is an axis such as "-y" or "z", or a vector.
     `crop` is "subject", a box's two corners as six numbers, or a sphere's centre and radius as four.
     """
     edits = Edits(
+        up=up,
         gps=None if gps is None else Path(gps),
         level=level,
         clean=clean,

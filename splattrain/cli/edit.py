@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 _REGION_NUMBERS = {"box": 6, "sphere": 4}
 _REGIONS = "subject, box:X,Y,Z,X,Y,Z with two corners, or sphere:X,Y,Z,RADIUS"
 
+Up = Annotated[
+    str | None,
+    Option("--up", metavar="DIRECTION", help="Say which way is up in the input: an axis such as -y or z, or X,Y,Z."),
+]
 Gps = Annotated[
     Path | None,
     Option("--gps", metavar="SCENE", help="Level it, in metres and north-aligned, by the GPS in this scene's photos."),
@@ -51,6 +55,13 @@ def _vector(flag: str, text: str) -> list[float]:
     return _numbers(flag, text, text, 3, "three numbers, as in 0,90,0")
 
 
+def _up(text: str) -> str | list[float]:
+    try:
+        return [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        return text
+
+
 def _region(text: str) -> Literal["subject"] | list[float]:
     if text == "subject":
         return "subject"
@@ -71,6 +82,7 @@ def edit(
     settings: Given,
     source: options.Source,
     target: options.Target,
+    up: Up = None,
     gps: Gps = None,
     level: Level = False,
     clean: Clean = False,
@@ -96,6 +108,7 @@ def edit(
     from splattrain.storage.save import SaveOptions
 
     edits = Edits(
+        up=None if up is None else _up(up),
         gps=gps,
         level=level,
         clean=clean,

@@ -76,7 +76,8 @@ def _inputs(opened: "SplatFile", keyframes: Path | None) -> Iterator[Path]:
 def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None) -> list["NamedCamera"]:
     """The cameras of the stills, or with `frames`, those of a video."""
     from splattrain.formats.keyframes import read_keyframes
-    from splattrain.geometry.camera import NamedCamera
+    from splattrain.geometry.bounds import up_of
+    from splattrain.geometry.camera import NamedCamera, upright_together
     from splattrain.rendering.fly_through import fly_through
     from splattrain.rendering.keyframe_path import path_through
     from splattrain.rendering.orbit import orbit as ring
@@ -87,7 +88,8 @@ def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | No
     if orbit or not splat.cameras:
         return [NamedCamera("orbit", camera) for camera in ring(splat, frames or _ORBIT_STILLS)]
     if frames:
-        return [NamedCamera("frame", camera) for camera in fly_through(splat.plain_cameras, frames)]
+        cameras = upright_together(splat.plain_cameras, up_of(splat))
+        return [NamedCamera("frame", camera) for camera in fly_through(cameras, frames)]
     return splat.cameras
 
 

@@ -10,11 +10,21 @@ from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.motion import moved, moved_camera, moved_in_place
 from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import Splat
-from splattrain.geometry.world import IDENTITY, LEVEL_UP, Similarity, World, levelling
+from splattrain.geometry.world import IDENTITY, LEVEL_UP, Similarity, World, as_vector, levelling
 from splattrain.rendering.scene_match import motion_from
 from splattrain.scene.gps import GpsFit, UntrustedGpsError, fit_gps, read_fix
 from splattrain.scene.scene import Scene
 from splattrain.support.errors import SplatTrainError
+
+
+def with_up(splat: Splat, direction: np.ndarray) -> Splat:
+    """No Gaussian moves. A splat that is placed on the earth is tilted there, so that its map follows too."""
+    up = direction / np.linalg.norm(direction)
+    earth = splat.world.earth
+    if earth is not None:
+        to_metres = earth.to_metres.then(levelling(earth.to_metres.rotation.apply(up)))
+        earth = msgspec.structs.replace(earth, to_metres=to_metres)
+    return splat.with_world(msgspec.structs.replace(splat.world, up=as_vector(up), earth=earth))
 
 
 def levelled(splat: Splat) -> Splat:
@@ -62,8 +72,9 @@ def georeferenced(splat: Splat, scene: Scene, name: object) -> tuple[Splat, GpsF
     views = list({view.name: view for view in reversed(scene.views)}.values())
     paths = scene.photo_paths()
     points = scene.points.positions if len(scene.points.positions) else surface_points(splat)
+    up = None if splat.world.up is None else np.array(splat.world.up)
     try:
-        fit = fit_gps([view.camera for view in views], [read_fix(paths[view.name]) for view in views], points)
+        fit = fit_gps([view.camera for view in views], [read_fix(paths[view.name]) for view in views], points, up)
     except UntrustedGpsError as error:
         raise SplatTrainError(
             f"Cannot place {scene.label} by GPS: {error}. Use --level, and --scale with a distance that you know."

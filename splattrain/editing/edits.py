@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.select import open_backend, parse_device, usable_device
-from splattrain.editing.aligning import georeferenced, levelled
+from splattrain.editing.aligning import georeferenced, levelled, with_up
 from splattrain.editing.cleaning import is_floater
 from splattrain.editing.cropping import cropped
 from splattrain.editing.influence import Influence, measure_influence
@@ -32,6 +32,9 @@ from splattrain.support.threads import one_torch_thread
 
 _SPHERE_NUMBERS = 4
 _BOX_NUMBERS = 6
+_AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1), "-x": (-1, 0, 0), "-y": (0, -1, 0), "-z": (0, 0, -1)}
+_SHORTEST_DIRECTION = 1e-9
+_LEVEL_DEGREES = 0.1
 _SCALES = (1e-6, 1e6)
 
 
@@ -44,10 +47,24 @@ def _check_numbers(name: str, numbers: Sequence[float], counts: tuple[int, ...],
         raise SplatTrainError(f"Cannot {name} {excerpt(numbers)}. Give {remedy}.")
 
 
+def _direction(up: str | Sequence[float]) -> np.ndarray:
+    numbers = _AXES.get(up.lower().removeprefix("+"), ()) if isinstance(up, str) else up
+    try:
+        direction = np.array(numbers, float)
+    except (TypeError, ValueError):
+        direction = np.zeros(3)
+    if direction.shape != (3,) or not _SHORTEST_DIRECTION < np.abs(direction).max() < limits.COORDINATE:
+        raise SplatTrainError(
+            f"Cannot take {excerpt(up)} as up. Give an axis, such as -y or z, or three numbers that are not all zero."
+        )
+    return direction
+
+
 @dataclass(frozen=True, kw_only=True)
 class Edits:
     """They are made in the order of these fields."""
 
+    up: str | Sequence[float] | None = None
     gps: Path | None = None
     level: bool = False
     clean: bool = False
@@ -60,6 +77,8 @@ class Edits:
     sh_degree: int | None = None
 
     def __post_init__(self) -> None:
+        if self.up is not None:
+            _direction(self.up)
         if self.crop is not None and not (isinstance(self.crop, str) and self.crop == "subject"):
             remedy = "subject, a box's two corners as six numbers, or a sphere's centre and radius as four"
             _check_numbers("crop to", self.crop, (_SPHERE_NUMBERS, _BOX_NUMBERS), remedy)
@@ -107,9 +126,20 @@ class Editor:
 
     def _level(self, splat: Splat) -> Splat:
         if not splat.cameras and splat.world.up is None:
-            self.warn("With no cameras, levelling mends only a tilt of up to about 25°. --scene gives cameras")
+            self.warn("With no cameras, levelling mends only a tilt of up to about 25°. Give --scene, or --up")
         self.say(f"Levelling turned the splat by {tilt_of(splat):.1f}°")
         return levelled(splat)
+
+    def _say_if_tilted(self, splat: Splat, edits: Edits) -> None:
+        """After an edit that a user may expect to stand both the file and its orbit upright."""
+        about_x, _, about_z = edits.rotate
+        if splat.world.up is None or (edits.up is None and about_x == about_z == 0):
+            return
+        if (tilt := tilt_of(splat)) > _LEVEL_DEGREES:
+            self.say(
+                f"Its up, which orbits, pages and maps follow, is {tilt:.1f}° from -y. "
+                "--level turns the splat to match, and --up -y says that it is upright as it is"
+            )
 
     def _shrink(self, splat: Splat, count: int | None, degree: int | None) -> Splat:
         smaller = splat
@@ -129,9 +159,13 @@ class Editor:
     def apply(self, splat: Splat, edits: Edits, name: object = "The splat") -> Splat:
         """`name` stands for the splat in errors."""
         with one_torch_thread():
+            if edits.up is not None:
+                splat = with_up(splat, _direction(edits.up))
             if edits.gps is not None:
                 splat, fit = georeferenced(splat, read_scene(edits.gps, Config()), name)
                 self.say(str(fit))
+                if fit.warning:
+                    self.warn(fit.warning)
             elif edits.level:
                 splat = self._level(splat)
             if edits.clean:
@@ -145,4 +179,5 @@ class Editor:
             )
             if motion != IDENTITY:
                 splat = moved_in_place(splat, motion)
+            self._say_if_tilted(splat, edits)
             return self._shrink(splat, edits.max_gaussians, edits.sh_degree)

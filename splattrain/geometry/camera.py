@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 _LEAST_AGREEMENT = 0.05  # the length of the cameras' mean up vector, below which they have no up in common
+_QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
+_STEEP = np.sin(np.radians(70))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,39 @@ def look_at(position: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndar
     right /= np.linalg.norm(right)
     down = np.cross(forward, right)
     return np.stack([right, down, forward])
+
+
+def rolled(camera: Camera, turns: int) -> Camera:
+    """The camera of the same picture, once that is turned clockwise by so many quarter turns."""
+    for _ in range(turns % 4):
+        camera = Camera(
+            width=camera.height,
+            height=camera.width,
+            fx=camera.fy,
+            fy=camera.fx,
+            cx=camera.height - camera.cy,
+            cy=camera.cx,
+            rotation=_QUARTER_TURN @ camera.rotation,
+            position=camera.position,
+            near=camera.near,
+        )
+    return camera
+
+
+def turns_to_upright(camera: Camera, up: np.ndarray) -> int:
+    """The quarter turns for `rolled` that bring `up` to the top. Zero for a camera that looks nearly along it."""
+    right, down, forward = camera.rotation @ up
+    return 0 if abs(forward) > _STEEP else int(np.argmax([-down, -right, down, right]))
+
+
+def upright(camera: Camera, up: np.ndarray) -> Camera:
+    return rolled(camera, turns_to_upright(camera, up))
+
+
+def upright_together(cameras: list[Camera], up: np.ndarray) -> list[Camera]:
+    """All turned as most of them need, so that a path through them does not spin."""
+    turns = int(np.bincount([turns_to_upright(camera, up) for camera in cameras]).argmax())
+    return [rolled(camera, turns) for camera in cameras]
 
 
 def upward(cameras: list[Camera]) -> np.ndarray:

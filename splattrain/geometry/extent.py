@@ -59,6 +59,13 @@ def focus_distance(cameras: list[Camera]) -> float:
     return distance if distance > _NEAREST_FOCUS * radius else _GUESSED_FOCUS * radius
 
 
+def face_inward(cameras: list[Camera]) -> bool:
+    """Whether their axes meet in front of them, as they do around an object."""
+    positions = np.array([camera.position for camera in cameras])
+    distance = _distance_to_focus(positions, np.array([camera.rotation[2] for camera in cameras]))
+    return distance > max(_NO_RADIUS, _NEAREST_FOCUS * camera_radius(cameras))
+
+
 def face_away(positions: np.ndarray, axes: np.ndarray) -> bool:
     """Whether the axes of cameras at these positions meet well behind them."""
     if len(positions) < 3:

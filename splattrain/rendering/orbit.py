@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from splattrain.geometry.camera import Camera, look_at, near_plane
+from splattrain.geometry.camera import Camera, look_at, near_plane, upright_together
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.subject import subject_box
 from splattrain.rendering.initial_view import overview
@@ -17,7 +17,7 @@ def orbit(splat: Splat, count: int) -> list[Camera]:
     """Level, and as far away and about as high as the splat's cameras were. It starts on the side of the first."""
     box = subject_box(splat)
     centre = (box.low + box.high) / 2 @ box.axes
-    cameras = splat.plain_cameras or [overview(splat)]
+    cameras = upright_together(splat.plain_cameras or [overview(splat)], -box.axes[1])
     x, down, z = box.axes @ (np.array([camera.position for camera in cameras]) - centre).T
     half_diagonal = float(np.linalg.norm((box.high - box.low)[[0, 2]])) / 2
     distance = max(float(np.median(np.sqrt(x**2 + down**2 + z**2))), half_diagonal) or 1.0

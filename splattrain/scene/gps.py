@@ -28,6 +28,9 @@ _OUTLIER = 5  # times the median error
 _SMALLEST_OUTLIER = 3.0  # metres
 _MOST_PAIRED = 1000  # fixes whose distances give the scale
 _MUCH_BETTER = 0.5  # the share of the error that the GPS's own up must leave, to overrule the scene's
+_GOOD_ERROR = 10.0  # metres. A fit is poor if it misses by more, or by more than this share of the radius:
+_GOOD_SHARE_OF_RADIUS = 0.2
+_MOST_LEFT_OUT = 0.2  # of the fixes, in a good fit
 _HORIZONTAL = [0, 2]  # east and north
 
 
@@ -43,6 +46,21 @@ class GpsFit(NamedTuple):
     photos: int
     error: float  # the RMS horizontal distance between a camera and its fix, in metres
     radius: float
+    left_out: int  # photos whose fixes are outliers
+
+    @property
+    def warning(self) -> str | None:
+        faults = []
+        if self.error > min(_GOOD_ERROR, _GOOD_SHARE_OF_RADIUS * self.radius):
+            faults.append(f"the cameras miss their GPS positions by {self.error:.1f} m")
+        if self.left_out > _MOST_LEFT_OUT * (self.photos + self.left_out):
+            faults.append(f"the positions of {self.left_out} photos do not fit at all")
+        if not faults:
+            return None
+        return (
+            f"The GPS fit is poor: {', and '.join(faults)}. The scale, the heading and the place may all be off. "
+            "Check a distance that you know before you measure"
+        )
 
     def __str__(self) -> str:
         return (
@@ -112,8 +130,8 @@ def _rms(values: np.ndarray) -> float:
     return math.sqrt(np.mean(values**2))
 
 
-def fit_gps(cameras: list[Camera], fixes: list[Fix | None], points: np.ndarray) -> GpsFit:
-    """Raises UntrustedGpsError."""
+def fit_gps(cameras: list[Camera], fixes: list[Fix | None], points: np.ndarray, up: np.ndarray | None = None) -> GpsFit:
+    """`up` is the scene's, if it is known. Raises UntrustedGpsError."""
     known = [fix for fix in fixes if fix]
     if len(known) < _FEWEST_FIXES:
         raise UntrustedGpsError(f"{len(known)} of its {len(fixes)} photos have GPS, and at least {_FEWEST_FIXES} must")
@@ -129,7 +147,8 @@ def fit_gps(cameras: list[Camera], fixes: list[Fix | None], points: np.ndarray) 
             f"and GPS errs by metres: {_SHORTEST_RADIUS:.0f} m are needed"
         )
 
-    up = true_up(cameras, points)
+    if up is None:
+        up = true_up(cameras, points)
     errors = _level_fit(positions, places, up)[1]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a straight path, whose rotation about itself is unknown
@@ -145,4 +164,4 @@ def fit_gps(cameras: list[Camera], fixes: list[Fix | None], points: np.ndarray) 
         raise UntrustedGpsError(
             f"its GPS positions miss the cameras by {_rms(errors):.0f} m, too much for a path of this size"
         )
-    return GpsFit(motion, origin, len(errors), _rms(errors), radius)
+    return GpsFit(motion, origin, len(errors), _rms(errors), radius, left_out=len(known) - len(errors))

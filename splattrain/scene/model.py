@@ -77,6 +77,7 @@ class Source:
     confidence: Path | None = None  # a map that is zero where that depth is not to be trusted
     margin: float = 0  # a border to ignore, as a share of the longer side
     pixels: np.ndarray | None = field(default=None, repr=False)  # uint8 [H, W], [H, W, 3] or [H, W, 4]
+    turns_to_upright: int = 0  # clockwise quarter turns that EXIF asks for, and `orientation` does not make
 
 
 @dataclass(frozen=True, eq=False)

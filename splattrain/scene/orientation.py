@@ -12,6 +12,7 @@ UPRIGHT = 1
 _ORIENTATIONS = range(1, 9)
 _SIDEWAYS = (5, 6, 7, 8)
 _INVERSES = {6: 8, 8: 6}  # every other orientation is its own inverse
+_CLOCKWISE_TURNS = {6: 1, 3: 2, 8: 3}  # the quarter turns of those that do not mirror
 _PATCH_SIDES = (14, 16)  # a network's input is a whole number of patches
 _LARGEST_NETWORK_SIDE = 1036
 _MOST_ROUNDING = 0.06  # of a side
@@ -35,6 +36,11 @@ def orientation_applied_by_pillow(image: Image.Image) -> int:
 def is_sideways(orientation: int) -> bool:
     """Whether it swaps width and height."""
     return orientation in _SIDEWAYS
+
+
+def turns_left_undone(tagged: int, applied: int, policy: str) -> int:
+    """The clockwise quarter turns that the tag asks for, where the pixels stay as stored to fit their pose."""
+    return _CLOCKWISE_TURNS.get(tagged, 0) if applied == UPRIGHT and policy != "ignore" else 0
 
 
 def oriented_size(size: Size, orientation: int) -> Size:

@@ -7,12 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
 from splattrain.geometry import extent
-from splattrain.geometry.camera import Camera, NamedCamera, near_plane
-from splattrain.geometry.world import UNKNOWN_WORLD, World
+from splattrain.geometry.camera import Camera, NamedCamera, near_plane, rolled
+from splattrain.geometry.vertical import true_up
+from splattrain.geometry.world import UNKNOWN_WORLD, World, as_vector
 from splattrain.scene.archive import is_archive
 from splattrain.scene.given import GivenPhoto, GivenScene, checked_scene
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, View
@@ -168,6 +170,16 @@ def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
     return replace(view, camera=camera)
 
 
+def _world(model: Reconstruction, views: list[View], location: Location) -> World:
+    """A splat's cameras do not tell of EXIF orientations, so where those matter, up is settled here."""
+    world = model.world if location.world == UNKNOWN_WORLD else location.world
+    fronts = [view for view in views if view.label == view.name]
+    if world.up is not None or not any(view.source.turns_to_upright for view in fronts):
+        return world
+    cameras = [rolled(view.camera, view.source.turns_to_upright) for view in fronts]
+    return msgspec.structs.replace(world, up=as_vector(true_up(cameras, model.points.positions)))
+
+
 def assemble(
     model: Reconstruction,
     sources: Sources,
@@ -209,7 +221,7 @@ def assemble(
         root=location.root,
         has_rough_poses=model.has_rough_poses,
         depth_unit=model.depth_unit,
-        world=model.world if location.world == UNKNOWN_WORLD else location.world,
+        world=_world(model, views, location),
         model_path=location.model_path,
         posed_photos=model.photos,
         reload=reload,

@@ -13,7 +13,7 @@ from splattrain.scene.world_file import write_world
 from splattrain.sfm.child import run_step
 
 
-def align_model(model: Path, images: Path, say: Callable[[str], None]) -> None:
+def align_model(model: Path, images: Path, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
     reconstruction = colmap.read_colmap(colmap.model_files(model) or {}, Report())
     points = reconstruction.points.positions
     # Only the poses matter here.
@@ -27,6 +27,8 @@ def align_model(model: Path, images: Path, say: Callable[[str], None]) -> None:
     else:
         motion, earth = fit.to_metres, fit.origin
         say(f"Levelled the scene. {fit}")
+        if fit.warning:
+            warn(fit.warning)
     run_step(
         "move", model.parent, model=model, scale=motion.scale, turn=motion.rotation_vector, shift=motion.translation
     )

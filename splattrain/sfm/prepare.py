@@ -89,7 +89,7 @@ def _build(request: Request, work: Path, report: Reporter) -> None:
         report.warn(f"Keeping the best attempt, with {len(registered)} of {len(photos)} photos. {_ADVICE}")
     if left_out := [photo.name for photo in photos if photo.name not in registered]:
         report.warn(f"These photos did not register, so training will leave them out: {', '.join(left_out)}")
-    align_model(model, images, report.say)
+    align_model(model, images, report.say, report.warn)
     _review(model, work / PLAN_NAME, report)
     (work / "sparse").mkdir()
     model.rename(work / "sparse" / "0")

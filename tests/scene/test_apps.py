@@ -49,6 +49,8 @@ def test_an_export_gives_its_cameras_from_its_folder_its_file_or_a_zip(folder, t
         assert_same_cameras(scene := load(path))
         assert f"from {app}" in scene.report.notes[0] and not scene.warnings
     assert scene.report.notes[0].startswith(f"Model: {archive}")
+    is_phone = app in ("Polycam", "Record3D", "3D Scanner App")
+    assert (scene.world.up, scene.world.unit_in_metres) == (((0, 1, 0), 1) if is_phone else (None, None))
 
 
 @pytest.mark.parametrize("app", sorted(set(WRITERS) - {"LLFF"}))

@@ -1,12 +1,13 @@
 """The sources of photos that a program names one by one, as paths or arrays. None of them is skipped."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from splattrain.scene.model import PosedPhoto, Report, Source
-from splattrain.scene.orientation import UPRIGHT, fitting_orientation, oriented_size
+from splattrain.scene.orientation import UPRIGHT, fitting_orientation, oriented_size, turns_left_undone
 from splattrain.scene.photos.masks import NO_MASK, MaskFinder
 from splattrain.scene.photos.photo_files import PhotoHeader, UnreadablePhotoError, read_header
 from splattrain.scene.photos.sizing import note_sizes, photo_size
@@ -50,7 +51,9 @@ def given_sources(
         orientation = _orientation(photo, header, config)
         size = photo_size(photo.lens, oriented_size((header.width, header.height), orientation), 1, config)
         mask = masks.find(photo.name, path=None) if masks else NO_MASK
-        sources[photo] = source_of(photo, given[photo.name], size.final, orientation, mask, config)
+        source = source_of(photo, given[photo.name], size.final, orientation, mask, config)
+        turns = turns_left_undone(header.orientation, orientation, config.exif)
+        sources[photo] = replace(source, turns_to_upright=turns)
         sizes.append(size)
     note_sizes(sizes, config, report)
     if masks:

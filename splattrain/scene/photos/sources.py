@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.scene.model import PosedPhoto, Report, Source
-from splattrain.scene.orientation import UPRIGHT, Size, choose_orientation, oriented_size, same_shape
+from splattrain.scene.orientation import UPRIGHT, Size, choose_orientation, oriented_size, same_shape, turns_left_undone
 from splattrain.scene.photos.masks import NO_MASK, Mask, MaskFinder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
 from splattrain.scene.photos.photo_finder import PhotoFile, PhotoFinder
@@ -20,6 +20,7 @@ class _Choice:
     file: PhotoFile
     orientation: int
     size: PhotoSize
+    turns_to_upright: int
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def _with_file(photo: PosedPhoto, file: PhotoFile, config: Config) -> _Choice:
     stated_size = (photo.lens.width, photo.lens.height)
     orientation = choose_orientation(file.path, stored_size, header.orientation, stated_size, config.exif)
     size = photo_size(photo.lens, oriented_size(stored_size, orientation), file.reduced_by, config)
-    return _Choice(file, orientation, size)
+    return _Choice(file, orientation, size, turns_left_undone(header.orientation, orientation, config.exif))
 
 
 def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Config) -> _Choice:
@@ -51,7 +52,8 @@ def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Con
         smaller = _with_file(photo, smaller_file, config)
     except UnreadablePhotoError:
         return choice
-    return replace(smaller, size=replace(smaller.size, uncapped=size.uncapped, final=size.final))
+    size = replace(smaller.size, uncapped=size.uncapped, final=size.final)
+    return replace(smaller, size=size, turns_to_upright=choice.turns_to_upright)  # a copy may have lost its tag
 
 
 def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
@@ -115,7 +117,8 @@ def find_sources(
     for photo, choice in choices.items():
         original = files[photo] or choice.file
         mask = masks.find(photo.name, original.path, photo.mask) if masks else NO_MASK
-        sources[photo] = source_of(photo, choice.file.path, choice.size.final, choice.orientation, mask, config)
+        source = source_of(photo, choice.file.path, choice.size.final, choice.orientation, mask, config)
+        sources[photo] = replace(source, turns_to_upright=choice.turns_to_upright)
     if masks:
         masks.summarise(report)
     folders = {choice.file.folder: choice.file.reduced_by for choice in choices.values()}
