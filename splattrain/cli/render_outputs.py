@@ -1,9 +1,10 @@
 """The files that `splattrain render` writes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from splattrain.rendering.map import Map
 from splattrain.rendering.renderer import Layers, Renderer
 from splattrain.storage import pictures
 from splattrain.storage.overwrite import OverwritePolicy
+
+T = TypeVar("T")
 
 
 def _cut_out(layers: Layers, background: Colour) -> np.ndarray:
@@ -33,6 +36,14 @@ def _left_by_earlier_render(paths: list[Path]) -> list[Path]:
     return [path for path in numbered if path.name.partition(".")[0] not in stems and is_sealed(path)]
 
 
+def _with_progress(draw: Callable[[Camera], T], cameras: list[Camera], job: str) -> Iterator[T]:
+    with closing(console.Meter()) as meter:
+        for done, camera in enumerate(cameras, 1):
+            drawn = draw(camera)
+            meter.show(job, done, len(cameras), "frame")
+            yield drawn
+
+
 @dataclass(frozen=True)
 class Outputs:
     renderer: Renderer
@@ -41,23 +52,21 @@ class Outputs:
     with_depth: bool
     with_alpha: bool
 
-    def _draw(self, cameras: list[Camera], job: str, with_depth: bool) -> Iterator[Layers]:
-        with closing(console.Meter()) as meter:
-            for done, camera in enumerate(cameras, 1):
-                layers = self.renderer.layers(camera, self.background, with_depth)
-                meter.show(job, done, len(cameras), "frame")
-                yield layers
+    def _layers(self, camera: Camera) -> Layers:
+        return self.renderer.layers(camera, self.background)
 
     def write_stills(self, paths: list[Path], cameras: list[Camera], fills_folder: bool) -> None:
         for path in paths:
             self.policy.check_allowed(path)
-        for layers, path in zip(self._draw(cameras, "Rendering", self.with_depth), paths, strict=True):
+        stills = _with_progress(self._layers, cameras, "Rendering")
+        for layers, camera, path in zip(stills, cameras, paths, strict=True):
             side_pictures = {}
             if self.with_alpha:
                 side_pictures[pictures.ALPHA] = layers.alpha
             if self.with_depth:
-                side_pictures[pictures.DEPTH] = layers.depth
-                side_pictures[pictures.COLOURED_DEPTH] = coloured_depth(layers.depth, depth_range(layers.depth))
+                depth = self.renderer.depth(camera)
+                side_pictures[pictures.DEPTH] = depth
+                side_pictures[pictures.COLOURED_DEPTH] = coloured_depth(depth, depth_range(depth))
             with self.policy.writing() as files:
                 pictures.save_still(files, path, layers.colour, side_pictures)
                 if fills_folder and path == paths[-1]:
@@ -66,16 +75,17 @@ class Outputs:
 
     def _depth_frames(self, cameras: list[Camera]) -> Iterator[np.ndarray]:
         samples = [cameras[0], cameras[len(cameras) // 2], cameras[-1]]
-        span = depth_range(np.stack([self.renderer.layers(each, self.background, True).depth for each in samples]))
-        return (coloured_depth(layers.depth, span) for layers in self._draw(cameras, "Rendering depth", True))
+        span = depth_range(np.stack([self.renderer.depth(each) for each in samples]))
+        depths = _with_progress(self.renderer.depth, cameras, "Rendering depth")
+        return (coloured_depth(depth, span) for depth in depths)
 
     def write_videos(self, path: Path, cameras: list[Camera], fps: int) -> None:
         alpha_path = pictures.side_file(path, f".alpha{path.suffix}")
         depth_path = pictures.side_file(path, f".depth{path.suffix}")
         videos: dict[Path, Iterator[np.ndarray]] = {}
-        videos[path] = (layers.colour for layers in self._draw(cameras, "Rendering", False))
+        videos[path] = (layers.colour for layers in _with_progress(self._layers, cameras, "Rendering"))
         if self.with_alpha:
-            alphas = self._draw(cameras, "Rendering alpha", False)
+            alphas = _with_progress(self._layers, cameras, "Rendering alpha")
             videos[alpha_path] = (np.dstack([layers.alpha] * 3) for layers in alphas)
         if self.with_depth:
             videos[depth_path] = self._depth_frames(cameras)
@@ -87,16 +97,21 @@ class Outputs:
         console.say_written(files.written)
 
     def write_map(self, path: Path, plan: Map) -> None:
-        layers = self.renderer.layers(plan.camera, self.background, self.with_depth)
+        layers = self._layers(plan.camera)
+        unseen = (layers.alpha > 0) & ~plan.has_data
+        layers.colour[unseen] = np.round(255 * np.array(self.background))
+        layers.alpha[unseen] = 0
         pixels = _cut_out(layers, self.background) if path.suffix.lower() == ".png" else layers.colour
         side_pictures = {}
         if self.with_alpha:
             side_pictures[pictures.ALPHA] = layers.alpha
         if self.with_depth:
-            side_pictures[pictures.HEIGHT] = plan.heights(layers.depth)
+            side_pictures[pictures.HEIGHT] = plan.heights()
         with self.policy.writing() as files:
             pictures.save_still(files, path, pixels, side_pictures, plan.placement)
         console.say_written(files.written)
         unit = "m" if plan.in_metres else "of the splat's units. With edit --gps it would be in metres"
         north = ", and north is up" if plan.earth else ""
         console.say(f"A pixel is {plan.pixel_size:.3g} {unit}{north}")
+        if unseen.any():
+            console.say(f"{unseen.mean():.1%} of the map is left blank, because fewer than two photos show it")

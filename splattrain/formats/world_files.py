@@ -13,12 +13,14 @@ _PROJECTION = (
     'PROJCS["splattrain",GEOGCS["WGS 84",DATUM["WGS_1984",SPHEROID["WGS 84",6378137,298.257223563]],'
     'PRIMEM["Greenwich",0],UNIT["degree",0.0174532925199433]],PROJECTION["Transverse_Mercator"],'
     'PARAMETER["latitude_of_origin",{}],PARAMETER["central_meridian",{}],'
-    'PARAMETER["scale_factor",1],PARAMETER["false_easting",0],PARAMETER["false_northing",0],UNIT["metre",1]]'
+    'PARAMETER["scale_factor",{}],PARAMETER["false_easting",0],PARAMETER["false_northing",0],UNIT["metre",1]]'
 )
 _AUXILIARY = f"<PAMDataset><SRS>{_PROJECTION}</SRS></PAMDataset>\n"
 _NUMBER = r"[-+.e\d]+"
 _OWN_TEXT = re.compile("|".join(_NUMBER.join(map(re.escape, text.split("{}"))) for text in (_PROJECTION, _AUXILIARY)))
 _LARGEST_OWN = 1024  # bytes
+_EARTH_RADIUS = 6_378_137  # metres
+_SCALE_DIGITS = 9
 
 
 def world_file_of(picture: Path) -> Path:
@@ -64,6 +66,7 @@ class Placement:
     pixel_size: float
     left: float  # the centre of the top left pixel, east of the origin
     top: float  # and north of it
+    altitude: float  # of the ground in it, in metres if `earth` is known
     earth: Georeference | None
 
     @property
@@ -79,6 +82,9 @@ class Placement:
     def texts(self, picture: Path) -> dict[Path, str]:
         texts = {world_file_of(picture): self._world_file}
         if self.earth is not None:
-            texts[projection_of(picture)] = _PROJECTION.format(self.earth.latitude, self.earth.longitude)
-            texts[auxiliary_of(picture)] = _AUXILIARY.format(self.earth.latitude, self.earth.longitude)
+            # The map's metres are those on the ground, where a degree is longer than on the ellipsoid below it.
+            scale_factor = round(1 + self.altitude / _EARTH_RADIUS, _SCALE_DIGITS)
+            parameters = (self.earth.latitude, self.earth.longitude, scale_factor)
+            texts[projection_of(picture)] = _PROJECTION.format(*parameters)
+            texts[auxiliary_of(picture)] = _AUXILIARY.format(*parameters)
         return texts

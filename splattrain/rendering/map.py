@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -11,7 +12,9 @@ from splattrain.geometry.bounds import is_background, surface_points, up_of
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.motion import moved
 from splattrain.geometry.splat import Splat, selected
-from splattrain.geometry.world import Georeference, Similarity, levelling
+from splattrain.geometry.world import LEVEL_UP, Georeference, Similarity, levelling
+from splattrain.rendering.coverage import is_unseen_overhead, seen_from_above, with_gaps_closed
+from splattrain.rendering.surface_depth import SurfaceDepth
 
 LONGER_SIDE = 2048  # pixels, unless a width is given
 _CAMERA_HEIGHT = 1000  # in sides of the map. From there, perspective moves a point by 1/2000 of its height at most
@@ -30,17 +33,33 @@ class Map:
     earth: Georeference | None
     in_metres: bool
 
-    def heights(self, depths: np.ndarray) -> np.ndarray:
-        altitude = 0.0 if self.earth is None else self.earth.altitude
-        camera_height = altitude - self.splat.gaussians.offset[1] - self.camera.position[1]
-        return np.asarray(camera_height - depths.astype(float), np.float32)
+    @cached_property
+    def _surface(self) -> SurfaceDepth:
+        return SurfaceDepth(with_gaps_closed(self.splat))
+
+    @property
+    def _altitude(self) -> float:
+        """Of the splat's offset."""
+        return (0.0 if self.earth is None else self.earth.altitude) - float(self.splat.gaussians.offset[1])
+
+    @cached_property
+    def has_data(self) -> np.ndarray:
+        """For each pixel, whether the photos show that place. Without cameras, nothing says that they do not."""
+        if not self.splat.cameras:
+            return np.ones((self.camera.height, self.camera.width), bool)
+        return seen_from_above(self._surface, self.splat.plain_cameras, self.camera)
+
+    def heights(self) -> np.ndarray:
+        """Float32, and NaN where there is no surface or no data."""
+        heights = self._altitude - self.camera.position[1] - self._surface.draw(self.camera)
+        return np.where(self.has_data, heights, np.nan).astype(np.float32)
 
     @property
     def placement(self) -> Placement:
         east, _, north = self.splat.gaussians.offset.tolist()
         left = east - (self.camera.width - 1) / 2 * self.pixel_size
         top = north + (self.camera.height - 1) / 2 * self.pixel_size
-        return Placement(self.pixel_size, left, top, self.earth)
+        return Placement(self.pixel_size, left, top, self._altitude, self.earth)
 
 
 def _to_map(splat: Splat) -> Similarity:
@@ -56,6 +75,9 @@ def _to_map(splat: Splat) -> Similarity:
 def plan_map(splat: Splat, width: int | None) -> Map:
     motion = _to_map(splat)
     splat = selected(splat, ~is_background(splat))
+    is_overhead = is_unseen_overhead(splat, motion.rotation.inv().apply(LEVEL_UP))
+    if not is_overhead.all():
+        splat = selected(splat, ~is_overhead)
     points = motion.apply(surface_points(splat) + splat.gaussians.offset)
     low, high = np.quantile(points, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0)
     sides = (high - low)[[0, 2]]

@@ -1,6 +1,7 @@
 """Drawing a finished splat, and comparing it with a scene's held-out photos."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,18 +14,16 @@ from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import mode_of
 from splattrain.photo import Colour
 from splattrain.rendering.scores import Comparison, Drawable, compare_views, to_bytes
+from splattrain.rendering.surface_depth import SurfaceDepth
 from splattrain.scene.scene import Scene
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.threads import one_torch_thread
 
-_COVERED = 0.5  # the alpha from which a pixel has a depth
-
 
 class Layers(NamedTuple):
     colour: np.ndarray  # uint8 [height, width, 3]
     alpha: np.ndarray  # uint8 [height, width]
-    depth: np.ndarray  # float32 [height, width], along the camera's axis, and NaN where nothing is. Empty unless asked
 
 
 def _check_size(camera: Camera) -> None:
@@ -40,6 +39,7 @@ class Renderer:
     def __init__(self, gaussians: Gaussians, device: str, warn: Callable[[str], None], blend: str = "auto") -> None:
         """`blend` is the value of `--rasterizer`."""
         self._warn = warn
+        self._gaussians = gaussians
         rasterizer = open_rasterizer(device, warn, blend)
         values = torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"]))
         parameters = rasterizer.projector.upload(values, gaussians.sh_degree)
@@ -51,17 +51,21 @@ class Renderer:
         with one_torch_thread():
             return to_bytes(self._drawable.draw(camera, background))
 
-    def layers(self, camera: Camera, background: Colour, with_depth: bool) -> Layers:
+    def layers(self, camera: Camera, background: Colour) -> Layers:
         _check_size(camera)
         rasterizer, parameters, mode = self._drawable
         with one_torch_thread():
-            frame = rasterizer.draw(
-                parameters, RasterSettings(camera, parameters.sh_degree, mode), background, with_depth
-            )
-            depth = torch.empty(0)
-            if frame.depth is not None:
-                depth = torch.where(frame.alpha >= _COVERED, frame.depth / frame.alpha, torch.nan)
-            return Layers(to_bytes(frame.colour), to_bytes(frame.alpha[None])[..., 0], depth.cpu().numpy())
+            frame = rasterizer.draw(parameters, RasterSettings(camera, parameters.sh_degree, mode), background)
+            return Layers(to_bytes(frame.colour), to_bytes(frame.alpha[None])[..., 0])
+
+    @cached_property
+    def _surface(self) -> SurfaceDepth:
+        return SurfaceDepth(self._gaussians)
+
+    def depth(self, camera: Camera) -> np.ndarray:
+        """The surface's, along the camera's axis: float32 `[height, width]`, and NaN where alpha is under a half."""
+        _check_size(camera)
+        return self._surface.draw(camera).astype(np.float32)
 
     def compare(self, scene: Scene) -> Iterator[Comparison]:
         if not scene.held_out_views:

@@ -74,7 +74,7 @@ def _correlation(renderer: Renderer, view: View, to_splat: Similarity) -> float:
     camera = view.camera
     size = shrunk(camera.width, camera.height, max(1, max(camera.width, camera.height) / _COMPARED_SIDE))
     taken = cv2.resize(to_bytes(photo.over(_BLACK)), size, interpolation=cv2.INTER_AREA)
-    drawn = renderer.layers(moved_camera(camera.resized(*size), to_splat), _BLACK, with_depth=False)
+    drawn = renderer.layers(moved_camera(camera.resized(*size), to_splat), _BLACK)
     counts = drawn.alpha >= _COVERED
     if photo.keep is not None:
         counts &= cv2.resize(photo.keep.numpy(), size, interpolation=cv2.INTER_NEAREST) > 0
