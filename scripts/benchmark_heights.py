@@ -3,7 +3,7 @@
     python scripts/benchmark_heights.py SCENE SPLAT.ply
 
 The splat must be in metres, as after `edit --gps`, and have its record beside it. A point where the map has no height
-counts as missed.
+counts as missed, and one outside the map does not count.
 """
 
 import tempfile
