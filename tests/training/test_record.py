@@ -21,7 +21,7 @@ def test_the_record_tells_the_whole_run_across_a_resume(tiny, tmp_path):
     result, second = train(tiny, tmp_path / "a.ply", resume=tmp_path / "a.ckpt")
     run, events = json.loads((tmp_path / "a.ply.json").read_text())["run"], first + second
 
-    assert (run["step"], run["finished"], run["scene"]) == (60, True, str(tiny))
+    assert (run["step"], run["finished"], (tmp_path / run["scene"]).resolve()) == (60, True, tiny)
     assert Config().replace(**run["settings"]).downscale_factor == 2
     assert run["versions"]["torch"] == torch.__version__ and run["device"]["name"] == "CPU"
     assert (run["sizes"]["width"], run["sizes"]["training_views"]) == (24, 8)
