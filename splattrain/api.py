@@ -10,8 +10,9 @@ from typing import Literal
 
 import numpy as np
 
-from splattrain.editing.aligning import in_scene
+from splattrain.editing.aligning import in_scene, with_cameras_of
 from splattrain.editing.edits import Editor, Edits
+from splattrain.editing.evidence import TrainingPhotos
 from splattrain.events import Control, Event, Score
 from splattrain.export.page import write_page
 from splattrain.export.write import write_output
@@ -108,6 +109,7 @@ def edit(
     gaussians: Gaussians,
     cameras: Sequence[Camera] = (),
     *,
+    scene: Scene | None = None,
     up: str | Sequence[float] | None = None,
     gps: PathLike | None = None,
     level: bool = False,
@@ -125,6 +127,7 @@ def edit(
 
     `up` is an axis such as "-y" or "z", or a vector.
     `crop` is "subject", a box's two corners as six numbers, or a sphere's centre and radius as four.
+    `clean` checks each removal against the training photos of `scene`. Without one it removes only what hardly shows.
     """
     edits = Edits(
         up=up,
@@ -139,7 +142,13 @@ def edit(
         max_gaussians=max_gaussians,
         sh_degree=sh_degree,
     )
-    edited = Editor(device, warn=_warn).apply(_with_cameras(gaussians, cameras), edits)
+    splat = _with_cameras(gaussians, cameras)
+    photos = None
+    if scene is not None:
+        with_scenes_cameras = with_cameras_of(splat, scene, "The splat")  # which refuses another scene
+        splat = splat if splat.cameras else with_scenes_cameras
+        photos = TrainingPhotos(scene, scene.training_views)
+    edited = Editor(device, warn=_warn).apply(splat, edits, photos=photos)
     return edited.gaussians, edited.plain_cameras
 
 

@@ -29,7 +29,7 @@ Gps = Annotated[
     Option("--gps", metavar="SCENE", help="Level it, in metres and north-aligned, by the GPS in this scene's photos."),
 ]
 Level = Annotated[bool, Option("--level", help="Stand it upright.")]
-Clean = Annotated[bool, Option("--clean", help="Remove floaters.")]
+Clean = Annotated[bool, Option("--clean", help="Remove floaters, if the training photos do not need them.")]
 NoSky = Annotated[bool, Option("--no-sky", help="Remove the far background.")]
 Crop = Annotated[str | None, Option("--crop", metavar="REGION", help=f"Keep only this: {_REGIONS}.")]
 Scale = Annotated[float, Option("--scale", metavar="FACTOR", help="Scale it about the origin.", show_default=False)]
@@ -103,6 +103,7 @@ def edit(
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.splat_output import write_and_report
     from splattrain.editing.edits import Editor, Edits
+    from splattrain.editing.evidence import training_photos
     from splattrain.export.write import check_output
     from splattrain.storage.overwrite import OverwritePolicy
     from splattrain.storage.save import SaveOptions
@@ -125,7 +126,8 @@ def edit(
             f"No edit of {source} was asked for. Give one, such as --level, or use splattrain export."
         )
     check_output(OverwritePolicy(target, console.say, inputs=[source]))
-    opened, _ = open_with_cameras(source, scene, images, model)
+    opened, loaded = open_with_cameras(source, scene, images, model, prefers_own=clean)
+    photos = training_photos(opened, loaded) if clean else None
     policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps), overwrite=overwrite)
     policy.check_allowed(target)
     with closing(console.Meter()) as meter:
@@ -134,5 +136,5 @@ def edit(
             meter.close()
             console.say(text)
 
-        edited = Editor(config.device, say, console.warn, meter.show).apply(opened.splat, edits, source)
+        edited = Editor(config.device, say, console.warn, meter.show).apply(opened.splat, edits, source, photos)
     write_and_report(replace(opened, splat=edited), policy, SaveOptions(kind="edit"))

@@ -20,13 +20,13 @@ def view(
     from splattrain.viewer.run_status import RunStatus
     from splattrain.viewer.viewer import Viewer
 
-    opened, loaded = open_with_cameras(file, scene, images, model)
+    opened, loaded = open_with_cameras(file, scene, images, model, prefers_own=True)
     photos = Photos(lambda: loaded or recorded_scene(opened))
     status = None if opened.run is None else RunStatus.of_record(opened.run)
     with (
         closing(Viewer(file, photos, opened.background, status, (host, port), console.warn)) as viewer,
         suppress(SystemExit),
     ):
-        viewer.show_for_editing(opened)
+        viewer.show_for_editing(opened, loaded)
         console.say(f"Viewer at {viewer.url}")
         viewer.wait()

@@ -12,8 +12,9 @@ from scipy.spatial.transform import Rotation
 from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.select import open_backend, parse_device, usable_device
 from splattrain.editing.aligning import georeferenced, levelled, with_up
-from splattrain.editing.cleaning import is_floater
-from splattrain.editing.cropping import cropped
+from splattrain.editing.cleaning import Cleaning, find_floaters
+from splattrain.editing.cropping import cropped, cropped_to_subject
+from splattrain.editing.evidence import TrainingPhotos
 from splattrain.editing.influence import Influence, measure_influence
 from splattrain.editing.shrinking import refitted, trimmed, with_sh_degree
 from splattrain.events import ShowProgress
@@ -21,7 +22,6 @@ from splattrain.geometry.bounds import is_background, tilt_of
 from splattrain.geometry.motion import moved_in_place
 from splattrain.geometry.regions import Box, Sphere
 from splattrain.geometry.splat import Splat, selected
-from splattrain.geometry.subject import subject_box
 from splattrain.geometry.world import IDENTITY, Similarity
 from splattrain.scene.load import read_scene
 from splattrain.settings.config import Config
@@ -92,10 +92,8 @@ class Edits:
             raise SplatTrainError(f"There is no degree {self.sh_degree} of spherical harmonics. Give 0, 1, 2 or 3.")
 
 
-def _region(splat: Splat, crop: str | Sequence[float]) -> Box | Sphere:
+def _region(splat: Splat, crop: Sequence[float]) -> Box | Sphere:
     """The numbers include the splat's offset, as those that `inspect` prints do."""
-    if isinstance(crop, str):
-        return subject_box(splat)
     if len(crop) == _SPHERE_NUMBERS:
         return Sphere(np.array(crop[:3]) - splat.gaussians.offset, crop[3])
     corners = np.reshape(crop, (2, 3)) - splat.gaussians.offset
@@ -117,6 +115,15 @@ class Editor:
 
     def influence(self, splat: Splat) -> Influence | None:
         return measure_influence(splat, self._backend, self.progress) if splat.cameras else None
+
+    def floaters(self, splat: Splat, photos: TrainingPhotos | None) -> Cleaning:
+        cleaning = find_floaters(splat, photos, self._backend, self.progress)
+        if photos is not None and not cleaning.has_photos:
+            self.warn(
+                f"The photos of {photos.scene.label} cannot be read or do not look like the splat, so cleaning did not "
+                "use them. Give the scene that it was trained on"
+            )
+        return cleaning
 
     def _kept(self, what: str, before: Splat, after: Splat) -> Splat:
         if not len(after.gaussians):
@@ -156,8 +163,10 @@ class Editor:
             return smaller
         return refitted(smaller, splat, self._backend, self.progress)
 
-    def apply(self, splat: Splat, edits: Edits, name: object = "The splat") -> Splat:
-        """`name` stands for the splat in errors."""
+    def apply(
+        self, splat: Splat, edits: Edits, name: object = "The splat", photos: TrainingPhotos | None = None
+    ) -> Splat:
+        """`name` stands for the splat in errors. Cleaning checks its removals against `photos`."""
         with one_torch_thread():
             if edits.up is not None:
                 splat = with_up(splat, _direction(edits.up))
@@ -169,10 +178,14 @@ class Editor:
             elif edits.level:
                 splat = self._level(splat)
             if edits.clean:
-                splat = self._kept("Cleaning", splat, selected(splat, ~is_floater(splat, self.influence(splat))))
+                cleaning = self.floaters(splat, photos)
+                splat = self._kept("Cleaning", splat, selected(splat, ~cleaning.is_floater))
+                self.say(cleaning.verdict)
             if edits.no_sky:
                 splat = self._kept("Removing the sky", splat, selected(splat, ~is_background(splat)))
-            if edits.crop is not None:
+            if isinstance(edits.crop, str):
+                splat = self._kept("Cropping", splat, cropped_to_subject(splat))
+            elif edits.crop is not None:
                 splat = self._kept("Cropping", splat, cropped(splat, _region(splat, edits.crop)))
             motion = Similarity.of(
                 edits.scale, Rotation.from_euler("xyz", edits.rotate, degrees=True), np.array(edits.move)

@@ -16,14 +16,15 @@ import msgspec
 import numpy as np
 
 from splattrain.editing.aligning import levelled
-from splattrain.editing.cleaning import is_floater
 from splattrain.editing.edits import Editor
+from splattrain.editing.evidence import training_photos
 from splattrain.export.write import check_output, warn_of_losses, write_output
 from splattrain.formats.splat import stem_of
 from splattrain.geometry.bounds import is_background, tilt_of, up_of
 from splattrain.geometry.regions import Box
 from splattrain.geometry.splat import Splat, selected
 from splattrain.geometry.world import as_vector
+from splattrain.scene.scene import Scene
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.privacy import describe_record
 from splattrain.storage.save import SaveOptions
@@ -45,11 +46,17 @@ class _Version(NamedTuple):
 
 class EditHistory:
     def __init__(
-        self, opened: SplatFile, path: Path, show: Callable[[Splat], None], warn: Callable[[str], None]
+        self,
+        opened: SplatFile,
+        scene: Scene | None,
+        path: Path,
+        show: Callable[[Splat], None],
+        warn: Callable[[str], None],
     ) -> None:
         splat = opened.splat
         self._file = opened
         self._opened = splat.with_world(msgspec.structs.replace(splat.world, up=as_vector(up_of(splat))))
+        self._scene = scene
         self._path = path
         self._show = show
         self._warn = warn
@@ -86,26 +93,28 @@ class EditHistory:
         self.splat = self._opened if is_kept.all() else selected(self._opened, is_kept)
         self._show(self.splat)
 
-    def _remove(self, job: str, find: Callable[[Splat], np.ndarray]) -> str:
-        with self._working(job):
-            is_removed = find(self.splat)
-            if is_removed.all():
-                raise SplatTrainError(f"{job} would leave no Gaussians.")
-            if is_removed.any():
-                is_kept = self._versions[-1].is_kept.copy()
-                is_kept[is_kept] = ~is_removed
-                self._versions.append(self._versions[-1]._replace(is_kept=is_kept))
-                self._show_version()
-            return f"{job} removed {is_removed.sum():,} of {len(is_removed):,} gaussians"
+    def _remove(self, job: str, is_removed: np.ndarray) -> str:
+        if is_removed.all():
+            raise SplatTrainError(f"{job} would leave no Gaussians.")
+        if is_removed.any():
+            is_kept = self._versions[-1].is_kept.copy()
+            is_kept[is_kept] = ~is_removed
+            self._versions.append(self._versions[-1]._replace(is_kept=is_kept))
+            self._show_version()
+        return f"{job} removed {is_removed.sum():,} of {len(is_removed):,} gaussians"
 
     def clean(self) -> str:
-        return self._remove("Cleaning", lambda splat: is_floater(splat, self._editor.influence(splat)))
+        with self._working("Cleaning"):
+            cleaning = self._editor.floaters(self.splat, training_photos(self._file, self._scene))
+            return f"{self._remove('Cleaning', cleaning.is_floater)}. {cleaning.verdict}"
 
     def remove_sky(self) -> str:
-        return self._remove("Removing the sky", is_background)
+        with self._working("Removing the sky"):
+            return self._remove("Removing the sky", is_background(self.splat))
 
     def crop(self, box: Box) -> str:
-        return self._remove("Cropping", lambda splat: ~box.holds(splat.gaussians.means))
+        with self._working("Cropping"):
+            return self._remove("Cropping", ~box.holds(self.splat.gaussians.means))
 
     def level(self) -> str:
         with self._working("Levelling"):

@@ -51,6 +51,7 @@ class LiveViewer:
         address: tuple[str, int],
         warn: Callable[[str], None],
     ) -> None:
+        self._scene = scene
         self._config = config
         self._control = control
         self._status = RunStatus(config.num_iters, control)
@@ -143,7 +144,7 @@ class LiveViewer:
             self._cameras = from_entries(self._record.cameras)  # training may have refined them
         if stays_open:
             run = self._record.run if self._record else None
-            self.viewer.show_for_editing(SplatFile(self._with_cameras(gaussians), run, self._config))
+            self.viewer.show_for_editing(SplatFile(self._with_cameras(gaussians), run, self._config), self._scene)
         else:
             self.viewer.show(self._with_cameras(gaussians))
 

@@ -27,6 +27,7 @@ from splattrain.geometry.subject import subject_box
 from splattrain.geometry.world import Vector
 from splattrain.photo import Colour
 from splattrain.rendering.initial_view import InitialView, initial_view
+from splattrain.scene.scene import Scene
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError
@@ -150,8 +151,9 @@ class Viewer:
             self._initial_view = cache(lambda: initial_view(splat))
         self.snapshot = SplatSnapshot(splat, next(self._revisions), self._background, self._initial_view)
 
-    def show_for_editing(self, opened: SplatFile) -> None:
-        self._history = EditHistory(opened, self._path, self.show, self.warn)
+    def show_for_editing(self, opened: SplatFile, scene: Scene | None = None) -> None:
+        """Without a `scene`, cleaning looks for the one that the record names."""
+        self._history = EditHistory(opened, scene, self._path, self.show, self.warn)
         self._initial_view = None
         self.show(self._history.splat)
 

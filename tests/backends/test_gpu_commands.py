@@ -306,6 +306,9 @@ def test_render(command, inputs, tmp_path, flags, blend):
 @pytest.mark.gpu_code
 def test_edit(command, inputs, tmp_path, monkeypatch):
     monkeypatch.setattr("splattrain.editing.influence._FEWEST_PASSES", 1)
+    monkeypatch.setattr("splattrain.editing.cleaning._SURVEY_VIEWS", 2)
+    monkeypatch.setattr("splattrain.editing.cleaning._SCORED_VIEWS", 2)
+    monkeypatch.setattr("splattrain.editing.cleaning._SIGHTINGS", 0)
     monkeypatch.setattr("splattrain.editing.shrinking._STEPS_PER_CAMERA", 1)
     monkeypatch.setattr("splattrain.editing.shrinking._FEWEST_STEPS", 1)
     flags = "--clean --level --max-gaussians 100"

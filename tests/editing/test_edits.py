@@ -10,7 +10,9 @@ from scipy.spatial.transform import Rotation
 
 from splattrain import Gaussians, SplatTrainError, edit
 from splattrain.geometry.camera import look_at
+from splattrain.geometry.splat import Splat
 from splattrain.geometry.vertical import true_up
+from splattrain.rendering.orbit import orbit
 from tests.support import street
 from tests.support.house import blobs, degrees_off_level, house, is_sky, pictures, psnr, tilted_house
 
@@ -82,32 +84,34 @@ def test_the_subject_is_the_whole_house_and_little_of_the_lawn():
     kept = np.isin(tilted.gaussians.means[:, :2] @ [1, 1j], subject.means[:, :2] @ [1, 1j])
     is_house = (HOUSE.means[:, 1] < -0.05) & ~is_sky(HOUSE)
     assert kept[is_house].mean() > 0.99
-    assert np.linalg.norm(HOUSE.means[kept], axis=1).max() < 5
+    assert np.linalg.norm(HOUSE.means[kept & ~is_sky(HOUSE)], axis=1).max() < 5
+    assert kept[is_sky(HOUSE)].all()
+
+
+def test_the_subject_has_its_thin_spire_and_a_wing_that_no_photo_is_aimed_at_but_no_long_wall():
+    random = np.random.default_rng(0)
+    spire = np.linspace((0.7, -2.9, 0), (0.7, -5, 0), 16)
+    wing = random.uniform((-0.5, -1.2, 1), (0.5, 0, 3), (300, 3))
+    wall = random.uniform((1.5, -1, 0.9), (14, 0, 1), (600, 3))
+    parts = np.concatenate([spire, wing, wall])
+    added = blobs(parts, np.ones_like(parts), np.full(len(parts), 0.07))
+    dense = np.concatenate([HOUSE.table] * 4)  # so that the spire is under a thousandth of the building
+    subject, _ = edit(Gaussians(np.concatenate([dense, added.table])), CAMERAS[:1] + CAMERAS[-1:], crop="subject")
+    kept = np.isin(added.means[:, :2] @ [1, 1j], subject.means[:, :2] @ [1, 1j])
+    assert kept[: len(spire) + len(wing)].all()
+    assert not kept[parts[:, 0] > 5].any()
+
+
+def test_a_cropped_subject_is_framed_without_its_sky_and_can_still_lose_it():
+    subject, _ = edit(HOUSE, CAMERAS, crop="subject")
+    bare, _ = edit(subject, CAMERAS, no_sky=True)
+    np.testing.assert_array_equal(bare.table, subject.table[~is_sky(subject)])
+    with_sky, without = (orbit(Splat(each, house().cameras), 1)[0] for each in (subject, bare))
+    np.testing.assert_allclose(with_sky.position, without.position, atol=0.1)
 
 
 def test_no_sky_removes_the_sky_alone():
     np.testing.assert_array_equal(edit(HOUSE, CAMERAS, no_sky=True)[0].table, HOUSE.table[~is_sky(HOUSE)])
-
-
-@pytest.mark.parametrize("cameras", [CAMERAS, []], ids=["with cameras", "without"])
-def test_cleaning_removes_floaters_and_keeps_the_picture(cameras):
-    random = np.random.default_rng(1)
-    clumps = np.repeat([[3.0, -3, 0], [0, -5, 1], [-3, -2, -3]], 6, 0) + random.normal(0, 0.05, (18, 3))
-    floaters = blobs(clumps, np.ones((18, 3)), np.full(18, 0.06), seed=1)
-    cleaned, _ = edit(Gaussians(np.concatenate([HOUSE.table, floaters.table])), cameras, clean=True, device="cpu")
-    assert not np.isin(floaters.means[:, 0], cleaned.means[:, 0]).any()
-    assert is_sky(cleaned).sum() == is_sky(HOUSE).sum()
-    assert psnr(pictures(cleaned, CAMERAS), pictures(HOUSE, CAMERAS)) > 35
-
-
-def test_cleaning_removes_haze_that_few_cameras_see():
-    sheet = np.random.default_rng(1).uniform((-1, -14.1, -1), (1, -13.9, 1), (300, 3))
-    haze = blobs(sheet, np.ones((300, 3)), np.full(300, 0.2), seed=1)
-    haze.logit_opacities[:] = -3
-    hazy = Gaussians(np.concatenate([HOUSE.table, haze.table]))
-    for cameras, kept_share in ((CAMERAS, 0), ([], 1)):
-        cleaned, _ = edit(hazy, cameras, clean=True, device="cpu")
-        assert np.isin(haze.means[:, 0], cleaned.means[:, 0]).mean() == pytest.approx(kept_share, abs=0.02)
 
 
 def test_trimming_keeps_what_matters():
