@@ -18,7 +18,7 @@ _TOKEN_DIGITS = 8
 
 
 def cannot_write(path: Path, cause: str) -> SplatTrainError:
-    return SplatTrainError(f"Cannot write {path}: {cause}. Free some space there, or choose another output.")
+    return SplatTrainError(f"Cannot write {path}: {cause}. Free some space there, or choose another output with -o.")
 
 
 def is_same_file(one: Path, other: Path) -> bool:

@@ -78,7 +78,7 @@ def test_replicas_stay_identical_and_gradients_are_summed(tiny, tmp_path):
 def test_one_node_trains_as_well_as_one_process(tiny, tmp_path):
     arguments = ("-n", 300, "--max-gaussians", 900, "--eval", "-o", tmp_path / "splat.ply")
     log = succeed("-m", "splattrain", "train", tiny, *arguments, program=torchrun(2), env=LOOPBACK)
-    assert log.count("Using CPU") == log.count("Step 300:") == log.count("Wrote " + str(tmp_path / "splat.ply")) == 1
+    assert log.count("Using CPU") == log.count("Step 300:") == log.count(f"Wrote {tmp_path}/splat.ply\n") == 1
     header = checkpoint.read_header(tmp_path / "splat.ckpt")
     assert (header.step, header.dense_steps) == (300, 150)
     assert float(re.search(r"PSNR (\S+)", log)[1]) > psnr(train(tiny, num_iters=300, eval=True)[0]) - 1.5
@@ -105,7 +105,7 @@ def test_two_nodes_stop_on_a_signal_and_resume_under_other_counts(tiny, tmp_path
     read_until(leader, "Step 100")
     other.send_signal(signal.SIGTERM)
     logs = [process.communicate(timeout=120)[0] for process in (leader, other)]
-    assert logs[0].count("Wrote") == 3 and "Wrote" not in logs[1] and "Step" not in logs[1]
+    assert logs[0].count("Wrote") == 4 and "Wrote" not in logs[1] and "Step" not in logs[1]
     assert not (tmp_path / "1").exists()
     step = checkpoint.read_header(tmp_path / "0/splat.ckpt").step
     assert f"Stopped at step {step}" in logs[0]
