@@ -32,8 +32,9 @@ _LARGEST_ERROR = 20  # in the same unit, so that one view's passer-by does not o
 _CUTS = 4  # of the errors to that limit, each of which lowers their mean
 
 _SCORED_VIEWS = 20  # that every trial draws
-_SIGHTINGS = 4  # of a suspect, after which no further view is drawn for its sake
+_SIGHTINGS = 4  # of a suspect, after which a further view is drawn for its sake only if it is large there
 _HIDDEN_SIGHTING = 0.2  # what a view counts for if the suspect is in its field but behind something
+_LARGE_AREA = 0.03  # of a picture
 _MOST_TRIALS = 6
 _GLARING_VOTES = 0.25  # the share of its most votes by which the views must find a suspect harmful
 _BORROWED_GAIN = 0.05  # the smallest gains, up to this share of all, may be owed to a floater nearby
@@ -72,7 +73,7 @@ class _Trial:
         self._most_votes = np.zeros(count)  # the usual error in the area that it covers
         self._votes = np.zeros(count)  # the harm, with each view's held to that much either way
         self._views_in_field = np.zeros(count)
-        self.needs_sighting = np.ones(count, bool)
+        self._needs_sighting = np.ones(count, bool)
 
     def add_view(self, statistics: np.ndarray, areas: np.ndarray, usual_error: float) -> None:
         """`statistics` are the model's, which have summed this view and those before it."""
@@ -83,7 +84,12 @@ class _Trial:
         self._most_votes += limit
         self._votes += harm.clip(-limit, limit)
         self._views_in_field += areas > 0
-        self.needs_sighting = np.maximum(statistics[:, VIEWS], _HIDDEN_SIGHTING * self._views_in_field) < _SIGHTINGS
+        self._needs_sighting = np.maximum(statistics[:, VIEWS], _HIDDEN_SIGHTING * self._views_in_field) < _SIGHTINGS
+
+    def needs_view(self, areas: np.ndarray) -> bool:
+        """`areas` are the suspects' in that view. One that is about to go is checked wherever it is large."""
+        may_go = self.harm <= _TOLERATED_SHARE * self.usual_error
+        return bool((self._needs_sighting & (areas > 0)).any() or (may_go & (areas > _LARGE_AREA)).any())
 
     def is_plainly_needed(self) -> np.ndarray:
         return self.harm > self._most_votes
@@ -204,7 +210,7 @@ class _Judge:
         for witness in self._counting("Checking removals", order):
             alone = self._rasterizer.projector.forward(suspects, witness.settings)
             areas = _areas(alone)
-            if witness not in scored and not trial.needs_sighting[areas > 0].any():
+            if witness not in scored and not trial.needs_view(areas):
                 continue
             cover = self._rasterizer.blender.forward(alone, witness.background).alpha.clamp(min=SMALLEST_ALPHA)
             after = self._rasterizer.draw(others, witness.settings, witness.background).colour.clamp(0, 1)

@@ -309,6 +309,7 @@ def test_edit(command, inputs, tmp_path, monkeypatch):
     monkeypatch.setattr("splattrain.editing.cleaning._SURVEY_VIEWS", 2)
     monkeypatch.setattr("splattrain.editing.cleaning._SCORED_VIEWS", 2)
     monkeypatch.setattr("splattrain.editing.cleaning._SIGHTINGS", 0)
+    monkeypatch.setattr("splattrain.editing.cleaning._LARGE_AREA", 1)
     monkeypatch.setattr("splattrain.editing.shrinking._STEPS_PER_CAMERA", 1)
     monkeypatch.setattr("splattrain.editing.shrinking._FEWEST_STEPS", 1)
     flags = "--clean --level --max-gaussians 100"
