@@ -122,7 +122,8 @@ def _read(path: Path, folder: Folder, expanded_bytes: int) -> Rows:
     notes = []
     if meta.get("opacity", {}).get("max", 1) > 1:
         notes.append(f"{path} has opacities above 1, which are read as 1")
-    rows = Rows([], count, sh_degree, antialiased=meta.get("model") == SOG_ANTIALIASED, notes=tuple(notes))
+    antialiased = True if meta.get("model") == SOG_ANTIALIASED else None
+    rows = Rows([], count, sh_degree, antialiased=antialiased, notes=tuple(notes))
     return replace(rows, chunks=_chunks(meta, pictures, rows))
 
 

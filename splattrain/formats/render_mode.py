@@ -15,9 +15,9 @@ _COMMENTS = {  # in lower case and without spaces: Brush's, and Postshot's in tw
 }
 
 
-def comments_say_antialiased(comments: Iterable[str]) -> bool:
-    """The last comment on the matter decides."""
-    antialiased = False
+def comments_say_antialiased(comments: Iterable[str]) -> bool | None:
+    """The last comment on the matter decides. None if there is none."""
+    antialiased = None
     for comment in comments:
         antialiased = _COMMENTS.get("".join(comment.lower().split()), antialiased)
     return antialiased

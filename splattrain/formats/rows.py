@@ -23,7 +23,7 @@ class Rows:
     count: int  # a file's reader may give fewer
     sh_degree: int
     offset: np.ndarray = field(default_factory=lambda: np.zeros(3))
-    antialiased: bool = False
+    antialiased: bool | None = None  # None if a file does not say
     world: World = UNKNOWN_WORLD
     notes: tuple[str, ...] = ()  # what a reader has had to change or leave out
 
@@ -77,4 +77,4 @@ def collect(rows: Rows) -> Gaussians:
         kept = chunk[is_drawable(chunk)]
         table[filled : filled + len(kept)] = kept
         filled += len(kept)
-    return Gaussians(table[:filled], rows.offset, rows.antialiased, rows.world)
+    return Gaussians(table[:filled], rows.offset, bool(rows.antialiased), rows.world)

@@ -256,4 +256,5 @@ def read_spz(path: Path) -> Rows:
         _in_ply_axes(_decode(header, [block[span] for block in blocks]), axes) for span in spans(header.gaussians)
     )
     sh_degree = min(header.sh_degree, codes.HIGHEST_DEGREE)
-    return Rows(chunks, header.gaussians, sh_degree, antialiased=bool(header.flags & _ANTIALIASED), notes=tuple(notes))
+    antialiased = True if header.flags & _ANTIALIASED else None  # a converter may have dropped the flag
+    return Rows(chunks, header.gaussians, sh_degree, antialiased=antialiased, notes=tuple(notes))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from splattrain.geometry.world import UNKNOWN_WORLD, World
+from splattrain.geometry.world import World
 from splattrain.support.errors import SplatTrainError
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ class Gaussians:
     """Add this float64 vector to the means to get the source's coordinates."""
     antialiased: bool = False
     """Whether it was trained antialiased, and so must be drawn that way."""
-    world: World = field(default=UNKNOWN_WORLD, repr=False)
+    world: World = field(default_factory=World, repr=False)
     """Which way is up, the place on earth, and how the splat has been moved since it was trained."""
 
     def __post_init__(self) -> None:

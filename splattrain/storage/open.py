@@ -34,7 +34,7 @@ def _with_record(opened: SplatFile, path: Path, record: Record, offset_was_dropp
     gaussians = replace(
         gaussians,
         offset=offset if offset_was_dropped else gaussians.offset,
-        antialiased=gaussians.antialiased or record.antialiased,  # a .splat, or a copy, may not say so itself
+        antialiased=record.antialiased,
         world=msgspec.structs.replace(record.world, up=record.world.up or gaussians.world.up),
     )
     cameras = shifted(cameras_json.from_entries(record.cameras), offset - gaussians.offset)
@@ -89,17 +89,12 @@ def _warn_of_unreadable_record(path: Path, warn: Warn) -> None:
             warn(str(error))
 
 
-def _read_gaussians(path: Path, warn: Warn) -> Gaussians:
-    rows = read_rows(path)
-    gaussians = gaussians_in(path, rows)
-    for note in rows.notes:
-        warn(note)
-    return gaussians
-
-
 def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
     """Every caller opens a splat with this. The splat has no cameras if none can be trusted."""
-    opened = SplatFile(Splat(_read_gaussians(path, warn)), sources=tuple(files_of(path)))
+    rows = read_rows(path)
+    opened = SplatFile(Splat(gaussians_in(path, rows)), sources=tuple(files_of(path)))
+    for note in rows.notes:
+        warn(note)
     if found := find_record(path):
         offset_was_dropped = not (is_splat_name(path.name) and holds_offset(path))
         own_path, record = found
@@ -113,6 +108,8 @@ def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
             opened = original
     if needs_cameras and not opened.splat.cameras:
         opened = _with_shared_cameras(opened, path, warn)
+    if rows.antialiased is not None:  # what the file itself says outranks a record
+        opened.splat.gaussians.antialiased = rows.antialiased
     return opened
 
 

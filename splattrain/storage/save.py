@@ -129,7 +129,7 @@ def save_splat(
         cameras_json=options.cameras_json,
         offset=as_vector(source.offset),
         world=source.world,
-        antialiased=source.antialiased,
+        antialiased=bool(source.antialiased),
         anchors=anchors,
         cameras=to_entries(cameras),
     )
