@@ -11,7 +11,6 @@ from scipy.spatial import KDTree
 
 from splattrain.formats import cameras_json
 from splattrain.formats.splat import files_of, gaussians_in, holds_offset, is_splat_name, read_rows
-from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, shifted
 from splattrain.geometry.world import IDENTITY, UNKNOWN_WORLD, World
