@@ -37,7 +37,7 @@ def _as_trained(opened: "SplatFile", scene: Path, given: set[str]) -> Config:
         if trained.images is not None and _has_folder(scene, trained.images, opened.run):
             taken["size"]["images"] = trained.images  # its size is relative to that folder
         elif trained.images is not None:
-            taken["size"] = {"max_size": max(opened.run.sizes.width, opened.run.sizes.height)}
+            taken["size"] = opened.run.sizes.as_settings()
     if "background" not in given:
         taken["background"] = {"background": trained.background}
     if taken:

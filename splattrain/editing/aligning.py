@@ -60,8 +60,7 @@ def with_cameras_of(splat: Splat, scene: Scene, name: object) -> Splat:
     if splat.world.from_scene == IDENTITY:
         return replace(in_scene(splat, scene, name), cameras=scene.named_cameras())
     splat = _tied_to(scene, splat, name)
-    motion = Similarity.of(translation=scene.offset).then(splat.world.from_scene)
-    motion = motion.then(Similarity.of(translation=-splat.gaussians.offset))
+    motion = splat.world.from_scene.between_offsets(scene.offset, splat.gaussians.offset)
     cameras = [NamedCamera(view.name, moved_camera(view.camera, motion)) for view in scene.views]
     return replace(splat, cameras=cameras)
 

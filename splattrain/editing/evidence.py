@@ -42,8 +42,7 @@ class TrainingPhotos(NamedTuple):
 
 def _as_trained(scene: Scene, run: Run, config: Config) -> Scene:
     """With the run's size, masks and held-out photos."""
-    size = {"downscale_factor": 1, "resolution": None, "max_size": max(run.sizes.width, run.sizes.height)}
-    settings = values_of(config, _AS_TRAINED) | size
+    settings = values_of(config, _AS_TRAINED) | run.sizes.as_settings()
     if config.masks is not None and os.path.exists((scene.root or Path()) / config.masks):
         settings["masks"] = config.masks
     return scene.reload(scene.config.replace(**settings))

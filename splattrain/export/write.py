@@ -7,7 +7,7 @@ from splattrain.export.export_loss import loss_warning
 from splattrain.export.page import write_page
 from splattrain.formats.splat import ENDINGS, holds_axes, is_splat_name, split_name
 from splattrain.geometry.scene_poses import with_scene_poses
-from splattrain.geometry.splat import turned_y_up
+from splattrain.geometry.splat import Splat, turned_y_up
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.ranges import offset_warning
 from splattrain.storage.save import SaveOptions, save_splat
@@ -31,12 +31,15 @@ def check_output(policy: OverwritePolicy) -> None:
     policy.check(path)
 
 
+def _as_written(splat: Splat, path: Path, options: SaveOptions) -> Splat:
+    """A format that holds its axes does the turning itself."""
+    return turned_y_up(splat) if options.y_up and not holds_axes(path) else splat
+
+
 def write_output(opened: SplatFile, policy: OverwritePolicy, options: SaveOptions) -> list[Path]:
     """Write to `policy.output`. Gives the files that were written."""
     path = policy.output
-    splat = with_scene_poses(opened.splat)
-    if options.y_up and not holds_axes(path):
-        splat = turned_y_up(splat)
+    splat = _as_written(with_scene_poses(opened.splat), path, options)
     with policy.writing() as files:
         if is_page(path):
             write_page(files, path, splat, opened.background)
@@ -49,7 +52,7 @@ def warn_of_losses(opened: SplatFile, path: Path, options: SaveOptions, warn: Ca
     """Of what the format of the written file has lost."""
     if is_page(path) or split_name(path)[1].lower() == ".ply":
         return
-    splat = turned_y_up(opened.splat) if options.y_up and not holds_axes(path) else opened.splat
+    splat = _as_written(opened.splat, path, options)
     for warning in (
         offset_warning(path, splat.gaussians.offset, options.with_record),
         loss_warning(splat, path, opened.run),

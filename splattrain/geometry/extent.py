@@ -3,6 +3,7 @@
 import numpy as np
 
 from splattrain.geometry.camera import Camera, project
+from splattrain.geometry.world import FAR
 from splattrain.support.sampling import spaced
 
 _MOST_POINTS = 5000
@@ -17,7 +18,6 @@ _GUESSED_FOCUS = 3  # in camera radii
 
 # A scene is recentred if it is far from the origin for its extent, or far in its units and fairly far for its extent.
 _FAR_IN_EXTENTS = 2000
-_FAR_IN_UNITS = 1e4
 _FAIRLY_FAR_IN_EXTENTS = 10
 
 
@@ -85,7 +85,7 @@ def georeference_offset(cameras: list[Camera], extent: float) -> np.ndarray:
     centre = np.median([camera.position for camera in cameras], axis=0)
     distance = np.abs(centre).max()
     is_far_for_extent = distance > _FAR_IN_EXTENTS * extent
-    is_far_in_units = distance > _FAR_IN_UNITS and distance > _FAIRLY_FAR_IN_EXTENTS * extent
+    is_far_in_units = distance > FAR and distance > _FAIRLY_FAR_IN_EXTENTS * extent
     if not (is_far_for_extent or is_far_in_units):
         return np.zeros(3)
     decimals = max(0, -int(np.floor(np.log10(extent))))  # whole units, unless the scene is smaller than one

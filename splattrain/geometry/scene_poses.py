@@ -1,11 +1,11 @@
 """A few camera poses by which a splat knows its scene. A pose is a position and a forward axis: six numbers."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import msgspec
 import numpy as np
 
-from splattrain.geometry.camera import Camera
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import Pose, Similarity
 from splattrain.support.sampling import spaced
@@ -16,8 +16,22 @@ _DIRECTION_TOLERANCE = np.radians(3)
 _LEAST_SHARE_FOUND = 0.5
 
 
-def poses_of(cameras: Sequence[Camera]) -> np.ndarray:
+class Posed(Protocol):
+    """A camera, or a photo as its model states it."""
+
+    @property
+    def position(self) -> np.ndarray: ...
+
+    @property
+    def rotation(self) -> np.ndarray: ...
+
+
+def poses_of(cameras: Sequence[Posed]) -> np.ndarray:
     return np.reshape([[*camera.position, *camera.rotation[2]] for camera in cameras], (-1, 6))
+
+
+def sampled_poses(cameras: Sequence[Posed]) -> np.ndarray:
+    return poses_of([cameras[index] for index in spaced(len(cameras), _MOST_POSES)])
 
 
 def as_poses(poses: np.ndarray) -> tuple[Pose, ...]:
@@ -32,9 +46,8 @@ def with_scene_poses(splat: Splat) -> Splat:
     """A splat that does not have them takes them from its cameras."""
     if splat.world.scene_poses or not splat.cameras:
         return splat
-    cameras = [splat.cameras[index].camera for index in spaced(len(splat.cameras), _MOST_POSES)]
     to_scene = Similarity.of(translation=splat.gaussians.offset).then(splat.world.from_scene.inverse())
-    poses = as_poses(moved_poses(poses_of(cameras), to_scene))
+    poses = as_poses(moved_poses(sampled_poses(splat.plain_cameras), to_scene))
     return splat.with_world(msgspec.structs.replace(splat.world, scene_poses=poses))
 
 

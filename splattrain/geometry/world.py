@@ -55,6 +55,10 @@ class Similarity(msgspec.Struct, frozen=True):
         back = self.rotation.inv()
         return Similarity.of(1 / self.scale, back, -back.apply(np.array(self.translation)) / self.scale)
 
+    def between_offsets(self, source: np.ndarray, target: np.ndarray) -> "Similarity":
+        """The same motion, from coordinates that are relative to `source` to those that are relative to `target`."""
+        return Similarity.of(translation=source).then(self).then(Similarity.of(translation=-target))
+
     def about(self, centre: np.ndarray) -> "Similarity":
         """The same motion, with `centre` in the place of the origin."""
         return Similarity.of(translation=-centre).then(self).then(Similarity.of(translation=centre))

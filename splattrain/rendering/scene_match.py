@@ -86,9 +86,7 @@ def _correlation(renderer: Renderer, view: View, to_splat: Similarity) -> float:
 
 def _correlations(splat: Splat, scene: Scene, motion: Similarity) -> Iterator[float]:
     renderer = Renderer(splat.gaussians, "cpu", warn=lambda _text: None)
-    to_splat = (
-        Similarity.of(translation=scene.offset).then(motion).then(Similarity.of(translation=-splat.gaussians.offset))
-    )
+    to_splat = motion.between_offsets(scene.offset, splat.gaussians.offset)
     views = scene.training_views
     for index in spaced(len(views), _COMPARED_VIEWS):
         try:

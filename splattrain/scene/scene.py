@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from splattrain.geometry import extent
 from splattrain.geometry.camera import Camera, NamedCamera, near_plane, rolled
+from splattrain.geometry.scene_poses import sampled_poses
 from splattrain.geometry.vertical import true_up
 from splattrain.geometry.world import UNKNOWN_WORLD, World, as_vector
 from splattrain.scene.archive import is_archive
@@ -24,10 +25,8 @@ from splattrain.scene.photos.sources import Sources
 from splattrain.scene.views import lens_ids_of, make_views
 from splattrain.settings.config import SIZE_SETTINGS, Config, size_cap, values_of
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.sampling import spaced
 from splattrain.support.text import excerpt
 
-_FINGERPRINT_POSES = 32
 _GIVEN_SCENE = "the given scene"  # what messages call a scene that has no path
 
 
@@ -159,12 +158,6 @@ def _warn_of_idle_mask_settings(sources: Sources, config: Config, report: Report
         report.warnings.append(f"--mask-mode has no effect: {cause}")
 
 
-def _pose_fingerprint(photos: list[PosedPhoto]) -> np.ndarray:
-    """`[N, 6]`: the positions and forward axes of some of the photos."""
-    sample = [photos[index] for index in spaced(len(photos), _FINGERPRINT_POSES)]
-    return np.array([[*photo.position, *photo.rotation[2]] for photo in sample])
-
-
 def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
     camera = replace(view.camera, position=view.camera.position - offset, near=near)
     return replace(view, camera=camera)
@@ -214,7 +207,7 @@ def assemble(
         extent=size,
         config=config,
         report=report,
-        pose_fingerprint=_pose_fingerprint(model.photos),
+        pose_fingerprint=sampled_poses(model.photos),
         capped=sources.capped,
         photo_count=len(model.photos),
         lens_count=len(lens_ids_of(model.photos)),

@@ -162,9 +162,10 @@ class OutputFiles:
             return {}
         copied = [path for path in self._to_back_up if path.is_file() and path not in paths]
         with naming_failures(self.policy.backup.parent):
-            folder = self.moved_to = self.policy.backup.with_room_for([*paths, *copied])
+            folder = self.policy.backup.with_room_for([*paths, *copied])
             for path in copied:
                 shutil.copyfile(path, folder / path.name)
+        self.moved_to = folder
         return {followed(path): folder / path.name for path in paths}
 
     def commit(self) -> None:

@@ -50,7 +50,7 @@ def without_location(splat: Splat) -> Splat:
 
 def _anonymous_config(config: Config, run: Run) -> Config:
     if config.images is not None:  # the size was relative to that folder's photos
-        config = config.replace(downscale_factor=1, resolution=None, max_size=max(run.sizes.width, run.sizes.height))
+        config = config.replace(**run.sizes.as_settings())
     return config.replace(val_image=None, **dict.fromkeys(PATH_SETTINGS))
 
 

@@ -31,6 +31,10 @@ class Sizes(msgspec.Struct):
     gaussians: int
     budget: int
 
+    def as_settings(self) -> dict[str, Any]:
+        """The settings that give this size from photos of any larger one."""
+        return {"downscale_factor": 1, "resolution": None, "max_size": max(self.width, self.height)}
+
 
 class Times(msgspec.Struct):
     """Of this start of the program: a resumed run counts from `first_step`."""

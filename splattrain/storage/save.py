@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -50,11 +51,12 @@ def _describes(record: Record, splat: Path) -> bool:
 
 
 def _is_replaceable_splat(options: SaveOptions) -> IsReplaceable:
+    @cache  # it is asked for the record's sake and for the splat's, and may read the whole file
     def is_replaceable(splat: Path) -> bool:
         record = readable_record(record_path(splat))
         if record is None or not _is_replaceable_record(record, options):
             return False
-        return _describes(record, splat) and record.sha256 in (None, sha256(splat))
+        return _describes(record, splat) and (record.sha256 is None or record.sha256 == sha256(splat))
 
     return is_replaceable
 

@@ -29,7 +29,8 @@ class Transaction(contextlib.ExitStack):
     def commit(self, moves: Mapping[Path, Path], removals: Iterable[Path]) -> None:
         """Move and remove those files, and then give each draft its name, in the order of their creation."""
         *others, last = self.drafts
-        moves = {**moves, **{path: self.enter_context(hidden_name(path)) for path in removals}}
+        hidden_until_removed = {path: self.enter_context(hidden_name(path)) for path in removals}
+        moves = {**moves, **hidden_until_removed}
         spare_names = {path: self.enter_context(hidden_name(followed(path))) for path in others}
         with afterwards(lambda: self._undo() if self.drafts[last].exists() else None):
             for source, target in moves.items():

@@ -20,6 +20,7 @@ import torch
 
 from splattrain.backends.model import TABLES, Model, Table, table_width
 from splattrain.formats.rows import CHUNK
+from splattrain.geometry.world import Pose
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config, to_table
 from splattrain.settings.migrate import SETTINGS_VERSION, migrated
@@ -40,7 +41,6 @@ _MEMBERS: dict[Table, str] = {
     "statistics": "statistics.npy",
 }
 _Counter = Annotated[int, msgspec.Meta(ge=0, le=2 * 10**9)]
-_Pose = tuple[float, float, float, float, float, float]  # a camera's position and forward axis
 
 
 class _RunDocument(msgspec.Struct, kw_only=True):
@@ -56,7 +56,7 @@ class _RunDocument(msgspec.Struct, kw_only=True):
     start_count: _Counter
     budget: Annotated[int, msgspec.Meta(ge=0, le=limits.GAUSSIANS)]
     first_sh_degree: _Counter
-    pose_fingerprint: list[_Pose] = msgspec.field(name="landmarks")
+    pose_fingerprint: list[Pose] = msgspec.field(name="landmarks")
     trained_on: list[str]
     run_id: str = ""
     history: History = msgspec.field(default_factory=History)
