@@ -34,7 +34,7 @@ from torch import Tensor
 import splattrain
 from splattrain import Camera, Config, SplatTrainError
 from splattrain.backends import select
-from splattrain.backends.backend import Backend
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import devices, trial
 from splattrain.backends.gpu.paths import GpuPath
 from splattrain.backends.model import ADAM_EPSILON
@@ -49,7 +49,6 @@ from splattrain.training.loop import Loop
 ROOT = Path(__file__).resolve().parents[1]
 SH_DEGREE = 3
 VIEWS = 8
-TARGET = 3  # the default step's speed over the example's
 PARAMETERS = ("means", "scales", "quats", "opacities", "sh0", "shN")  # by gsplat's names
 LEARNING_RATE = 1e-5  # so small that the Gaussians, and with them the work of a step, stay as they are
 RECIPE = Recipe(
@@ -271,8 +270,7 @@ def compare(bench: Bench, count: int, scene_folder: Path) -> None:
         return
     example_ms = report("gsplat's example", bench, partial(time_example, bench, table))
     for path, step_ms in times.items():
-        target = f" (the target is {TARGET})" if path.is_fused else ""
-        print(f"  speed over the example's, {path.value}: {example_ms / step_ms:.2f}{target}")
+        print(f"  speed over the example's, {path.value}: {example_ms / step_ms:.2f}")
 
 
 def stand_in_bench(cleanup: contextlib.ExitStack) -> Bench:
@@ -295,7 +293,7 @@ def gpu_bench() -> Bench:
         print(f"Only Triton is timed, since {hindrance}")
     elif not has_fused_ssim():
         print("fused_ssim is not installed, so the example has our fused loss")
-    new_backend = partial(trial.checked_backend, factory, optimizer="auto", warn=print)
+    new_backend = partial(trial.checked_backend, factory, options=BackendOptions(with_exposure=True), warn=print)
     loss = new_backend(GpuPath.TRITON).loss
     return Bench(factory.device, new_backend, loss, not hindrance, width=1297, height=840, warm_up_steps=24, steps=48)
 

@@ -74,7 +74,7 @@ def _real(path):
     if path.needs_gsplat and (hindrance := devices.why_gsplat_is_not_ready(factory.gpu)):
         pytest.skip(hindrance)
     return lambda optimizer="dense", whole=True: trial.with_checked_kernels(
-        factory.backend(path, optimizer), pytest.fail
+        factory.backend(path, optimizer), True, pytest.fail
     )
 
 

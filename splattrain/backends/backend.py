@@ -12,10 +12,13 @@ from splattrain.backends.rasterizer import Rasterizer
 
 
 class BackendOptions(NamedTuple):
-    """The values of `--optimizer` and `--rasterizer`."""
+    """The values of `--optimizer` and `--rasterizer`, and what a run uses. A GPU compiles and checks only that."""
 
     optimizer: str = "auto"
     rasterizer: str = "auto"
+    with_exposure: bool = False
+    in_halves: bool = False  # the gradients are written out before Adam's step, for several processes to sum
+    hidden_transmittance: float = 0.0
 
 
 @dataclass(frozen=True)

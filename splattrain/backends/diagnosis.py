@@ -1,7 +1,7 @@
 """What `splattrain doctor` finds."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import metadata
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from splattrain.backends import select, selfcheck
 from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import choice, devices, timing, trial
 from splattrain.backends.gpu.paths import BackendFactory, GpuPath
+from splattrain.settings.recipe import Recipe
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.system import available_memory, size_text, thread_count, total_memory, usable_cores
 
@@ -65,9 +66,14 @@ def _machine() -> Iterator[Finding]:
         )
 
 
+def _errors_in_halves(backend: Backend) -> dict[str, float]:
+    errors = selfcheck.measure_step(backend, in_halves=True)
+    return {f"{name} for several processes": error for name, error in errors.items()}
+
+
 def _check_cpu(backend: Backend, remedy: str) -> Finding:
     topic = "CPU check"
-    errors = selfcheck.measure_training(backend)
+    errors = selfcheck.measure_training(backend, BackendOptions()) | _errors_in_halves(backend)
     if faults := selfcheck.faults(errors):
         return Finding("FAULT", topic, "; ".join(faults), remedy)
     return Finding(
@@ -88,25 +94,35 @@ def _cpu() -> Iterator[Finding]:
         yield Finding("FAULT", "CPU check", reason(error), remedy)
 
 
+def _checked_for_any_run(factory: BackendFactory, path: GpuPath, warn: Callable[[str], None]) -> Backend:
+    options = BackendOptions(with_exposure=True, hidden_transmittance=Recipe().hidden_transmittance)
+    trial.checked_backend(factory, path, options._replace(in_halves=True), warn)
+    return trial.checked_backend(factory, path, options, warn)
+
+
 def _gpu_paths(topic: str, factory: BackendFactory) -> Iterator[Finding]:
-    """Checks and times each path, in the order in which training tries them."""
+    """Checks and times each path, in the order in which training tries them. Faults come last."""
     hindrance = devices.why_gsplat_is_not_ready(factory.gpu)
     warnings: dict[str, None] = {}  # each path may give the same ones
     passed: list[GpuPath] = []
+    faults: dict[GpuPath, devices.UnusableGpuError] = {}
     for path in choice.path_order(factory.gpu, BackendOptions()).paths:
         if path.needs_gsplat and hindrance and passed:
             yield Finding("note", f"{topic}, {path.value}", f"not tried, since {hindrance}")
             continue
         try:
-            backend = trial.checked_backend(factory, path, "auto", warnings.setdefault)
+            backend = _checked_for_any_run(factory, path, warnings.setdefault)
         except devices.UnusableGpuError as fault:
-            yield Finding("FAULT", f"{topic}, {path.value}", fault.cause, f"{fault.remedy}, or use --device cpu.")
+            faults[path] = fault
             continue
         text = f"matches the reference; a trial step takes {timing.milliseconds_per_step(backend):.1f} ms"
         if not passed:
             text += "; training takes this path by default"
         passed.append(path)
         yield Finding("ok", f"{topic}, {path.value}", text)
+    for path, failure in faults.items():
+        remedy = trial.remedy_for(failure, path, factory.gpu, passed)
+        yield Finding("FAULT", f"{topic}, {path.value}", failure.cause, f"{remedy}, or use --device cpu.")
     for warning in warnings:
         yield Finding("note", topic, warning)
     if GpuPath.PLAIN_GSPLAT in passed and (apex_fault := trial.apex_fault(factory)):

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
@@ -52,6 +53,21 @@ def gpu_factory(device: torch.device) -> paths.BackendFactory:
         raise devices.UnusableGpuError(f"torch cannot open {device}: {reason(error)}", remedy) from error
 
 
+class Outline(NamedTuple):
+    """What a run must know of its back end to plan its memory and load its photos."""
+
+    name: str
+    description: str
+    tile_size: int
+
+
+def gpu_outline(device: torch.device, options: BackendOptions) -> Outline:
+    """This is quick, since it compiles and checks nothing. It assumes that the first path will pass."""
+    gpu = gpu_factory(device).gpu
+    path = choice.path_order(gpu, options).paths[0]
+    return Outline(devices.platform_name(), gpu.description, path.tile_size)
+
+
 def open_backend(device: torch.device, options: BackendOptions, warn: Callable[[str], None]) -> Backend:
     if device.type == "cuda":
         return choice.choose_backend(gpu_factory(device), options, warn)
@@ -84,6 +100,17 @@ def open_rasterizer(device_text: str, warn: Callable[[str], None], blend: str = 
     from splattrain.backends.cpu.backend import cpu_rasterizer
 
     return cpu_rasterizer()
+
+
+def open_usable_backend(device_text: str, options: BackendOptions, warn: Callable[[str], None]) -> Backend:
+    """With "auto", a GPU that cannot train gives way to the CPU, with a warning."""
+    try:
+        return open_backend(parse_device(device_text, "--device"), options, warn)
+    except devices.UnusableGpuError as error:
+        if device_text.lower() != "auto":
+            raise
+        warn(_fallback_warning(error))
+    return open_backend(torch.device("cpu"), options, warn)
 
 
 def usable_device(device_text: str, warn: Callable[[str], None], blend: str = "auto") -> str:

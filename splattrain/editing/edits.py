@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from splattrain.backends.backend import Backend, BackendOptions
-from splattrain.backends.select import open_backend, parse_device, usable_device
+from splattrain.backends.select import open_usable_backend
 from splattrain.editing.aligning import georeferenced, levelled, with_up
 from splattrain.editing.cleaning import Cleaning, find_floaters
 from splattrain.editing.cropping import cropped, cropped_to_subject
@@ -109,9 +109,7 @@ class Editor:
 
     @cached_property
     def _backend(self) -> Backend:
-        return open_backend(
-            parse_device(usable_device(self.device, self.warn), "--device"), BackendOptions(), self.warn
-        )
+        return open_usable_backend(self.device, BackendOptions(), self.warn)
 
     def influence(self, splat: Splat) -> Influence | None:
         return measure_influence(splat, self._backend, self.progress) if splat.cameras else None

@@ -73,11 +73,13 @@ def local_processes() -> int:
     return _positive_variable("LOCAL_WORLD_SIZE") or 1
 
 
+def share_of_cores() -> int:
+    return max(1, usable_cores() // local_processes())
+
+
 def thread_count() -> int:
     """This process's share of the cores, or `OMP_NUM_THREADS` if that is set and they exist."""
-    cores = usable_cores()
-    share = max(1, cores // local_processes())
-    return min(cores, _positive_variable("OMP_NUM_THREADS") or share)
+    return min(usable_cores(), _positive_variable("OMP_NUM_THREADS") or share_of_cores())
 
 
 def limit_library_threads() -> None:

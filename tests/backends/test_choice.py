@@ -17,6 +17,7 @@ from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.gpu import devices, paths, timing, trial
 from splattrain.backends.gpu.paths import GpuPath
 from splattrain.backends.photometric import torch_loss
+from splattrain.settings.recipe import Recipe
 from tests.support import gpu_paths, standins
 from tests.support.steps import BLACK
 
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.slow
 
 GPU = torch.device("cuda", 0)
 TRITON, FUSED, PLAIN = GpuPath
+AS_TRAINING = BackendOptions(hidden_transmittance=Recipe().hidden_transmittance)
 SMALL_SCENE = selfcheck.SyntheticScene(count=100, width=24, height=18, pixels=2, opacity=0.5)
 
 
@@ -60,7 +62,7 @@ class Machine:
 @pytest.fixture
 def quick_check(monkeypatch):
     """A path needs only to draw correctly."""
-    monkeypatch.setattr(selfcheck, "measure_training", lambda backend: selfcheck.measure_drawing(backend.rasterizer))
+    monkeypatch.setattr(selfcheck, "measure_training", lambda backend, _: selfcheck.measure_drawing(backend.rasterizer))
 
 
 @pytest.fixture
@@ -74,7 +76,7 @@ def machine(monkeypatch, quick_check):
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     monkeypatch.setattr(devices, "_gsplat_is_prebuilt", lambda: True)
     monkeypatch.setattr(trial, "apex_fault", lambda _: "it is not installed")
-    monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, _: backend)
+    monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, *_: backend)
     monkeypatch.setattr(paths.BackendFactory, "backend", lambda _, *args: machine.backend(*args))
     monkeypatch.setattr(paths.BackendFactory, "rasterizer", lambda _, path: machine.backend(path).rasterizer)
     monkeypatch.setattr(timing, "milliseconds_per_step", machine.time)
@@ -91,6 +93,7 @@ def test_a_path_that_is_wrong_gives_way_to_the_next_with_a_warning(machine):
     backend = machine.open()
     assert (backend.path, backend.path_reason) == ("Triton", "the first that passed the check")
     assert len(machine.warned) == 1 and re.search("gives wrong results: image.*Rebuild gsplat", machine.warned[0])
+    assert "Triton" not in machine.warned[0]
 
 
 @pytest.mark.parametrize("why", ["Radeon", "not installed", "compiled"])
@@ -109,7 +112,11 @@ def test_auto_takes_triton_at_once_where_gsplat_is_not_ready(machine, monkeypatc
 def test_without_triton_gsplat_trains_alone(machine):
     machine.faults = dict.fromkeys([TRITON, FUSED], RuntimeError("Failed to find C compiler"))
     assert machine.open().path == "gsplat alone" and machine.built == [FUSED, TRITON, PLAIN]
-    assert re.search("Triton fails: .*C compiler.*Python's headers", machine.warned[1])
+    assert len(machine.warned) == 2
+    assert all(re.search("fails: .*C compiler.*Python's headers", text) for text in machine.warned)
+    assert not any("Rebuild gsplat" in text for text in machine.warned)
+    remedies = [finding.remedy for finding in diagnosis._gpu(0) if finding.level == "FAULT"]
+    assert len(remedies) == 2 and all("Triton" in text and "gsplat" not in text for text in remedies)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +156,8 @@ def test_an_unusable_gpu_stops_training_and_gives_way_to_the_cpu_for_drawing(mac
     warned = []
     assert max(selfcheck.measure_drawing(select.open_rasterizer("auto", warned.append)).values()) < 1e-4
     assert select.usable_device("AUTO", warned.append) == "cpu"
-    assert len(warned) == 2 and all(re.search(f"{cause}.*Using the CPU.*{remedy}", text) for text in warned)
+    assert select.open_usable_backend("auto", BackendOptions(), warned.append).name == "CPU"
+    assert len(warned) == 3 and all(re.search(f"{cause}.*Using the CPU.*{remedy}", text) for text in warned)
 
 
 def test_drawing_takes_the_first_path_that_is_right(machine):
@@ -184,7 +192,7 @@ def test_the_timing_takes_real_steps_and_leaves_no_gaussians(monkeypatch):
 @pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
 def test_gsplat_alone_passes_the_whole_check(gsplat_on_cpu, monkeypatch, optimizer):
     monkeypatch.setattr(selfcheck.training, "LONG_SORT", SMALL_SCENE)  # the stand-in has no tiles
-    assert not selfcheck.faults(selfcheck.measure_training(standins.backend(optimizer)))
+    assert not selfcheck.faults(selfcheck.measure_training(standins.backend(optimizer), AS_TRAINING))
 
 
 def test_the_check_catches_a_gradient_that_drops_half_its_lanes():
@@ -225,8 +233,8 @@ def no_kernels(*args, **kwargs):
 
 
 def gsplat_alone(monkeypatch, optimizer):
-    monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, _: backend)
-    return trial.checked_backend(gpu_paths.FACTORY, PLAIN, optimizer, pytest.fail)
+    monkeypatch.setattr(trial, "with_checked_kernels", lambda backend, *_: backend)
+    return trial.checked_backend(gpu_paths.FACTORY, PLAIN, BackendOptions(optimizer), pytest.fail)
 
 
 @pytest.mark.parametrize(
@@ -271,12 +279,12 @@ class RightExposure(ExposureModel):
     pass
 
 
-def checked_kernels(monkeypatch, loss, exposure):
+def checked_kernels(monkeypatch, loss, exposure, with_exposure=True):
     """Gives the back end and the warnings, with these two in the places of Triton's."""
     monkeypatch.setattr(paths, "with_triton_loss", lambda backend: dataclasses.replace(backend, loss=loss))
     monkeypatch.setattr(paths, "with_triton_exposure", lambda backend: dataclasses.replace(backend, exposure=exposure))
     warned = []
-    return trial.with_checked_kernels(gpu_paths.FACTORY.backend(TRITON, "auto"), warned.append), warned
+    return trial.with_checked_kernels(gpu_paths.FACTORY.backend(TRITON, "auto"), with_exposure, warned.append), warned
 
 
 @pytest.mark.parametrize("loss", [no_kernels, loss_without_rms, loss_without_pixel_weights])
@@ -294,9 +302,14 @@ def test_an_exposure_that_fails_its_check_gives_way_to_torch(monkeypatch, exposu
     assert len(warned) == 1 and re.search("exposure failed.*using torch", warned[0])
 
 
+def test_a_run_without_exposure_does_not_try_its_kernels(monkeypatch):
+    backend, warned = checked_kernels(monkeypatch, torch_loss, no_kernels, with_exposure=False)
+    assert (backend.exposure, warned) == (ExposureModel, [])
+
+
 def test_without_triton_the_loss_and_the_exposure_are_torchs(gsplat_on_cpu, monkeypatch):
     for name in ("loss", "exposure"):
         monkeypatch.setitem(sys.modules, f"splattrain.backends.gpu.triton.{name}", None)
     warned = []
-    backend = trial.with_checked_kernels(gpu_paths.FACTORY.backend(PLAIN, "torch"), warned.append)
+    backend = trial.with_checked_kernels(gpu_paths.FACTORY.backend(PLAIN, "torch"), True, warned.append)
     assert (backend.loss, backend.exposure, len(warned)) == (torch_loss, ExposureModel, 2)

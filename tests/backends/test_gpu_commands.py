@@ -95,8 +95,9 @@ def noting_the_self_check():
     errors = {}
     plain_measure = selfcheck.measure_training
 
-    def measure(backend):
-        errors.update(plain_measure(backend))
+    def measure(backend, options):
+        assert options.hidden_transmittance == splattrain.Config().recipe.hidden_transmittance > 0
+        errors.update(plain_measure(backend, options))
         return errors
 
     with mock.patch.object(selfcheck, "measure_training", measure):
@@ -123,7 +124,7 @@ def test_the_first_steps_of_a_full_run_on_the_compiled_kernels(command, tmp_path
     assert max(step.launches.total() for step in ledger.steps) <= MOST_LAUNCHES + LONG_RUN_LAUNCHES
     assert not stalls(ledger.steps[2:])
 
-    # The two back ends leave out different hidden Gaussians, so only the first loss is the same to its last digits.
+    # The CPU leaves out hidden Gaussians, so only the first loss is the same to its last digits.
     assert len(on_gpu.losses) == steps and on_gpu.losses == pytest.approx(on_cpu.losses, rel=5e-3)
     assert on_gpu.losses[0] == pytest.approx(on_cpu.losses[0], rel=1e-5)
     moves = (splattrain.load_splat(tmp_path / "splat.ply").table - on_gpu.first_values).ravel()
@@ -196,7 +197,7 @@ def mean_psnr(log):
     return float(re.findall(r"PSNR ([\d.]+) dB, SSIM [\d.]+ over", log)[-1])
 
 
-# Each back end has its own rule for hidden Gaussians. Without it, they all take the same steps.
+# Only the CPU leaves out hidden Gaussians. Without that, all back ends take the same steps.
 SHORT = "-n 12 --max-gaussians 250 --eval --set recipe.hidden_transmittance=0"
 BEFORE_DENSIFYING = 5  # steps
 EVERY_TERM = "--refine-poses --ignore-passers-by --antialias --depths {0}/depths --masks {0}/masks"

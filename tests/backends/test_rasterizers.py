@@ -31,7 +31,7 @@ def test_render_and_gradients(new_backend, degree, with_extras, mode):
     values, camera = selfcheck.fixed_scene(seed=3 - degree)
     values[::2, 3:6] -= 1.5  # small enough for antialiasing to matter
     settings = RasterSettings(camera, degree, mode, blur=0.1 if degree == 2 else 0.3)
-    errors = selfcheck.measure(backend, values, settings, with_extras)
+    errors = selfcheck.measure(backend, values, settings, with_extras, in_halves=not with_extras)
     assert len(errors) == 7 + (degree > 0) + 3 * with_extras
     assert max(errors.values()) < tolerance(backend), errors
 

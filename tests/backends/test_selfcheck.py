@@ -6,16 +6,19 @@ import pytest
 import torch
 
 from splattrain.backends import selfcheck
+from splattrain.backends.backend import BackendOptions
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.gpu.screen import GpuProjected
 from splattrain.backends.rasterizer import CameraGradient
 from splattrain.backends.selfcheck.training import LONG_SORT, measure_training
+from splattrain.settings.recipe import Recipe
 
 pytestmark = pytest.mark.slow
 
 
-def failing(backend):
-    return {name for name, error in measure_training(backend).items() if not error <= selfcheck.TOLERANCE}
+def failing(backend, **options):
+    errors = measure_training(backend, BackendOptions(**options))
+    return {name for name, error in errors.items() if not error <= selfcheck.TOLERANCE}
 
 
 def wrap(part, name, wrapper):
@@ -70,11 +73,11 @@ def depth_has_no_gradient(backend):
 
 
 def camera_turns_the_wrong_way(backend):
-    def backward(plain, *args, **kwargs):
-        gradients, camera = plain(*args, **kwargs)
-        return gradients, camera and CameraGradient(camera.position, -camera.rotation)
+    def backward_and_step(plain, *args, **kwargs):
+        camera = plain(*args, **kwargs)
+        return camera and CameraGradient(camera.position, -camera.rotation)
 
-    wrap(backend.rasterizer.projector, "backward", backward)
+    wrap(backend.rasterizer.projector, "backward_and_step", backward_and_step)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,13 @@ def test_a_fault_of_the_rasterizer(spoil, found, not_found):
 def test_a_fault_of_adam(change):
     backend = cpu_backend()
     wrap(backend.model, "begin_step", lambda plain, adam, columns: plain(dataclasses.replace(adam, **change), columns))
-    assert failing(backend) == {"Adam's step", "Adam's step in two halves"}
+    assert failing(backend) == failing(backend, in_halves=True) == {"Adam's step"}
+
+
+def test_a_back_end_that_leaves_out_hidden_gaussians_fails_at_the_value_that_training_uses():
+    """The CPU's does, and no GPU's may."""
+    faults = failing(cpu_backend(), hidden_transmittance=Recipe().hidden_transmittance)
+    assert faults and all(name.endswith("of hidden Gaussians") for name in faults)
 
 
 def test_a_nan_is_a_fault():
@@ -108,5 +117,5 @@ def test_a_nan_is_a_fault():
 
 @pytest.mark.parametrize("rule", ["visible", "dense"])
 def test_a_sound_back_end_passes_with_room_to_spare(rule):
-    errors = measure_training(cpu_backend(rule))
+    errors = measure_training(cpu_backend(rule), BackendOptions())
     assert max(errors.values()) < selfcheck.TOLERANCE / 5, errors

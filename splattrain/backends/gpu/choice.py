@@ -38,24 +38,25 @@ def path_order(gpu: devices.Gpu, options: BackendOptions) -> PathOrder:
 
 def _none_works(gpu: devices.Gpu, faults: list[UnusableGpuError]) -> UnusableGpuError:
     causes = dict.fromkeys(fault.cause for fault in faults)
-    remedies = dict.fromkeys(fault.remedy for fault in faults)
-    return UnusableGpuError(f"Cannot use {gpu.name}: {'; '.join(causes)}", ". Or: ".join(remedies))
+    remedies = dict.fromkeys(remedy for fault in faults for remedy in fault.remedies)
+    return UnusableGpuError(f"Cannot use {gpu.name}: {'; '.join(causes)}", *remedies)
 
 
 def choose_backend(factory: BackendFactory, options: BackendOptions, warn: Callable[[str], None]) -> Backend:
     """Warns of each path that failed before the one that it takes."""
     order = path_order(factory.gpu, options)
-    faults = []
+    faults: dict[GpuPath, UnusableGpuError] = {}
     for path in order.paths:
         try:
-            backend = trial.checked_backend(factory, path, options.optimizer, warn)
+            backend = trial.checked_backend(factory, path, options, warn)
         except UnusableGpuError as fault:
-            faults.append(fault)
+            faults[path] = fault
             continue
-        for cause, remedy in {each.cause: each.remedy for each in faults}.items():
+        remedies = {each.cause: trial.remedy_for(each, failed, factory.gpu, [path]) for failed, each in faults.items()}
+        for cause, remedy in remedies.items():
             warn(f"On {factory.gpu.name}, {cause}. {remedy}")
         return dataclasses.replace(backend, path_reason="the first that passed the check" if faults else order.reason)
-    raise _none_works(factory.gpu, faults)
+    raise _none_works(factory.gpu, list(faults.values()))
 
 
 def choose_rasterizer(factory: BackendFactory, blend: str) -> Rasterizer:

@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import io
 import os
 import shutil
 import warnings
@@ -27,11 +26,12 @@ _OTHER_LANES = 32  # NVIDIA's GPUs and AMD's Radeons
 class UnusableGpuError(SplatTrainError):
     """torch sees the GPU, but it cannot train. The message also offers the CPU."""
 
-    def __init__(self, cause: str, remedy: str) -> None:
-        """Each is a sentence without its full stop. `remedy` says how to make the GPU work."""
-        super().__init__(cause, remedy)
+    def __init__(self, cause: str, *remedies: str) -> None:
+        """Each is a sentence without its full stop. One of the remedies should make the GPU work."""
+        super().__init__(cause, *remedies)
         self.cause = cause
-        self.remedy = remedy
+        self.remedies = remedies
+        self.remedy = ". Or: ".join(remedies)
 
     def __str__(self) -> str:
         return f"{self.cause}. {self.remedy}; or go without the GPU: --device cpu."
@@ -43,6 +43,10 @@ class Gpu:
     architecture: str
     lanes: int
     memory: int
+
+    @property
+    def description(self) -> str:
+        return f"{self.name}, {self.architecture}"
 
 
 def gpu_count() -> int:
@@ -96,6 +100,10 @@ def why_no_gpu() -> str:
     )
 
 
+def triton_remedy() -> str:
+    return "Install the Triton that belongs to this torch, and a C compiler with Python's headers for its launcher"
+
+
 def gsplat_install_command() -> str:
     if torch.version.hip:
         return "scripts/install-rocm.sh"
@@ -135,9 +143,7 @@ def gsplat_fault() -> str | None:
     """Why gsplat's kernels cannot be used. `import gsplat` alone succeeds on any machine."""
     try:
         importlib.import_module("gsplat")
-        # Without prebuilt kernels this compiles them, and its own progress display must stay visible.
-        quiet = contextlib.redirect_stdout(io.StringIO()) if _gsplat_is_prebuilt() else contextlib.nullcontext()
-        with _build_lock(), quiet:
+        with _build_lock():  # without prebuilt kernels, this compiles them
             kernels = importlib.import_module("gsplat.cuda._backend")._C
     except ModuleNotFoundError as error:
         return "gsplat is not installed" if error.name == "gsplat" else f"gsplat does not import: {reason(error)}"

@@ -10,6 +10,7 @@ from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.gpu import devices
 from splattrain.backends.gpu.gsplat.model import TorchModel
 from splattrain.backends.gpu.gsplat.optimizers import ApexAdam, Optimizer, TorchAdam, VisibleAdam
+from splattrain.backends.gpu.screen import TRITON_TILE_SIZE
 from splattrain.backends.model import Model
 from splattrain.backends.photometric import torch_loss
 from splattrain.backends.rasterizer import Blender, Projector, Rasterizer
@@ -30,6 +31,10 @@ class GpuPath(Enum):
     @property
     def needs_gsplat(self) -> bool:
         return self is not GpuPath.TRITON
+
+    @property
+    def tile_size(self) -> int:
+        return devices.tile_size() if self.needs_gsplat else TRITON_TILE_SIZE
 
 
 def _plain_optimizer(name: str) -> Optimizer:
@@ -61,7 +66,7 @@ class BackendFactory:
         if path.needs_gsplat:
             from splattrain.backends.gpu.gsplat.blender import GsplatBlender
 
-            return GsplatBlender(devices.tile_size())
+            return GsplatBlender(path.tile_size)
         from splattrain.backends.gpu.triton.blender import TritonBlender
         from splattrain.backends.gpu.triton.layout import Blocks
 
@@ -85,7 +90,7 @@ class BackendFactory:
         rasterizer = self.rasterizer(path)
         return Backend(
             name=devices.platform_name(),
-            description=f"{self.gpu.name}, {self.gpu.architecture}",
+            description=self.gpu.description,
             path=path.value,
             model=self._model(path, optimizer),
             rasterizer=rasterizer,

@@ -11,6 +11,7 @@ from splattrain.backends.rasterizer import Frame, FrameGradients, Projected, Ras
 from splattrain.geometry.camera import Camera
 from splattrain.photo import Colour
 
+TRITON_TILE_SIZE = 16  # pixels along a side
 Saved = TypeVar("Saved")
 
 

@@ -4,26 +4,39 @@ The rasterizer and the model must pass. Three parts only make a path faster: Tri
 Apex's Adam. Each of these takes the place of torch's if it passes.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import TypeVar
 
 from splattrain.backends import selfcheck
-from splattrain.backends.backend import Backend
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import devices, paths
+from splattrain.backends.gpu.devices import UnusableGpuError
 from splattrain.backends.gpu.paths import BackendFactory, GpuPath
 from splattrain.backends.rasterizer import Rasterizer
 from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
 
-_TRITON_REMEDY = (
-    "Install the Triton that belongs to this torch, and a C compiler with Python's headers for its launcher"
-)
 _MAY_USE_APEX = ("apex", "auto", "dense")  # values of `--optimizer`
 Part = TypeVar("Part", Backend, Rasterizer)
 
 
-def _remedy(path: GpuPath, gpu: devices.Gpu) -> str:
-    return devices.rebuild_remedy(gpu) if path.needs_gsplat else _TRITON_REMEDY
+class _LibraryError(UnusableGpuError):
+    """A path fails or is wrong, and the cause is in one of the libraries that it uses."""
+
+
+def _library_remedies(path: GpuPath, gpu: devices.Gpu, working: Collection[GpuPath] = ()) -> list[str]:
+    remedies = []
+    if path.is_fused and not any(each.is_fused for each in working):
+        remedies.append(devices.triton_remedy())
+    if path.needs_gsplat and not any(each.needs_gsplat for each in working):
+        remedies.append(devices.rebuild_remedy(gpu))
+    return remedies
+
+
+def remedy_for(fault: UnusableGpuError, path: GpuPath, gpu: devices.Gpu, working: Collection[GpuPath]) -> str:
+    """For a path's fault, once other paths are known to work. Their libraries are not to blame."""
+    remedies = _library_remedies(path, gpu, working)
+    return remedies[0] if isinstance(fault, _LibraryError) and len(remedies) == 1 else fault.remedy
 
 
 def _checked(
@@ -35,10 +48,12 @@ def _checked(
     except SplatTrainError:
         raise
     except Exception as error:  # another version of gsplat or Triton fails with other types than RuntimeError
-        remedy = "Stop the other programs that fill the GPU" if is_out_of_memory(error) else _remedy(path, gpu)
-        raise devices.UnusableGpuError(f"{path.value} fails: {reason(error)[:300]}", remedy) from error
+        cause = f"{path.value} fails: {reason(error)[:300]}"
+        if is_out_of_memory(error):
+            raise UnusableGpuError(cause, "Stop the other programs that fill the GPU") from error
+        raise _LibraryError(cause, *_library_remedies(path, gpu)) from error
     if faults:
-        raise devices.UnusableGpuError(f"{path.value} gives wrong results: {', '.join(faults)}", _remedy(path, gpu))
+        raise _LibraryError(f"{path.value} gives wrong results: {', '.join(faults)}", *_library_remedies(path, gpu))
     return part
 
 
@@ -52,12 +67,11 @@ def _fault_of_faster_part(
     return ", ".join(faults) or None
 
 
-def with_checked_kernels(backend: Backend, warn: Callable[[str], None]) -> Backend:
+def with_checked_kernels(backend: Backend, with_exposure: bool, warn: Callable[[str], None]) -> Backend:
     """The back end with Triton's loss and Triton's exposure. One that fails its check is left out, with a warning."""
-    kernels = [
-        ("the loss", paths.with_triton_loss, selfcheck.measure_loss),
-        ("exposure", paths.with_triton_exposure, selfcheck.measure_exposure),
-    ]
+    kernels = [("the loss", paths.with_triton_loss, selfcheck.measure_loss)]
+    if with_exposure:
+        kernels.append(("exposure", paths.with_triton_exposure, selfcheck.measure_exposure))
     for purpose, with_kernel, measure in kernels:
         fault = _fault_of_faster_part(partial(with_kernel, backend), measure, selfcheck.PIXEL_TOLERANCE)
         if fault is None:
@@ -73,17 +87,18 @@ def apex_fault(factory: BackendFactory) -> str | None:
     return _fault_of_faster_part(build, selfcheck.measure_step, selfcheck.TOLERANCE)
 
 
-def _checked_path(factory: BackendFactory, path: GpuPath, optimizer: str) -> Backend:
-    return _checked(path, factory.gpu, partial(factory.backend, path, optimizer), selfcheck.measure_training)
+def _checked_path(factory: BackendFactory, path: GpuPath, options: BackendOptions) -> Backend:
+    build = partial(factory.backend, path, options.optimizer)
+    return _checked(path, factory.gpu, build, lambda backend: selfcheck.measure_training(backend, options))
 
 
-def _gsplat_with_dense_adam(factory: BackendFactory, needs_apex: bool) -> Backend:
+def _gsplat_with_dense_adam(factory: BackendFactory, options: BackendOptions) -> Backend:
     """With Apex's if it works, and else with torch's. torch's goes first, to tell Apex's faults from gsplat's."""
-    backend = _checked_path(factory, GpuPath.PLAIN_GSPLAT, "torch")
+    backend = _checked_path(factory, GpuPath.PLAIN_GSPLAT, options._replace(optimizer="torch"))
     fault = apex_fault(factory)
     if fault is None:
         return factory.backend(GpuPath.PLAIN_GSPLAT, "apex")
-    if needs_apex:
+    if options.optimizer == "apex":
         raise SplatTrainError(
             f"Apex's FusedAdam does not work here: {fault}. Build it with scripts/install-apex.sh "
             "(the apex on PyPI is another project), or use --optimizer torch."
@@ -92,13 +107,15 @@ def _gsplat_with_dense_adam(factory: BackendFactory, needs_apex: bool) -> Backen
     return backend
 
 
-def checked_backend(factory: BackendFactory, path: GpuPath, optimizer: str, warn: Callable[[str], None]) -> Backend:
+def checked_backend(
+    factory: BackendFactory, path: GpuPath, options: BackendOptions, warn: Callable[[str], None]
+) -> Backend:
     """Raises UnusableGpuError if the path fails, or if it differs from the reference."""
-    if path is GpuPath.PLAIN_GSPLAT and optimizer in _MAY_USE_APEX:
-        backend = _gsplat_with_dense_adam(factory, needs_apex=optimizer == "apex")
+    if path is GpuPath.PLAIN_GSPLAT and options.optimizer in _MAY_USE_APEX:
+        backend = _gsplat_with_dense_adam(factory, options)
     else:
-        backend = _checked_path(factory, path, optimizer)
-    return with_checked_kernels(backend, warn)
+        backend = _checked_path(factory, path, options)
+    return with_checked_kernels(backend, options.with_exposure, warn)
 
 
 def checked_rasterizer(factory: BackendFactory, path: GpuPath) -> Rasterizer:

@@ -11,7 +11,16 @@ from torch import Tensor
 
 from splattrain.backends import reference
 from splattrain.backends.backend import Backend
-from splattrain.backends.rasterizer import Frame, FrameGradients, Rasterizer, RasterSettings
+from splattrain.backends.model import AdamSettings, LearningRates
+from splattrain.backends.rasterizer import (
+    CameraGradient,
+    Frame,
+    FrameGradients,
+    Projected,
+    ProjectedGradients,
+    Rasterizer,
+    RasterSettings,
+)
 from splattrain.backends.selfcheck.errors import distance
 from splattrain.backends.selfcheck.scenes import BACKGROUND, fixed_scene
 from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH, degree_of
@@ -24,6 +33,7 @@ GROUPS = {
     "colour gradient": slice(SH, SH + 3),
     "SH gradient": slice(SH + 3, None),
 }
+STANDING_STILL = AdamSettings(LearningRates(0, 0, 0, 0, 0, 0), betas=(0.6, 0.9))
 
 
 def _frame_errors(found: Frame, right: Frame) -> dict[str, float]:
@@ -41,8 +51,25 @@ def measure_drawing(rasterizer: Rasterizer) -> dict[str, float]:
     return _frame_errors(frame, reference.render(values.double(), settings, BACKGROUND))
 
 
+def _model_gradients(
+    backend: Backend, projected: Projected, gradients: ProjectedGradients, with_camera: bool, in_halves: bool
+) -> tuple[Tensor, CameraGradient | None]:
+    """A step that is taken whole writes no gradients, but a new model's first moments then hold a share of them."""
+    model = backend.model
+    projector = backend.rasterizer.projector
+    if in_halves:
+        model_gradients, camera_gradient = projector.backward(model, projected, gradients, with_camera)
+        return model.gradient_rows(model_gradients), camera_gradient
+    camera_gradient = projector.backward_and_step(model, projected, gradients, STANDING_STILL, with_camera=with_camera)
+    return model.read("first_moments", 0, model.count) / (1 - STANDING_STILL.betas[0]), camera_gradient
+
+
 def measure(
-    backend: Backend, values: Tensor | None = None, settings: RasterSettings | None = None, with_extras: bool = False
+    backend: Backend,
+    values: Tensor | None = None,
+    settings: RasterSettings | None = None,
+    with_extras: bool = False,
+    in_halves: bool = False,
 ) -> dict[str, float]:
     """The relative error of the render and of each gradient. This overwrites the back end's model.
 
@@ -70,8 +97,7 @@ def measure(
     errors = _frame_errors(frame, right)
     frame_gradients = FrameGradients(*(plane.to(model.device) for plane in given))
     projected_gradients = blender.backward(frame, frame_gradients, torch.zeros(size, device=model.device))
-    gradients, camera_gradient = projector.backward(model, projected, projected_gradients, with_camera=with_extras)
-    rows = model.gradient_rows(gradients)
+    rows, camera_gradient = _model_gradients(backend, projected, projected_gradients, with_extras, in_halves)
     for name, columns in GROUPS.items():
         if right_rows[:, columns].any():
             errors[name] = distance(rows[:, columns], right_rows[:, columns])

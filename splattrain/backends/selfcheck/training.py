@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from splattrain.backends import reference
-from splattrain.backends.backend import Backend
+from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, AdamSettings, LearningRates
 from splattrain.backends.rasterizer import FrameGradients, Projected, ProjectedGradients, Rasterizer, RasterSettings
 from splattrain.backends.selfcheck.errors import distance
@@ -15,6 +15,8 @@ from splattrain.backends.selfcheck.scenes import BACKGROUND, SyntheticScene, fix
 
 # Each tile's list is longer than the 256 that gsplat takes at once, and light reaches its end.
 FULL_TILES = SyntheticScene(count=700, width=24, height=18, pixels=6, opacity=0.015)
+# Most of them lie behind so many others that less than a tenth of their light arrives.
+DEEP_PILE = SyntheticScene(count=60, width=16, height=16, pixels=12, opacity=0.2)
 # More tiles than one byte counts, and more tile intersections than two bytes do. A sort takes many blocks and passes.
 LONG_SORT = SyntheticScene(count=30_000, width=400, height=240, pixels=2.5, opacity=0.5)
 _WINDOW = 12  # pixels a side. The reference draws only three such windows of the long sort's view
@@ -32,10 +34,18 @@ _STEPS_BEFORE = 2
 _TURN_AWAY = 30  # pixels, so that the view misses many of the Gaussians
 
 
-def _full_tile_errors(backend: Backend) -> dict[str, float]:
+def _full_tile_errors(backend: Backend, in_halves: bool) -> dict[str, float]:
     values, camera = FULL_TILES.scene()
-    errors = measure(backend, values, RasterSettings(camera, sh_degree=3))
+    errors = measure(backend, values, RasterSettings(camera, sh_degree=3), in_halves=in_halves)
     return {f"{name} in full tiles": errors[name] for name in ("image", "mean gradient", "opacity gradient")}
+
+
+def _hidden_errors(backend: Backend, options: BackendOptions) -> dict[str, float]:
+    """Every GPU path gives hidden Gaussians their whole gradient, since gsplat's blend cannot leave them out."""
+    values, camera = DEEP_PILE.scene()
+    settings = RasterSettings(camera, sh_degree=3, hidden_transmittance=options.hidden_transmittance)
+    errors = measure(backend, values, settings, in_halves=options.in_halves)
+    return {f"{name} of hidden Gaussians": errors[name] for name in ("mean gradient", "opacity gradient")}
 
 
 def _long_sort_error(rasterizer: Rasterizer) -> float:
@@ -122,25 +132,27 @@ class _StepCase:
         return float(np.max([distance(found[:, columns], right[:, columns]) for columns in GROUPS.values()]))
 
 
-def measure_step(backend: Backend) -> dict[str, float]:
+def measure_step(backend: Backend, in_halves: bool = False) -> dict[str, float]:
     """The relative errors of the growth statistics and of Adam's step. This overwrites the model."""
     case = _StepCase()
     model = backend.model
     projector = backend.rasterizer.projector
-    projector.backward_and_step(model, *case.up_to_the_projector(backend), _ADAM)
-    errors = {"statistics": case.statistics_error(backend), "Adam's step": case.adam_error(backend)}
-    gradients, _ = projector.backward(model, *case.up_to_the_projector(backend))
-    model.step(gradients, _ADAM)
-    return {**errors, "Adam's step in two halves": case.adam_error(backend)}
+    if in_halves:
+        gradients, _ = projector.backward(model, *case.up_to_the_projector(backend))
+        model.step(gradients, _ADAM)
+    else:
+        projector.backward_and_step(model, *case.up_to_the_projector(backend), _ADAM)
+    return {"statistics": case.statistics_error(backend), "Adam's step": case.adam_error(backend)}
 
 
-def measure_training(backend: Backend) -> dict[str, float]:
-    """The relative errors of all that training asks of the rasterizer and the model. This overwrites the model."""
+def measure_training(backend: Backend, options: BackendOptions) -> dict[str, float]:
+    """The relative errors of all that such a run asks of the rasterizer and the model. This overwrites the model."""
     errors = {
-        **measure(backend, with_extras=True),
-        **_full_tile_errors(backend),
+        **measure(backend, with_extras=True, in_halves=options.in_halves),
+        **_full_tile_errors(backend, options.in_halves),
+        **_hidden_errors(backend, options),
         "image after a long sort": _long_sort_error(backend.rasterizer),
-        **measure_step(backend),
+        **measure_step(backend, options.in_halves),
     }
     backend.rasterizer.release()
     return errors

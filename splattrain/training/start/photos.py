@@ -12,7 +12,7 @@ from splattrain.scene.photos.store import REDUCED_SHARE, ImageStore, Placement
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.system import available_memory, local_processes, size_text, thread_count
+from splattrain.support.system import available_memory, local_processes, size_text
 from splattrain.support.text import first_few
 from splattrain.training.parallel.process_group import ProcessGroup, SharedError
 from splattrain.training.start.resources import USABLE_SHARE
@@ -46,7 +46,7 @@ def _data_device(config: Config, device: torch.device, needed: float) -> torch.d
 
 
 def place_photos(
-    config: Config, device: torch.device, photo_bytes: int, training_bytes: int, scratch: Path | None
+    config: Config, device: torch.device, photo_bytes: int, training_bytes: int, scratch: Path | None, threads: int
 ) -> Placement:
     data_device = _data_device(config, device, photo_bytes / (1 - REDUCED_SHARE) + training_bytes)
     if config.image_memory is not None:
@@ -55,7 +55,7 @@ def place_photos(
         room = _PHOTOS_SHARE * max(0, free_memory(device) - training_bytes)
     else:
         room = _PHOTOS_SHARE * free_memory(data_device)
-    return Placement(data_device, device, int(room), thread_count(), scratch, _FILES_OVER_MODEL * training_bytes)
+    return Placement(data_device, device, int(room), threads, scratch, _FILES_OVER_MODEL * training_bytes)
 
 
 def fill_store(store: ImageStore, views: list[View], scene: Scene, emit: Listener, requests: Requests) -> None:

@@ -2,16 +2,16 @@
 
 import contextlib
 import dataclasses
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.model import Model
-from splattrain.backends.select import open_backend, parse_device, unused_gpu_note
-from splattrain.events import Listener, Message, Requests
+from splattrain.backends.select import open_backend
+from splattrain.events import Event, Listener, Message, Requests
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.scene.model import FEW_POINTS
@@ -23,7 +23,7 @@ from splattrain.storage.record import own_record
 from splattrain.storage.run import name_digests
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import is_same_file
-from splattrain.support.system import size_text, thread_count
+from splattrain.support.system import local_processes, share_of_cores, size_text, thread_count
 from splattrain.training.header import Header
 from splattrain.training.history import History
 from splattrain.training.output import checkpoint
@@ -31,6 +31,7 @@ from splattrain.training.output.outputs import Outputs
 from splattrain.training.parallel.process_group import ProcessGroup, SharedError
 from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.start import initial, photos, resources
+from splattrain.training.start.opening import Opening
 from splattrain.training.state import Launch, RunState
 from splattrain.training.terms.registry import Terms
 from splattrain.training.terms.term import Context
@@ -51,6 +52,11 @@ class _Counters:
     first_sh_degree: int
 
 
+def _threads(opening: Opening) -> int:
+    """For set-up. torchrun sets OMP_NUM_THREADS to 1 unasked, which would leave GPUs waiting for one core."""
+    return share_of_cores() if opening.is_on_gpu and local_processes() > 1 else thread_count()
+
+
 @dataclass
 class Setup:
     """`scene` and `config` change if memory calls for a smaller size. Only the main process has `outputs`."""
@@ -69,33 +75,6 @@ class Setup:
 
     def warn(self, text: str) -> None:
         self.emit(Message(text, warning=True))
-
-    def _open_backend(self) -> Backend:
-        config = self.config
-        options = BackendOptions(config.optimizer, config.rasterizer)
-        backend = self.group.run_on_all_ranks(
-            lambda: open_backend(parse_device(config.device, "--device"), options, self.warn)
-        )
-        self.group.use_device(backend.device)
-        if backend.device.type == "cpu" and config.device.lower() == "auto" and (note := unused_gpu_note()):
-            self.warn(note.rstrip("."))
-        processes = f" in each of {self.group.world_size} processes" if self.group.world_size > 1 else ""
-        self.say(f"Using {backend.name}")
-        self.say(f"Device: {backend.description}{processes}")
-        if backend.path_reason:
-            self.say(f"Rasterizer: {backend.path}, {backend.path_reason}")
-        self.say(f"Optimizer: {backend.model.optimizer_name}")
-        return backend
-
-    def _check_models_agree(self, model: Model) -> None:
-        """The processes sum gradients in the model's own layout, and must step alike."""
-        everyone = self.group.gather([type(model).__name__, model.rule, model.optimizer_name])
-        for rank, (*kind, name) in enumerate(everyone):
-            if kind != everyone[0][:-1]:
-                raise SharedError(
-                    f"Rank {rank} steps with {name}, and rank 0 with {everyone[0][-1]}. "
-                    "Run splattrain doctor on both machines, or give --optimizer torch."
-                )
 
     def _check_agreement(self) -> None:
         names = name_digests(["/".join(view.name for view in self.scene.views)])
@@ -152,10 +131,10 @@ class Setup:
         return plan
 
     def _settle_size_and_budget(
-        self, origin: Origin, backend: Backend, memory: resources.MemoryModel
+        self, origin: Origin, device: torch.device, memory: resources.MemoryModel
     ) -> resources.Plan:
         group = self.group
-        free = min(group.gather(photos.free_memory(backend.device)))
+        free = min(group.gather(photos.free_memory(device)))
         planned = group.from_main_process(lambda: dataclasses.asdict(self._plan_memory(origin, memory, free)))
         plan = resources.Plan(**planned)
         # The checkpoint keeps the cap as a number, so that the run resumes at this size on any machine.
@@ -211,7 +190,7 @@ class Setup:
                 self.warn(f"{self.config.init} was trained on photos that are now held out, so the scores will flatter")
         return sorted({*earlier, *name_digests(view.name for view in self.scene.training_views)})
 
-    def _load_photos(self, device: torch.device, training_bytes: int, cleanup: contextlib.ExitStack) -> ImageStore:
+    def _load_photos(self, opening: Opening, training_bytes: int, cleanup: contextlib.ExitStack) -> ImageStore:
         group = self.group
         views = photos.share_of(self.scene.training_views, group)
         photo_bytes = resources.photo_bytes(resources.Workload.of(views, self.config, start_count=0))
@@ -219,18 +198,31 @@ class Setup:
         if self.output is not None:
             scratch = next(folder for folder in self.output.absolute().parents if folder.is_dir())
         placement = group.run_on_all_ranks(
-            lambda: photos.place_photos(self.config, device, photo_bytes, training_bytes, scratch)
+            lambda: photos.place_photos(
+                self.config, opening.device, photo_bytes, training_bytes, scratch, _threads(opening)
+            )
         )
         store = cleanup.enter_context(contextlib.closing(ImageStore(placement)))
-        group.run_on_all_ranks(lambda: photos.fill_store(store, views, self.scene, self.emit, self.requests))
+
+        def on_progress(event: Event) -> None:
+            opening.raise_if_failed()
+            self.emit(event)
+
+        group.run_on_all_ranks(lambda: photos.fill_store(store, views, self.scene, on_progress, self.requests))
         if group.any([self.requests.stop])[0]:
             raise StoppedEarlyError
         photos.check_skipped(store, self.scene, group, self.emit)
         photos.report_store(store, placement, group, self.emit)
         return store
 
+    def _first_gaussians(self, origin: Origin, store: ImageStore, budget: int, threads: int) -> Gaussians | None:
+        """None for a run that resumes, and for all but the main process. This emits nothing, and needs no group."""
+        if isinstance(origin, Header) or not self.group.is_main_process:
+            return None
+        return initial.initial_gaussians(self.scene, origin, store, self.config, budget, threads)
+
     def _fill_main_process(
-        self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int
+        self, model: Model, terms: Terms, origin: Origin, first: Gaussians | None, budget: int
     ) -> _Counters:
         config = self.config
         if self.resume is not None and isinstance(origin, Header):
@@ -239,7 +231,7 @@ class Setup:
             self.say(f"Resuming from {self.resume} at step {origin.step}")
             return _Counters(origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree)
         given = origin if isinstance(origin, Gaussians) else None
-        first = initial.initial_gaussians(self.scene, given, store, config, budget, thread_count())
+        assert first is not None
         if given:
             self.say(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}")
         elif (points := len(self.scene.points.positions)) < FEW_POINTS:
@@ -251,9 +243,11 @@ class Setup:
             step=0, count=len(first), dense_steps=0, start_count=len(first), first_sh_degree=first_sh_degree
         )
 
-    def _fill(self, model: Model, terms: Terms, origin: Origin, store: ImageStore, budget: int) -> _Counters:
+    def _fill(
+        self, model: Model, terms: Terms, origin: Origin, first: Future[Gaussians | None], budget: int
+    ) -> _Counters:
         counters = self.group.from_main_process(
-            lambda: dataclasses.asdict(self._fill_main_process(model, terms, origin, store, budget))
+            lambda: dataclasses.asdict(self._fill_main_process(model, terms, origin, first.result(), budget))
         )
         Replicas(model, self.group).copy_from_main_process(self.config.sh_degree, budget)
         for tensor in terms.state().values():
@@ -263,22 +257,27 @@ class Setup:
     def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
         """`cleanup` closes the store."""
         launch = Launch(self.group.world_size, self.resume)
-        backend = self._open_backend()
+        opening = Opening(open_backend, self.config, self.group, self.emit)
         self._check_agreement()
-        self._check_models_agree(backend.model)
         origin = self.group.run_on_all_ranks(self._origin)
-        memory = resources.memory_model(backend.device.type == "cuda", backend.rasterizer.blender.tile_size)
-        plan = self._settle_size_and_budget(origin, backend, memory)
+        memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size)
+        plan = self._settle_size_and_budget(origin, opening.device, memory)
         self._report_plan(origin, plan)
         self.group.run_on_all_ranks(lambda: self._check_outputs(origin))
         trained_on = self._trained_on(origin)
 
         training_bytes = resources.training_bytes(self._workload(origin), memory, plan.budget)
-        store = self._load_photos(backend.device, training_bytes, cleanup)
-        terms = Terms.create(
-            Context(self.config, self.scene, store, backend.device, self.group, self.say, self.warn, backend.exposure)
-        )
-        counters = self._fill(backend.model, terms, origin, store, plan.budget)
+        with ThreadPoolExecutor(2) as pool:  # for the back end and the first Gaussians
+            opening.begin(pool)
+            store = self._load_photos(opening, training_bytes, cleanup)
+            first = pool.submit(self._first_gaussians, origin, store, plan.budget, _threads(opening))
+            backend = opening.finish()
+            terms = Terms.create(
+                Context(
+                    self.config, self.scene, store, backend.device, self.group, self.say, self.warn, backend.exposure
+                )
+            )
+            counters = self._fill(backend.model, terms, origin, first, plan.budget)
         resumed = origin if isinstance(origin, Header) else None
         start = Header(
             config=self.config,

@@ -39,4 +39,6 @@ def ctrl_c_in_step(number):
 
 def short_self_check():
     """Only one view's image and gradients are compared. The whole check takes ten times as long here."""
-    return mock.patch.object(selfcheck, "measure_training", selfcheck.measure)
+    return mock.patch.object(
+        selfcheck, "measure_training", lambda backend, options: selfcheck.measure(backend, in_halves=options.in_halves)
+    )

@@ -167,7 +167,6 @@ def blend_backward(
     width: tl.tensor,
     height: tl.tensor,
     has_d_alpha: tl.tensor,
-    hidden_transmittance: tl.tensor,
     block_pixels: tl.constexpr,
     block_splats: tl.constexpr,
 ) -> None:
@@ -189,7 +188,7 @@ def blend_backward(
 
     first = tl.load(tile_starts + tile)
     stop = tl.load(tile_starts + tile + 1)
-    while (first < stop) & (tl.max(transmittance) > tl.maximum(hidden_transmittance, SMALLEST_TRANSMITTANCE)):
+    while (first < stop) & (tl.max(transmittance) > SMALLEST_TRANSMITTANCE):
         splats, exists = _load_splats(tile_splats, first, stop, block_splats)
         alpha, dx, dy, pull_x, pull_y = _alphas(
             centres + 2 * splats, conics + 3 * splats, opacities + splats, exists, x, y

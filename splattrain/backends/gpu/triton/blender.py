@@ -90,7 +90,6 @@ class TritonBlender(Blender):
             d_depth_image=None if gradients.depth is None else gradients.depth.contiguous(),
             error_image=error.contiguous() if launch.settings.with_statistics else None,
             screen_sums=sums,
-            hidden_transmittance=float(launch.settings.hidden_transmittance),
             **launch.arguments,
         )
         return ScreenSums(sums)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import triton.language as tl
 
+from splattrain.backends.gpu.screen import TRITON_TILE_SIZE
 from splattrain.geometry import gaussians
 
 # The columns of a model's tables.
@@ -15,7 +16,7 @@ SH = tl.constexpr(gaussians.SH)
 STRIP = tl.constexpr(8)  # neighbouring columns that are read and written together: one sector of a GPU's memory
 assert STRIP.value == gaussians.SH - gaussians.SCALE  # the scales, the quaternion and the opacity are one strip
 
-TILE = tl.constexpr(16)  # pixels along a side
+TILE = tl.constexpr(TRITON_TILE_SIZE)
 
 # The columns of the table in which the blend's backward pass sums its gradients.
 D_X, D_Y, D_XX, D_XY, D_YY, D_OPACITY, D_RED, D_GREEN, D_BLUE, D_DEPTH, ABS_X, ABS_Y, ERROR = map(
