@@ -54,22 +54,11 @@ def inspect_scene(settings: Given, scene: Subject) -> None:
     console.say(f"Extent: {loaded.extent:.3g} scene units")
     for name, why in [*loaded.report.skipped, *undecodable]:
         console.say(f"Skipped {name}: {why}")
-    if left_out := _without_poses(loaded):
+    if left_out := [*loaded.report.unposed, *loaded.report.unlisted]:
         console.say(f"Photos without a pose: {', '.join(left_out)}")
     for warning in [*loaded.warnings, *_doubts(loaded)]:
         console.warn(warning)
     _say_memory(loaded, config)
-
-
-def _without_poses(scene: "Scene") -> list[str]:
-    from splattrain.scene.names import entries, is_photo
-
-    used = set(scene.photo_paths().values())
-    listed = {Path(photo.name).stem for photo in scene.posed_photos}
-    beside = [folder / name for folder in sorted({path.parent for path in used}) for name in entries(folder)]
-    endings = {path.suffix for path in used}  # depth maps and masks may lie among the photos
-    photos = [path for path in beside if is_photo(path.name) and path.suffix in endings and path not in used]
-    return scene.report.unposed or [path.name for path in photos if path.stem not in listed]
 
 
 def _doubts(scene: "Scene") -> list[str]:

@@ -65,20 +65,31 @@ def with_cameras_of(splat: Splat, scene: Scene, name: object) -> Splat:
     return replace(splat, cameras=cameras)
 
 
-def georeferenced(splat: Splat, scene: Scene, name: object) -> tuple[Splat, GpsFit]:
-    """In metres east, down and north of an origin among the photos."""
-    splat = in_scene(splat, scene, name)
+def _fit_gps(splat: Splat, scene: Scene) -> GpsFit:
     views = list({view.name: view for view in reversed(scene.views)}.values())
     paths = scene.photo_paths()
     points = scene.points.positions if len(scene.points.positions) else surface_points(splat)
     up = None if splat.world.up is None else np.array(splat.world.up)
     try:
-        fit = fit_gps([view.camera for view in views], [read_fix(paths[view.name]) for view in views], points, up)
+        return fit_gps([view.camera for view in views], [read_fix(paths[view.name]) for view in views], points, up)
     except UntrustedGpsError as error:
         raise SplatTrainError(
             f"Cannot place {scene.label} by GPS: {error}. Use --level, and --scale with a distance that you know."
         ) from error
+
+
+def georeferenced(splat: Splat, scene: Scene, name: object) -> tuple[Splat, GpsFit | None]:
+    """In metres east, down and north of an origin among the photos. A scene that states its place needs no fit."""
+    splat = in_scene(splat, scene, name)
+    if earth := scene.world.earth:
+        fit = None
+        to_metres = earth.to_metres
+        origin = msgspec.structs.replace(earth, to_metres=IDENTITY)
+    else:
+        fit = _fit_gps(splat, scene)
+        to_metres = Similarity.of(translation=-scene.offset).then(fit.to_metres)
+        origin = fit.origin
     splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
-    placed = moved(splat, Similarity.of(translation=-scene.offset).then(fit.to_metres), offset=np.zeros(3))
-    world = msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=fit.origin, metres_per_unit=1.0)
+    placed = moved(splat, to_metres, offset=np.zeros(3))
+    world = msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=origin, metres_per_unit=1.0)
     return placed.with_world(world), fit

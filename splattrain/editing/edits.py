@@ -170,8 +170,8 @@ class Editor:
                 splat = with_up(splat, _direction(edits.up))
             if edits.gps is not None:
                 splat, fit = georeferenced(splat, read_scene(edits.gps, Config()), name)
-                self.say(str(fit))
-                if fit.warning:
+                self.say(str(fit or "In metres and north-aligned, by the place on earth that the scene states"))
+                if fit and fit.warning:
                     self.warn(fit.warning)
             elif edits.level:
                 splat = self._level(splat)

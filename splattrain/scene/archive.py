@@ -1,8 +1,10 @@
 """A scene in a zip file, unpacked into a temporary folder that lasts as long as the process."""
 
+import contextlib
 import os
 import shutil
 import tempfile
+import time
 import zipfile
 import zlib
 from functools import cache
@@ -26,11 +28,12 @@ def is_archive(path: Path) -> bool:
 
 
 def _name_on_disk(member: zipfile.ZipInfo) -> str:
-    """macOS and Linux store a name's own bytes without saying so, and some Windows tools store backslashes."""
+    """macOS and Linux store UTF-8 without saying so. Any other name is left as the zip standard reads it."""
     name = member.filename
     if not member.flag_bits & _UTF8_NAME_FLAG:
-        name = os.fsdecode(member.orig_filename.encode("cp437"))
-    return name.replace("\\", "/")
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    return name.replace("\\", "/")  # as some Windows tools store it
 
 
 def _check_room(path: Path, members: list[zipfile.ZipInfo], folder: Path) -> None:
@@ -58,7 +61,9 @@ def _unpack(path: Path, modified_ns: int) -> Path:
             _check_room(path, members, folder)
             for member in members:
                 member.filename = _name_on_disk(member)
-                archive.extract(member, folder)  # which writes no links, and nothing outside the folder
+                unpacked_path = archive.extract(member, folder)  # which writes no links, and nothing outside the folder
+                modified = time.mktime((*member.date_time, 0, 0, -1))  # it tells the newest of several runs
+                os.utime(unpacked_path, (modified, modified))
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error, LZMAError) as error:
         raise SplatTrainError(
             f"Cannot unpack {path}: {reason(error)}. Copy it afresh, or unpack it yourself and give its folder."

@@ -1,6 +1,7 @@
 """Where in a folder the model and its photos are."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -12,14 +13,15 @@ from splattrain.scene.names import (
     is_photo,
     matching,
     matching_or_itself,
-    photos_under,
     reductions,
     subfolder,
 )
 from splattrain.scene.readers import colmap
 from splattrain.scene.readers.apps.common import App, mentions
-from splattrain.scene.readers.apps.registry import APPS, find_export
+from splattrain.scene.readers.apps.registry import APPS, find_exports
+from splattrain.scene.search import search
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.text import first_few
 
 
 class _Place(NamedTuple):
@@ -41,6 +43,7 @@ _PLACES = (
 _MODEL_STEMS = frozenset({"cameras", "images", "points3d"})
 _JSON_NAMES = ("transforms.json", "transforms_train.json")
 _PHOTO_FOLDERS = ("images", "input", "photos", "rgb", ".")
+_POSE_ENDINGS = (".csv", ".xml", ".json", ".sfm")  # of files that may have been meant to give the poses
 _LEVELS_ABOVE = 3  # from an app's file up to the folder of its project
 _AS_COLMAP = "Export a COLMAP model from that program"
 # What is recognised but not read: its pattern, what it is, and the remedy.
@@ -64,6 +67,13 @@ class Layout:
     model: Path  # a COLMAP folder, a transforms.json, or an app's file
     photos: Path | None  # the folder that names are relative to; only its reductions may exist
     app: App | None = None
+
+    @property
+    def project(self) -> Path | None:
+        """Where else its photos may be, for an app that lists them from any folder."""
+        if self.app is None or self.app.photo_folders or self.photos is None:
+            return None
+        return Path(os.path.commonpath([os.path.abspath(self.model.parent), os.path.abspath(self.photos)]))
 
     @property
     def has_folder_in_names(self) -> bool:
@@ -114,10 +124,15 @@ def _photos_for(model: Path) -> Path | None:
     return _photo_folder(model, ("images", "input", ".")) or _photo_folder(model.parent, ("images",))
 
 
+def _colmap_models(folder: Path) -> dict[Path, dict[str, Path]]:
+    """The files of the model in the folder itself, and of those in its numbered folders."""
+    numbered = [folder / name for name in entries(folder) if name.isdecimal()]
+    return {path: files for path in (folder, *numbered) if (files := colmap.model_files(path))}
+
+
 def _largest_model(folder: Path, report: Report) -> Path | None:
     """The folder itself, or its numbered sub-model with the most registered photos."""
-    numbered = [folder / name for name in entries(folder) if name.isdecimal()]
-    models = {path: files for path in (folder, *numbered) if (files := colmap.model_files(path))}
+    models = _colmap_models(folder)
     if len(models) < 2:
         return next(iter(models), None)
     sizes = {path: len(colmap.read_photos(files, Report())) for path, files in models.items()}
@@ -165,7 +180,11 @@ def _no_model(path: Path) -> SplatTrainError:
         )
     if error := _partial_model(path):
         return error
-    if suffixes & VIDEOS or any(photos_under(path)):
+    if inner := [name for name in entries(path) if (path / name).is_dir() and _has_model(path / name)]:
+        return SplatTrainError(f"{path} is not a scene itself, but holds some: {first_few(inner)}. Give one of them.")
+    if unread := [name for name in names if name.lower().endswith(_POSE_ENDINGS)]:
+        tried += f". {first_few(unread)} is not laid out as any of those"
+    if suffixes & VIDEOS or search(path).photos:
         return SplatTrainError(
             f"{path} has no camera poses: {tried}. Compute them first with: splattrain prepare PHOTOS_OR_VIDEO -o SCENE"
         )
@@ -179,24 +198,35 @@ def _photos_of_export(app: App, file: Path) -> Path:
         return next((folder for folder in folders if folder.is_dir()), folders[0])
     if found := _photo_folder(file.parent, _PHOTO_FOLDERS[:-1]):
         return found
-    for project in Path(os.path.abspath(file)).parents[1 : 1 + _LEVELS_ABOVE]:
-        is_inside = any(file.samefile(each) for place in app.places for each in matching(project, place))
-        if is_inside and (found := _photo_folder(project, _PHOTO_FOLDERS)):
+    projects = [
+        project
+        for project in Path(os.path.abspath(file)).parents[1 : 1 + _LEVELS_ABOVE]
+        if any(file.samefile(each) for place in app.places for each in matching(project, place))
+    ]
+    for project in projects:
+        if found := _photo_folder(project, _PHOTO_FOLDERS):
             return found
-    with_photos = [name for name in (".", *entries(file.parent)) if any(map(is_photo, entries(file.parent / name)))]
-    return file.parent / with_photos[0] if len(with_photos) == 1 else file.parent
+    for project in (file.parent, *projects):
+        if search(project).photos:
+            return project
+    return file.parent
 
 
-def _app_layout(path: Path) -> Layout | None:
-    found = find_export(path)
-    if found is None:
+def _app_layout(path: Path, report: Report) -> Layout | None:
+    exports = find_exports(path)
+    if not exports:
         return None
-    app, file = found
-    return Layout(file, _photos_of_export(app, file), app)
+    app, file = exports[0]
+    photos = _photos_of_export(app, file)
+    usual = [name for name in entries(photos.parent) if name.lower() in _PHOTO_FOLDERS]
+    if photos.name in usual and len(usual) > 1:
+        usual.remove(photos.name)
+        report.notes.append(f"Photos are taken from {photos} first; --images chooses another: {first_few(usual)}")
+    return Layout(file, photos, app)
 
 
 def _named_model(path: Path, report: Report) -> Layout | None:
-    if path.is_file() and (layout := _app_layout(path)):
+    if path.is_file() and (layout := _app_layout(path, report)):
         return layout
     if path.suffix.lower() == ".json" and path.is_file():
         return Layout(path, path.parent)
@@ -233,7 +263,38 @@ def find_layout(path: Path, model: Path | None, report: Report) -> Layout:
         raise SplatTrainError(f"Cannot read the scene {path}: permission denied. Let this user read the folder.")
     if model is not None:
         return _chosen_layout(path, model, report)
-    without_photos = None  # the best COLMAP model whose photos were not found
+    layout = _best_layout(path, report)
+    if path.is_dir():
+        _note_other_models(path, layout, report)
+    return layout
+
+
+def _models_in(folder: Path) -> Iterator[Path]:
+    """Of every kind. Numbered COLMAP models count as the folder that holds them."""
+    for place in _PLACES:
+        top = _descend(folder, place.model)
+        if _colmap_models(top):
+            yield top
+    split_files = {f"transforms_{split}.json" for split in ("val", "test")}
+    yield from (file for file in matching(folder, "transforms*.json") if file.name.lower() not in split_files)
+    yield from (file for _, file in find_exports(folder))
+
+
+def _has_model(folder: Path) -> bool:
+    return next(_models_in(folder), None) is not None
+
+
+def _note_other_models(path: Path, layout: Layout, report: Report) -> None:
+    own = {layout.model, layout.model.parent} if layout.model.name.isdecimal() else {layout.model}
+    if others := [model.relative_to(path).as_posix() for model in _models_in(path) if model not in own]:
+        report.notes.append(f"{path} has other models too, which --model chooses: {first_few(others)}")
+    files = colmap.model_files(layout.model)
+    if files and files["images"].suffix.lower() == ".bin" and matching(layout.model, "images.txt"):
+        report.notes.append(f"{layout.model} has a text model too; the binary one is used")
+
+
+def _best_layout(path: Path, report: Report) -> Layout:
+    without_photos = None  # the best COLMAP model whose photos are not in their usual place
     for place in _PLACES:
         found = _largest_model(_descend(path, place.model), report)
         if found is None:
@@ -241,10 +302,12 @@ def find_layout(path: Path, model: Path | None, report: Report) -> Layout:
         photos = _photos_for(found) if place.model == "." else _photo_folder(path, place.photos)
         if photos:
             return Layout(found, photos)
-        without_photos = without_photos or Layout(found, None)
+        # The photos may be in folders of any name, unless only its own will do.
+        may_be_anywhere = not place.model.startswith(("dense/", "distorted/")) and search(path).photos
+        without_photos = without_photos or Layout(found, path if may_be_anywhere else None)
     if json_model := _json_model(path):
         return Layout(json_model, path)
-    if layout := _app_layout(path) or without_photos:
+    if layout := _app_layout(path, report) or without_photos:
         return layout
     if path.is_file() and (layout := _named_model(path, report)):
         return layout
@@ -254,7 +317,4 @@ def find_layout(path: Path, model: Path | None, report: Report) -> Layout:
 def innermost_scene(folder: Path) -> Path:
     """An archive often wraps its scene in a folder or two."""
     inner = [folder / name for name in entries(folder) if not name.startswith(".") and (folder / name).is_dir()]
-    has_colmap = any(_largest_model(_descend(folder, place.model), Report()) for place in _PLACES)
-    if len(inner) != 1 or has_colmap or _json_model(folder) or find_export(folder):
-        return folder
-    return innermost_scene(inner[0])
+    return folder if len(inner) != 1 or _has_model(folder) else innermost_scene(inner[0])

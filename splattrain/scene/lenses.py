@@ -1,8 +1,8 @@
-"""COLMAP's 18 camera models, as maps from rays to pixels."""
+"""COLMAP's 18 camera models and Metashape's additions to them, as maps from rays to pixels."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,12 +32,18 @@ MODELS: dict[str, tuple[str, ...]] = {
         "EQUIRECTANGULAR": "w h",
     }.items()
 }
+EQUISOLID = "EQUISOLID_FISHEYE"  # Metashape's. It takes the parameters of THIN_PRISM_FISHEYE
 _IN_X = ("fx", "cx", "w")  # the parameters that are in pixels across
 _IN_Y = ("fy", "cy", "h")  # and down
 _LARGEST_SIDE = 16 * limits.IMAGE_SIDE  # the photos may be reduced copies of what the model describes
 _LARGEST_PARAMETER = 1e12
 _SMALLEST_FOCAL = 1e-6
 _MOST_TERMS = 6  # of a distortion polynomial
+
+
+def _check_finite(values: Iterable[float]) -> None:
+    if not all(abs(value) < _LARGEST_PARAMETER for value in values):
+        raise ValueError("a parameter is not a finite number of a sensible size")
 
 
 @dataclass(frozen=True)
@@ -59,14 +65,21 @@ class Lens:
             raise ValueError(f"its size is {width}x{height}")
         if max(width, height) > _LARGEST_SIDE:
             raise ValueError(f"its size of {width}x{height} is beyond any photo")
-        if not all(abs(value) < _LARGEST_PARAMETER for value in values):
-            raise ValueError("a parameter is not a finite number of a sensible size")
+        _check_finite(values)
         named = dict(zip(names, map(float, values), strict=True))
         if "f" in named:
             named["fx"] = named["fy"] = named.pop("f")
         if any(named.get(name, 1) < _SMALLEST_FOCAL for name in ("fx", "fy", "w", "h")):
             raise ValueError("its focal length is not positive")
         return Lens(model, width, height, tuple(named.items()))
+
+    def with_terms(self, **terms: float) -> "Lens":
+        """With terms that its COLMAP model lacks, where they are not zero. Raises ValueError.
+
+        They are a further radial `k4`; `t1` and `t2`, which scale the tangential terms; and `shear`, of x by y.
+        """
+        _check_finite(terms.values())
+        return replace(self, parameters=(*self.parameters, *((name, value) for name, value in terms.items() if value)))
 
     def __getitem__(self, name: str) -> float:
         return dict(self.parameters).get(name, 0.0)
@@ -95,11 +108,13 @@ class Lens:
                 return (longitude / (2 * math.pi) + 0.5) * self["w"], (latitude / math.pi + 0.5) * self["h"]
             scale = np.where(z > 0, self._radial_scale(np.hypot(x, y), z), np.nan)
             u, v = self._distort(x * scale, y * scale)
-            return self["fx"] * u + self["cx"], self["fy"] * v + self["cy"]
+            return self["fx"] * (u + self["shear"] * v) + self["cx"], self["fy"] * v + self["cy"]
 
     def _radial_scale(self, radius: np.ndarray, z: np.ndarray) -> np.ndarray:
         """What a ray's x and y are multiplied by, before any polynomial distortion."""
         radius = np.maximum(radius, 1e-12)
+        if self.model == EQUISOLID:
+            return np.asarray(2 * np.sin(np.arctan2(radius, z) / 2) / radius)
         if "FISHEYE" in self.model:
             return np.asarray(np.arctan2(radius, z) / radius)
         if "DIVISION" in self.model:
@@ -128,8 +143,9 @@ class Lens:
             v = v * radial
             r2 = r2 * radial**2
             radial = 1.0
-        p1 = self["p1"]
-        p2 = self["p2"]
+        tangential_scale = 1 + self._series("t", r2)
+        p1 = self["p1"] * tangential_scale
+        p2 = self["p2"] * tangential_scale
         # Radial, tangential and thin-prism terms.
         return (
             u * radial + 2 * p1 * u * v + p2 * (r2 + 2 * u * u) + self._series("sx", r2),

@@ -25,6 +25,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)  # a photo, and why
     unposed: list[str] = field(default_factory=list)  # photos that the model lists without a pose
+    unlisted: list[str] = field(default_factory=list)  # photos in its folders that no pose was found for
     files: set[Path] = field(default_factory=set)  # those of the model and its points, and every photo's
 
 

@@ -1,10 +1,10 @@
 """Finding the file that a model names, when the name and the disk do not quite agree."""
 
+import contextlib
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
@@ -18,6 +18,7 @@ DECODED = frozenset(
         ".jpg",
         ".jpeg",
         ".jfif",
+        ".insp",  # an Insta360's JPEG
         ".png",
         ".tif",
         ".tiff",
@@ -32,13 +33,15 @@ DECODED = frozenset(
     }
 )
 _RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".raw")
-VIDEOS = frozenset({".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts"})
+VIDEOS = frozenset({".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".m2ts", ".insv", ".osv", ".360"})
 HEIF = frozenset({".heic", ".heif", ".hif"})
 UNDECODED = {
     ".exr": "EXR",
     ".hdr": "Radiance HDR",
     **dict.fromkeys(_RAW_SUFFIXES, "RAW"),
 }
+# What Windows writes a zip's names in, by the user's country. The zip does not say which, and is read as the first.
+_ZIP_CODE_PAGES = ("cp437", "cp850", "cp852", "cp857", "cp866", "cp737", "cp775", "cp932", "cp936", "cp949", "cp950")
 
 
 def entries(folder: Path) -> list[str]:
@@ -96,10 +99,8 @@ def is_photo(name: str) -> bool:
     return (suffix in DECODED or suffix in HEIF or suffix in UNDECODED) and not name.startswith((".", "dynamic_mask_"))
 
 
-def photos_under(folder: Path) -> Iterator[Path]:
-    for root, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(root, name) for name in sorted(names) if is_photo(name))
+def is_video(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in VIDEOS and not name.startswith(".")
 
 
 def as_posix(name: str) -> PurePosixPath:
@@ -110,6 +111,25 @@ def as_posix(name: str) -> PurePosixPath:
 def is_absolute(name: str) -> bool:
     """On whichever system wrote it."""
     return bool(PureWindowsPath(name).anchor)
+
+
+def is_elsewhere(name: str) -> bool:
+    """Whether it leads out of the folder of photos."""
+    return is_absolute(name) or as_posix(name).parts[:1] == ("..",)
+
+
+def spellings(name: str) -> list[str]:
+    """A name from a model, and then what its file may be called after either of them has been through Windows."""
+    if name.isascii():
+        return [name]
+    found = [name]
+    with contextlib.suppress(UnicodeError):
+        if name != name.encode(errors="replace").decode():  # it has bytes that are not UTF-8, as Excel saves them
+            found += [os.fsencode(name).decode(code_page) for code_page in ("cp437", "cp1252")]
+    for code_page in _ZIP_CODE_PAGES:
+        with contextlib.suppress(UnicodeError):
+            found.append(_composed(name).encode(code_page).decode(_ZIP_CODE_PAGES[0]))
+    return list(dict.fromkeys(found))
 
 
 def in_natural_order(name: str) -> list[str | int]:
@@ -177,7 +197,10 @@ class Finder:
         return decodable or matches
 
     def find(self, folder: Path, name: str) -> Path | None:
-        """The exact name; else with / for \\, in any case or Unicode form; else the same stem."""
+        """The exact name; else with / for \\, in any case, Unicode form or code page; else the same stem."""
+        return next(filter(None, (self._find_spelled(folder, each) for each in spellings(name))), None)
+
+    def _find_spelled(self, folder: Path, name: str) -> Path | None:
         if os.path.isfile(folder / name):
             return folder / name
         path = as_posix(name)

@@ -18,6 +18,10 @@ _LARGEST_NETWORK_SIDE = 1036
 _MOST_ROUNDING = 0.06  # of a side
 
 
+class WrongShapeError(SplatTrainError):
+    """A photo does not have the shape that its camera states."""
+
+
 def exif_orientation(image: Image.Image) -> int:
     if image.format == "PNG" and "exif" not in image.info:
         return UPRIGHT  # it would be decoded whole just to look for a tag at its end
@@ -98,11 +102,11 @@ def choose_orientation(path: Path, stored: Size, tagged: int, stated: Size, poli
         return orientation
     sizes = f"{path} is {stored[0]}x{stored[1]}, but its camera is {stated[0]}x{stated[1]}"
     if same_shape(stored[::-1], stated) or same_shape(stored, stated):
-        raise SplatTrainError(
+        raise WrongShapeError(
             f"{sizes}, and no EXIF orientation that --exif {policy} allows makes it fit. "
             "Use the photos that the poses were computed from."
         )
-    raise SplatTrainError(
+    raise WrongShapeError(
         f"{sizes}: it was cropped, or belongs to another model. "
         "Give --images the folder that the poses were computed from."
     )

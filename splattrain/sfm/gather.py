@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from PIL import ExifTags, Image, ImageOps
 
-from splattrain.scene.names import DECODED, VIDEOS, folded, in_natural_order, matching, photos_under
+from splattrain.scene.names import DECODED, VIDEOS, folded, in_natural_order, matching
 from splattrain.scene.orientation import UPRIGHT, exif_orientation
 from splattrain.scene.photos.colour_profiles import in_srgb, is_srgb
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, open_image
+from splattrain.scene.search import search
 from splattrain.sfm.frames import pick_frames
 from splattrain.sfm.lens import is_panorama
 from splattrain.sfm.request import DEFAULT_FRAMES, Reporter, Request
@@ -114,7 +115,7 @@ def _photos_in(folder: Path, request: Request) -> list[Path]:
     masks = request.masks and request.masks.resolve()
     return [
         path
-        for path in photos_under(folder)
+        for path in search(folder).photos
         if not set(_NOT_PHOTOS) & set(map(folded, path.relative_to(folder).parts[:-1]))
         and not (masks and path.resolve().is_relative_to(masks))
     ]

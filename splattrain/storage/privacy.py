@@ -8,13 +8,16 @@ import numpy as np
 from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.scene_poses import as_poses, moved_poses
 from splattrain.geometry.splat import Splat
-from splattrain.geometry.world import FAR, Similarity, World
+from splattrain.geometry.world import FAR, IDENTITY, Similarity, World, as_vector
 from splattrain.settings.config import PATH_SETTINGS, Config, to_table
 from splattrain.settings.migrate import SETTINGS_VERSION
 from splattrain.storage.run import Run
 from splattrain.storage.splat_file import SplatFile
 
 ANONYMOUS_CAMERA = "view"
+_EARTH_RADII = (6.3e6, 6.5e6)  # metres
+_PARALLEL = 0.999  # a cosine
+_ROUGH_DECIMALS = 2  # of a direction: about half a degree, which the look of a splat tells anyway
 
 
 def _origin_in_scene(splat: Splat) -> np.ndarray:
@@ -25,6 +28,26 @@ def _has_map_coordinates(splat: Splat) -> bool:
     """Such as UTM or ECEF, its own or its scene's. They tell a place as well as a latitude and longitude do."""
     positions = np.vstack([_origin_in_scene(splat), *(pose[:3] for pose in splat.world.scene_poses)])
     return bool(splat.gaussians.offset.any() or np.abs(positions).max() > FAR)
+
+
+def _is_geocentric(splat: Splat) -> bool:
+    """Whether its scene is in ECEF, where up points away from the origin."""
+    world = splat.world
+    if world.up is None or not world.scene_poses:
+        return False
+    position = np.array(world.scene_poses[0][:3])
+    radius = np.linalg.norm(position)
+    up_in_scene = world.from_scene.rotation.inv().apply(world.up)
+    return bool(_EARTH_RADII[0] < radius < _EARTH_RADII[1] and up_in_scene @ position > _PARALLEL * radius)
+
+
+def _without_exact_up(world: World) -> World:
+    """In ECEF, up is a latitude and a longitude. So is the turn by which a splat was levelled from there."""
+    up = np.round(np.array(world.up), _ROUGH_DECIMALS)
+    world = msgspec.structs.replace(world, up=as_vector(up / np.linalg.norm(up)))
+    if any(world.from_scene.rotation_vector):
+        return msgspec.structs.replace(world, from_scene=IDENTITY, scene_poses=())
+    return world
 
 
 def has_location(splat: Splat) -> bool:
@@ -45,6 +68,8 @@ def without_location(splat: Splat) -> Splat:
         dome=None if world.dome is None else world.dome.after(Similarity.of(translation=-splat.gaussians.offset)),
         metres_per_unit=world.unit_in_metres,
     )
+    if _is_geocentric(splat):
+        local = _without_exact_up(local)
     return replace(splat, gaussians=replace(splat.gaussians, offset=np.zeros(3), world=local))
 
 

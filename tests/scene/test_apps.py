@@ -6,7 +6,6 @@ import zipfile
 import cv2
 import numpy as np
 import OpenEXR
-import pymap3d
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -33,12 +32,6 @@ from tests.support.scenes import (
     transforms_document,
     write_transforms,
 )
-
-
-@pytest.fixture
-def folder(scene):
-    shutil.rmtree(scene / "sparse")
-    return scene
 
 
 @pytest.mark.parametrize("app", WRITERS)
@@ -102,16 +95,6 @@ def test_metashape_cameras_that_are_not_aligned_are_named(folder):
     assert load(folder).warnings == ["Metashape gives no pose for 1 photos: blurred"]
     file.write_text(text.replace("transform>", "other>"))
     refused(folder, "cameras.xml", "none of its 10 photos", "Align")
-
-
-def test_realityscan_longitudes_and_latitudes_become_metres(folder):
-    def on_earth(position):
-        latitude, longitude, altitude = pymap3d.enu2geodetic(*position, 48.2, 16.4, 0)
-        return longitude, latitude, altitude
-
-    exports.realityscan(folder, place=on_earth)
-    found = np.array([view.camera.position for view in load(folder).views])
-    np.testing.assert_allclose(found - found[0], [each.position - CAMERAS[0].position for each in CAMERAS], atol=1e-3)
 
 
 def test_a_realityscan_camera_without_angles_looks_down_with_north_at_the_top(folder):

@@ -9,7 +9,7 @@ import pytest
 from splattrain.scene.model import Report
 from splattrain.scene.readers import colmap
 from splattrain.support import limits
-from tests.support.scenes import COUNT, assert_same_cameras, edit, load, refused, save, set_field, to_binary
+from tests.support.scenes import CAMERAS, COUNT, assert_same_cameras, edit, load, refused, save, set_field, to_binary
 
 
 def assert_matches_pycolmap(folder):
@@ -81,27 +81,20 @@ def test_damaged_binary_files(scene, name, damage, says):
 @pytest.mark.parametrize(
     ("stem", "line", "field", "value", "says"),
     [
-        ("images", 2, 0, "1", "image 1 (0002.png) at line 3: its id is used twice"),
-        ("images", 2, 9, "0001.png", "its name is used twice"),
-        ("images", 0, 8, "7", "no camera 7"),
-        ("images", 0, 6, "nan", "not finite"),
-        ("images", 0, 2, "1,5", "line 1"),
         ("cameras", 0, 4, "-3", "camera 1 at line 1: its focal length"),
         ("cameras", 0, 2, "0", "its size is 0x36"),
         ("cameras", 0, 7, "inf", "not a finite"),
         ("cameras", 0, 8, "0.1", "takes 4 parameters, not 5"),
         ("cameras", 0, 1, "LENS", "unknown model 'LENS'"),
-        ("points3D", 1, 0, "1", "point 1: its id is used twice"),
-        ("points3D", 40, 2, "x", "line 41"),
     ],
 )
-def test_bad_records(scene, stem, line, field, value, says):
+def test_a_bad_camera_that_every_photo_has(scene, stem, line, field, value, says):
     set_field(scene, stem, field, value, line)
     refused(scene, f"{stem}.txt", says)
 
 
 def test_a_camera_id_used_twice(scene):
-    edit(scene, "cameras", lambda text: text * 2)
+    edit(scene, "cameras", lambda text: text + text.replace(" 24.0 ", " 25.0 "))
     refused(scene, "camera 1 at line 2", "twice")
 
 
@@ -110,7 +103,8 @@ def test_quaternions_are_normalised_unless_zero(scene, scale):
     fields = (scene / "sparse/0/images.txt").read_text().split()
     for index in range(1, 5):
         set_field(scene, "images", index, repr(scale * float(fields[index])))
-    assert_same_cameras(load(scene)) if scale else refused(scene, "image 1", "quaternion is zero")
+    assert_same_cameras(loaded := load(scene), CAMERAS if scale else CAMERAS[1:])
+    assert scale or "quaternion is zero" in loaded.warnings[0]
 
 
 TEXT_FORMS = {

@@ -90,7 +90,8 @@ def test_reduced_photos_and_masks(scene, document):
     assert_same_cameras(loaded, [camera.resized(24, 18) for camera in CAMERAS])
     np.testing.assert_array_equal(photo(loaded).keep, np.tri(18, 24))
     (scene / "masks_2/m0004.png").unlink()
-    refused(scene, "m0004.png is missing")
+    ((name, why),) = load(scene).report.skipped
+    assert name == "images/0004.png" and "m0004.png is missing" in why
 
 
 @pytest.mark.parametrize("evaluate", [False, True])
@@ -142,9 +143,12 @@ def test_a_scale_in_the_matrix_is_dropped(scene, document):
         ({"camera_model": "LENS"}, "LENS"),
     ],
 )
-def test_bad_frames(scene, document, change, says):
+def test_a_bad_frame_is_skipped_and_a_file_of_them_refused(scene, document, change, says):
     document["frames"][3] |= change
-    refused(write_transforms(scene, document), "transforms.json: frame 3", says)
+    assert_same_cameras(loaded := load(write_transforms(scene, document)), [*CAMERAS[:3], *CAMERAS[4:]])
+    assert "transforms.json: frame 3" in loaded.warnings[0] and says in loaded.warnings[0]
+    document["frames"] = [frame | change for frame in document["frames"]]
+    refused(write_transforms(scene, document), "transforms.json: frame 0", says)
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"frames": 3}', '{"frames": [', "[" * 100_000], ids=range(5))

@@ -116,10 +116,11 @@ def meshroom(folder, lens=PLAIN):
     return _write_json(folder / "cameras.sfm", document)
 
 
-def metashape(folder, lens=PLAIN):
-    def text(numbers):
-        return " ".join(map(str, np.ravel(numbers).tolist()))
+def text(numbers):
+    return " ".join(map(str, np.ravel(numbers).tolist()))
 
+
+def metashape(folder, lens=PLAIN):
     turn, shift, scale = Rotation.from_rotvec([0.3, 1, -2]).as_matrix(), np.array([5.0, 6, 7]), 2.5
     terms = {"f": lens.f, "cx": lens.cx - WIDTH / 2, "cy": lens.cy - HEIGHT / 2}
     terms |= dict(zip(("k1", "k2", "k3", "p2", "p1"), lens.k + lens.p, strict=True))

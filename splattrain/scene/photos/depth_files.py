@@ -41,12 +41,14 @@ def _files_by_stem(folder: Path) -> dict[str, Path]:
 def _in_folder(folder: Path, views: list[View]) -> dict[str, Path]:
     files = _files_by_stem(folder)
     names = {view.name: as_posix(view.name) for view in views}
+    stored_in = {view.name: view.source.path.parent.parts for view in views if view.source.path}
     photos_by_stem = Counter(folded(name.stem) for name in names.values())
     found = {}
     for text, name in names.items():
         parents = [name.parent, PurePosixPath(*name.parent.parts[1:])] if name.parts[0] == "images" else [name.parent]
         if photos_by_stem[folded(name.stem)] == 1:  # a flat folder cannot tell cam0/1.jpg from cam1/1.jpg
-            parents.append(PurePosixPath())
+            folders = stored_in.get(text, ())  # a name need not give the subfolder that its photo is in
+            parents += [PurePosixPath(*folders[start:]) for start in range(len(folders) + 1)]
         stems = (name.name, name.stem, f"{name.stem}_depth")
         keys = [folded(str(parent / stem)) for parent in parents for stem in stems]
         if matches := [files[key] for key in keys if key in files]:

@@ -2,11 +2,13 @@
 
 import os
 from collections import Counter
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from splattrain.scene.model import Report
 from splattrain.scene.names import Finder, as_posix, folded, only, reductions
+from splattrain.scene.photos.photo_files import UnreadablePhotoError
 from splattrain.support.errors import SplatTrainError
 
 _FOLDERS = ("masks", "mask", "segmentation", "dynamic_masks")
@@ -44,7 +46,7 @@ class MaskFinder:
         """`chosen` is the user's folder, or one mask for all photos. Otherwise look in `root`."""
         self._finder = Finder()
         self._root = root
-        self._stems = Counter(folded(as_posix(name).stem) for name in names)
+        self._stems = Counter(folded(as_posix(name).stem) for name in set(names))
         self._asked = 0
         self._matched = 0
         self._folders: list[Path] = []
@@ -67,9 +69,7 @@ class MaskFinder:
             for folder in _largest_first(self._root / first):
                 if found := self._finder.find(folder, rest):
                     return found
-        raise SplatTrainError(
-            f"The mask {self._root / name} is missing. Restore it, or train without masks: --no-masks."
-        )
+        raise UnreadablePhotoError(f"its mask {self._root / name} is missing: restore it, or give --no-masks")
 
     def _subfolders(self, name: PurePosixPath) -> list[tuple[str, ...]]:
         """Where within a mask folder this photo's mask may be. None of them leads out of it."""
@@ -77,7 +77,7 @@ class MaskFinder:
         subfolders = [own]
         if own[:1] == ("images",):
             subfolders.append(own[1:])
-        if self._stems[folded(name.stem)] == 1:  # a flat folder cannot tell cam0/1.jpg from cam1/1.jpg
+        if self._stems[folded(name.stem)] <= 1:  # a flat folder cannot tell cam0/1.jpg from cam1/1.jpg
             subfolders.append(())
         return [parts for parts in subfolders if "/" not in parts and ".." not in parts]
 
@@ -89,12 +89,12 @@ class MaskFinder:
                 return found
         return None
 
-    def _search(self, name: PurePosixPath, path: Path | None, stated: str | None) -> Mask:
+    def _search(self, names: list[PurePosixPath], path: Path | None, stated: str | None) -> Mask:
         if self._mask_for_all:
             return Mask(self._mask_for_all)
         if stated:
             return Mask(self._stated(stated))
-        for top in self._folders:
+        for top, name in product(self._folders, names):
             for parts in self._subfolders(name):
                 if found := self._in_folder(self._finder.descend(top, parts), name):
                     return Mask(found)
@@ -105,9 +105,13 @@ class MaskFinder:
             return Mask(dynamic, keeps_black=True)
         return NO_MASK
 
-    def find(self, name: str, path: Path | None, stated: str | None = None) -> Mask:
-        """The mask of the photo whose file is at `path`. `stated` is the mask that the model names."""
-        mask = self._search(as_posix(name), path, stated)
+    def find(self, name: str, path: Path | None, stated: str | None = None, stored_name: str | None = None) -> Mask:
+        """The mask of the photo whose file is at `path`, and has `stored_name` within the folder of photos.
+
+        `stated` is the mask that the model names. If that is missing, this raises UnreadablePhotoError.
+        """
+        names = dict.fromkeys(as_posix(each) for each in (name, stored_name) if each)
+        mask = self._search(list(names), path, stated)
         self._asked += 1
         if mask.path is not None:
             self._matched += 1

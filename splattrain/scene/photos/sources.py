@@ -1,18 +1,27 @@
 """For each photo of a model: the file that its pixels come from, and the size to train at."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from splattrain.scene.model import PosedPhoto, Report, Source
-from splattrain.scene.orientation import UPRIGHT, Size, choose_orientation, oriented_size, same_shape, turns_left_undone
+from splattrain.scene.orientation import (
+    UPRIGHT,
+    Size,
+    WrongShapeError,
+    choose_orientation,
+    oriented_size,
+    same_shape,
+    turns_left_undone,
+)
 from splattrain.scene.photos.masks import NO_MASK, Mask, MaskFinder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
-from splattrain.scene.photos.photo_finder import PhotoFile, PhotoFinder
+from splattrain.scene.photos.photo_finder import Fit, PhotoFile, PhotoFinder
 from splattrain.scene.photos.sizing import PhotoSize, note_sizes, photo_size, requested_factor
 from splattrain.settings.config import Config
+
+_MOST_ODD_CAMERAS = 0.1  # of the others
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Con
     if not size.is_capped:
         return choice
     smaller_file = finder.find(photo.name, file.reduced_by * size.upright[0] / size.final[0])
-    if smaller_file is None or smaller_file == file or (file.exact and not smaller_file.exact):
+    if smaller_file is None or smaller_file == file or smaller_file.fit > file.fit:
         return choice
     try:
         smaller = _with_file(photo, smaller_file, config)
@@ -57,10 +66,10 @@ def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Con
 
 
 def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
-    respelled = [photo for photo, choice in choices.items() if not choice.file.exact]
-    if respelled:
-        example = f"{respelled[0].name} as {choices[respelled[0]].file.path.name}"
-        report.notes.append(f"{len(respelled)} photos are stored under another spelling, such as {example}")
+    for fit, how in ((Fit.RESPELLED, "under another spelling"), (Fit.SEARCHED, "in other folders")):
+        examples = [f"{photo.name} as {each.file.name}" for photo, each in choices.items() if each.file.fit == fit]
+        if examples:
+            report.notes.append(f"{len(examples)} photos are stored {how}, such as {examples[0]}")
     rotated = sum(choice.orientation != UPRIGHT for choice in choices.values())
     if rotated:
         report.notes.append(f"Applied the EXIF orientation of {rotated} photos")
@@ -94,29 +103,60 @@ def source_of(
     )
 
 
+def _skip_odd_cameras(
+    misfits: dict[PosedPhoto, WrongShapeError], choices: dict[PosedPhoto, _Choice], files: dict[str, PhotoFile]
+) -> list[tuple[str, str]]:
+    """A few cameras may state a wrong size. But a photo that is unlike the others points to the wrong folder."""
+    photo_sizes = {choice.size.upright for choice in choices.values()}
+    camera_sizes = {(photo.lens.width, photo.lens.height) for photo in choices}
+    skipped = []
+    for photo, error in misfits.items():
+        header = read_header(files[photo.name].path)
+        width, height = photo.lens.width, photo.lens.height
+        is_cameras_fault = (header.width, header.height) in photo_sizes and (width, height) not in camera_sizes
+        if not is_cameras_fault or len(misfits) > max(1, _MOST_ODD_CAMERAS * len(choices)):
+            raise error
+        skipped.append((photo.name, f"it is {header.width}x{header.height}, but its camera is {width}x{height}"))
+    return skipped
+
+
+def _choose_all(
+    photos: list[PosedPhoto], files: dict[str, PhotoFile], finder: PhotoFinder, config: Config, report: Report
+) -> dict[PosedPhoto, _Choice]:
+    choices = {}
+    misfits = {}
+    for photo in photos:
+        try:
+            if photo.name not in files:
+                raise UnreadablePhotoError(finder.why_missing(photo.name))
+            choices[photo] = _choose(photo, files[photo.name], finder, config)
+        except UnreadablePhotoError as error:
+            report.skipped.append((photo.name, str(error)))
+        except WrongShapeError as error:
+            misfits[photo] = error
+    report.skipped += _skip_odd_cameras(misfits, choices, files)
+    return choices
+
+
 def find_sources(
     photos: list[PosedPhoto], finder: PhotoFinder, masks: MaskFinder | None, config: Config, report: Report
 ) -> Sources:
     """Photos that have no usable file go to `report.skipped`."""
-    files = {photo: finder.find(photo.name, requested_factor(config)) for photo in photos}
-    claims = Counter(file.path for file in files.values() if file)
-    report.files.update(claims)
-    choices: dict[PosedPhoto, _Choice] = {}
-    for photo, file in files.items():
-        if file is None or (claims[file.path] > 1 and not file.exact):  # never another photo's file
-            report.skipped.append((photo.name, "missing"))
-            continue
-        try:
-            choices[photo] = _choose(photo, file, finder, config)
-        except UnreadablePhotoError as error:
-            report.skipped.append((photo.name, str(error)))
+    files = finder.find_all([photo.name for photo in photos], requested_factor(config))
+    report.files.update(file.path for file in files.values())
+    report.unlisted = finder.others_beside(list(files.values()))
+    choices = _choose_all(photos, files, finder, config, report)
     _note_files(choices, report)
     note_sizes([choice.size for choice in choices.values()], config, report)
 
     sources = {}
     for photo, choice in choices.items():
-        original = files[photo] or choice.file
-        mask = masks.find(photo.name, original.path, photo.mask) if masks else NO_MASK
+        original = files[photo.name]
+        try:
+            mask = masks.find(photo.name, original.path, photo.mask, finder.stored_name(original)) if masks else NO_MASK
+        except UnreadablePhotoError as error:
+            report.skipped.append((photo.name, str(error)))
+            continue
         source = source_of(photo, choice.file.path, choice.size.final, choice.orientation, mask, config)
         sources[photo] = replace(source, turns_to_upright=choice.turns_to_upright)
     if masks:

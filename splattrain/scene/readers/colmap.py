@@ -16,13 +16,13 @@ from splattrain.scene.lenses import Lens
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report
 from splattrain.scene.names import entries
 from splattrain.scene.readers import colmap_binary, colmap_text
-from splattrain.scene.readers.colmap_records import ImageRecord
+from splattrain.scene.readers.colmap_records import DamagedRecord, ImageRecord
+from splattrain.scene.readers.faults import check_some_are_left, skipped_if_bad, with_sound_names
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError, reason
 
 _REMEDY = "Export the model again, or copy it afresh."
 _SHORTEST_QUATERNION = 1e-9
-_NAME_SHOWN = 200  # characters, in an error
 _UNTRACKED = 1.5  # photos for each point. A network gives one or none, and triangulation at least two
 T = TypeVar("T")
 
@@ -53,45 +53,45 @@ def _read(path: Path, read: Callable[[ModuleType], T]) -> T:
         raise SplatTrainError(f"Cannot read {path}: {reason(error)}. Check its permissions.") from error
 
 
-def _lenses(path: Path, reader: ModuleType, report: Report) -> dict[int, Lens]:
-    lenses: dict[int, Lens] = {}
+def _lenses(path: Path, reader: ModuleType, report: Report) -> dict[str, Lens | str]:
+    """By id: each camera's lens, or else what is wrong with it."""
+    lenses: dict[str, Lens | str] = {}
     for camera in reader.cameras(path, report.warnings):
+        if isinstance(camera, DamagedRecord):
+            lenses[camera.key] = f"{path.name}: {camera.fault}"
+            continue
+        key = str(camera.camera_id)
         try:
-            if camera.camera_id in lenses:
+            lens = Lens.of(camera.model, camera.width, camera.height, camera.parameters)
+            if lenses.setdefault(key, lens) != lens:
                 raise ValueError("its id is used twice")
-            lenses[camera.camera_id] = Lens.of(camera.model, camera.width, camera.height, camera.parameters)
         except ValueError as error:
-            raise ValueError(f"camera {camera.camera_id} at {camera.where}: {error}") from error
+            lenses[key] = f"{path.name}: camera {key} at {camera.where}: {error}"
     return lenses
 
 
-def _check_image(image: ImageRecord, used_ids: set[int], used_names: set[str], lenses: dict[int, Lens]) -> None:
-    if image.image_id in used_ids:
-        raise ValueError("its id is used twice")
-    if not image.name:
-        raise ValueError("it has no name")
-    if image.name in used_names:
-        raise ValueError("its name is used twice")
-    if image.camera_id not in lenses:
-        raise ValueError(f"there is no camera {image.camera_id}")
+def _lens_of(image: ImageRecord, path: Path, lenses: dict[str, Lens | str]) -> Lens:
+    """Raises ValueError if the image or its camera is unusable."""
+    where = f"{path.name}: image {image.image_id} at {image.where}"
+    lens = lenses.get(str(image.camera_id), f"{where}: there is no camera {image.camera_id}")
+    if isinstance(lens, str):
+        raise ValueError(lens)
     if not all(abs(value) < limits.COORDINATE for value in (*image.quaternion, *image.translation)):
-        raise ValueError("its pose is not finite")
+        raise ValueError(f"{where}: its pose is not finite")
     if max(map(abs, image.quaternion)) < _SHORTEST_QUATERNION:
-        raise ValueError("its quaternion is zero")
+        raise ValueError(f"{where}: its quaternion is zero")
+    return lens
 
 
-def _photos(path: Path, reader: ModuleType, lenses: dict[int, Lens], report: Report) -> list[PosedPhoto]:
+def _photos(path: Path, reader: ModuleType, lenses: dict[str, Lens | str], report: Report) -> list[PosedPhoto]:
     images: list[ImageRecord] = []
-    used_ids: set[int] = set()
-    used_names: set[str] = set()
+    image_lenses: list[Lens] = []
     for image in reader.images(path, report.warnings):
-        try:
-            _check_image(image, used_ids, used_names, lenses)
-        except ValueError as error:
-            raise ValueError(f"image {image.image_id} ({image.name[:_NAME_SHOWN]}) at {image.where}: {error}") from None
-        used_ids.add(image.image_id)
-        used_names.add(image.name)
-        images.append(image)
+        with skipped_if_bad(image.key if isinstance(image, DamagedRecord) else image.name, report):
+            if isinstance(image, DamagedRecord):
+                raise ValueError(f"{path.name}: {image.fault}")
+            image_lenses.append(_lens_of(image, path, lenses))
+            images.append(image)
     if not images:
         return []
     wxyz = np.array([image.quaternion for image in images])
@@ -99,17 +99,13 @@ def _photos(path: Path, reader: ModuleType, lenses: dict[int, Lens], report: Rep
     rotations = Rotation.from_quat(wxyz[:, [1, 2, 3, 0]]).as_matrix()
     positions = -np.einsum("nij,ni->nj", rotations, translations)  # -Rᵀt
     return [
-        PosedPhoto(image.name, lenses[image.camera_id], image.camera_id, rotation, position)
-        for image, rotation, position in zip(images, rotations, positions, strict=True)
+        PosedPhoto(image.name, lens, image.camera_id, rotation, position)
+        for image, lens, rotation, position in zip(images, image_lenses, rotations, positions, strict=True)
     ]
 
 
 def _points(path: Path, reader: ModuleType, report: Report) -> Points:
     points = reader.points(path, report.warnings)
-    ids = np.sort(points.ids)
-    repeated = ids[1:][ids[1:] == ids[:-1]]
-    if len(repeated):
-        raise ValueError(f"point {int(repeated[0])}: its id is used twice")
     return Points(points.positions, points.colours, is_triangulated=points.track_length > _UNTRACKED)
 
 
@@ -121,7 +117,8 @@ def read_photos(files: dict[str, Path], report: Report) -> list[PosedPhoto]:
 def read_seen_points(files: dict[str, Path]) -> dict[str, np.ndarray]:
     """The ids of the points in each photo, by its name."""
     path = files["images"]
-    return _read(path, lambda reader: {each.name: each.point_ids for each in reader.images(path, [], with_points=True)})
+    images = _read(path, lambda reader: list(reader.images(path, [], with_points=True)))
+    return {image.name: image.point_ids for image in images if isinstance(image, ImageRecord)}
 
 
 def read_points(files: dict[str, Path], report: Report) -> Points:
@@ -136,7 +133,8 @@ def read_points(files: dict[str, Path], report: Report) -> Points:
 
 
 def read_colmap(files: dict[str, Path], report: Report) -> Reconstruction:
-    photos = read_photos(files, report)
+    photos = with_sound_names(read_photos(files, report), report)
+    check_some_are_left(photos, files["images"].parent, report)
     points = read_points(files, report)
     # Phones and networks estimate a focal length for each frame, and match no features.
     has_a_lens_each = len({photo.lens for photo in photos}) > len(photos) / 2

@@ -128,4 +128,4 @@ def points(path: Path, _warnings: list[str]) -> PointRecords:
     windows = np.ndarray(window_count, f"V{_POINT.itemsize}", cursor.data, strides=1)
     found = windows[starts].view(_POINT)
     track_length = (cursor.at / max(1, count) - _SMALLEST_POINT) / _TRACK_ENTRY_BYTES
-    return PointRecords(found["id"], found["position"].copy(), found["colour"].copy(), track_length)
+    return PointRecords(found["position"].copy(), found["colour"].copy(), track_length)

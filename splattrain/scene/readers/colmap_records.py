@@ -17,6 +17,13 @@ class CameraRecord(NamedTuple):
     parameters: Sequence[float]
 
 
+class DamagedRecord(NamedTuple):
+    """A line of text that cannot be read."""
+
+    key: str  # a camera's id or a photo's name, as far as that can be told
+    fault: str
+
+
 class ImageRecord(NamedTuple):
     where: str
     image_id: int
@@ -28,7 +35,6 @@ class ImageRecord(NamedTuple):
 
 
 class PointRecords(NamedTuple):
-    ids: np.ndarray  # [N]
     positions: np.ndarray  # float64 [N, 3]
     colours: np.ndarray  # uint8 [N, 3]
     track_length: float  # the photos in which a typical point was found

@@ -14,6 +14,7 @@ from splattrain.geometry import extent
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, SizeOf
 from splattrain.scene.names import Finder, entries
 from splattrain.scene.readers import colmap
+from splattrain.scene.readers.faults import check_some_are_left, skipped_if_bad
 from splattrain.scene.readers.poses import OPENGL_AXES, Pose, pose_of
 from splattrain.scene.readers.transforms_lens import INTRINSICS, Fields, read_lens, stand_in_for, states_size
 from splattrain.support import limits
@@ -100,7 +101,7 @@ def _depth_unit(document: dict[str, Any]) -> float | None:
 
 def _is_from_a_phone(document: dict[str, Any], photos: list[PosedPhoto]) -> bool:
     """A phone's tracking records depth, velocities, or the focal length of each frame as it focuses."""
-    first_frame = document["frames"][0] if document["frames"] else {}
+    first_frame = next((frame for frame in document["frames"] if isinstance(frame, dict)), {})
     if "colmap_im_id" in first_frame or "applied_transform" in document:
         return False
     has_a_lens_each = len({photo.lens_key for photo in photos}) > max(1, len(photos) / 2)
@@ -121,8 +122,7 @@ def _photo(frame: dict[str, Any], document: dict[str, Any], size_of: SizeOf) -> 
     return PosedPhoto(name, lens, lens_key, rotation, position, mask)
 
 
-def _warn_of_nulls(path: Path, document: dict[str, Any], report: Report) -> None:
-    frames = document["frames"]
+def _warn_of_nulls(path: Path, frames: list[dict[str, Any]], document: dict[str, Any], report: Report) -> None:
     replaced: Counter[tuple[str, str]] = Counter()  # frames, by their null intrinsic and its stand-in
     for frame in frames:
         stated = ChainMap(frame, document)
@@ -141,17 +141,17 @@ def _frames(
 ) -> list[PosedPhoto]:
     listed_splits = _listed_splits(document)
     photos = []
+    sound_frames = []
     for index, frame in enumerate(document["frames"]):
-        try:
+        name = frame.get("file_path") if isinstance(frame, dict) else None
+        with skipped_if_bad(name if isinstance(name, str) else "a photo", report, f"{path.name}: frame {index}"):
             if not isinstance(frame, dict):
                 raise ValueError("it is not an object")
             photo = _photo(frame, document, size_of)
-        except ValueError as error:
-            raise SplatTrainError(f"{path}: frame {index}: {error}. {_REMEDY}") from error
-        photos.append(
-            replace(photo, split=split or listed_splits.get(photo.name), depth=_depth_path(frame, path.parent))
-        )
-    _warn_of_nulls(path, document, report)
+            depth = _depth_path(frame, path.parent)
+            photos.append(replace(photo, split=split or listed_splits.get(photo.name), depth=depth))
+            sound_frames.append(frame)
+    _warn_of_nulls(path, sound_frames, document, report)
     return photos
 
 
@@ -188,6 +188,7 @@ def read_transforms(path: Path, size_of: SizeOf, report: Report) -> Reconstructi
     held_out_files = _held_out_files(path)
     report.files.update([path, *held_out_files.values()])
     frames = _frames(path, document, "train" if held_out_files else None, size_of, report)
+    check_some_are_left(frames, path, report)
     photos = {photo.name: photo for photo in frames}
     if len(photos) < len(frames):
         report.warnings.append(f"{path} lists {len(frames) - len(photos)} photos twice; the last pose of each is used")

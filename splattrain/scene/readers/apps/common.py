@@ -1,11 +1,11 @@
 """What the apps' readers share. A reader raises ValueError with the cause, and the registry words the error."""
 
-import csv
-from collections.abc import Callable, Mapping, Sequence
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-from xml.etree.ElementTree import ParseError
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -15,16 +15,19 @@ from splattrain.geometry.world import World
 from splattrain.scene.lenses import Lens
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, SizeOf
 from splattrain.scene.names import entries, matching
+from splattrain.scene.readers import earth
+from splattrain.scene.readers.faults import READ_ERRORS, skipped_if_bad
 from splattrain.support import limits
 from splattrain.support.errors import reason
-from splattrain.support.text import open_text
+from splattrain.support.text import first_few, open_text
 
 Vector = tuple[float, float, float]
+Size = tuple[int, int]
 T = TypeVar("T")
 
-READ_ERRORS = (OSError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError, ParseError, csv.Error)
 _OPENING_CHARACTERS = 2**16
 ARKIT_WORLD = World(up=(0.0, 1.0, 0.0), metres_per_unit=1.0)  # an iPhone's tracking has y against gravity
+GREY = (128.0, 128.0, 128.0)
 
 _CLOUD_STEMS = ("points3d", "points", "pointcloud", "point_cloud", "sparse", "sparse_pc")
 _RADIAL_TERMS = 4
@@ -36,7 +39,17 @@ class Export(NamedTuple):
     path: Path  # the file that it recognised
     photos: Path  # the folder of photos
     size_of: SizeOf
+    names_for: Callable[[str], list[str]]  # the files in any folder that a bare name fits
+    gps_of: Callable[[str], Vector | None]  # a named photo's latitude, longitude and altitude, from its EXIF
     report: Report
+
+    def size(self, name: str, width: float | None, height: float | None) -> Size:
+        """The size that is stated for a photo's camera, or else the photo's own."""
+        if width and height:
+            return round(width), round(height)
+        if size := self.size_of(name):
+            return size
+        raise ValueError("no size is stated, and the photo is missing or unreadable")
 
 
 class App(NamedTuple):
@@ -45,14 +58,19 @@ class App(NamedTuple):
     recognises: Callable[[Path], bool]
     read: Callable[[Export], Reconstruction]
     photo_folders: Callable[[Path], list[Path]] | None = None  # given its file, if the app has places of its own
+    has_a_file_a_frame: bool = False  # then any of a folder's files stands for them all
+
+
+def opening_of(path: Path) -> str:
+    with open_text(path) as file:
+        return file.read(_OPENING_CHARACTERS)
 
 
 def mentions(*words: str) -> Callable[[Path], bool]:
     """A test of whether a text file has all of these words near its start."""
 
     def test(path: Path) -> bool:
-        with open_text(path) as file:
-            opening = file.read(_OPENING_CHARACTERS)
+        opening = opening_of(path)
         return all(word in opening for word in words)
 
     return test
@@ -64,9 +82,21 @@ def read_text(path: Path) -> str:
         return file.read()
 
 
-def read_json(path: Path, kind: type[T]) -> T:
+def as_kind(value: Any, kind: type[T]) -> T:
     """Numbers may be in quotes."""
-    return msgspec.json.decode(read_text(path), type=kind, strict=False)
+    return msgspec.convert(value, kind, strict=False)
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    """Leave each photo's entries as `Any` in `kind`, and convert them one by one, so that a bad one costs no other."""
+    return as_kind(json.loads(read_text(path)), kind)  # unlike msgspec, `json` takes NaN
+
+
+def text_at(entry: Any, *keys: str) -> str:
+    """A field deep in an entry that may be damaged, as text. Empty if it is not there."""
+    for key in keys:
+        entry = entry.get(key) if isinstance(entry, dict) else None
+    return "" if entry is None else str(entry)
 
 
 def looked_up(table: Mapping[Any, T], key: object, what: str) -> T:
@@ -75,8 +105,26 @@ def looked_up(table: Mapping[Any, T], key: object, what: str) -> T:
     return table[key]
 
 
+class Table(Generic[T]):
+    """Entries by their ids, each converted when a photo needs it."""
+
+    def __init__(self, what: str, kind: type[T], entries_by_id: Mapping[str, Any]) -> None:
+        self._what = what
+        self._kind = kind
+        self._entries = entries_by_id
+
+    def __contains__(self, key: object) -> bool:
+        return str(key) in self._entries
+
+    def __getitem__(self, key: object) -> T:
+        try:
+            return as_kind(looked_up(self._entries, str(key), self._what), self._kind)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"{self._what} {key}: {error}") from error
+
+
 def brown_lens(
-    size: tuple[int, int],
+    size: Size,
     focal: tuple[float, float],
     centre: tuple[float, float],
     radial: Sequence[float] = (),
@@ -90,12 +138,10 @@ def brown_lens(
         return Lens.of("THIN_PRISM_FISHEYE", *size, [*focal, *centre, k1, k2, p1, p2, k3, k4, 0, 0])
     if not (k3 or k4):
         return Lens.of("OPENCV", *size, [*focal, *centre, k1, k2, p1, p2])
-    lens = Lens.of("FULL_OPENCV", *size, [*focal, *centre, k1, k2, p1, p2, k3, k4, 0, 0])
-    # COLMAP has no fourth term in the numerator. It went in as the denominator's first, to be checked with the rest.
-    return replace(lens, parameters=tuple(("k4" if name == "d1" else name, value) for name, value in lens.parameters))
+    return Lens.of("FULL_OPENCV", *size, [*focal, *centre, k1, k2, p1, p2, k3, 0, 0, 0]).with_terms(k4=k4)
 
 
-def panorama_lens(size: tuple[int, int]) -> Lens:
+def panorama_lens(size: Size) -> Lens:
     return Lens.of("EQUIRECTANGULAR", *size, size)
 
 
@@ -103,21 +149,69 @@ def unknown_lens(model: str) -> ValueError:
     return ValueError(f"its lens model {model!r} is not one that splattrain reads")
 
 
-def points_of(positions: list[Vector], colours: list[Vector]) -> Points:
-    eight_bit = np.array(colours, float).reshape(-1, 3).clip(0, 255).astype(np.uint8)
-    return Points(np.array(positions, float).reshape(-1, 3), eight_bit, is_triangulated=True)
+def points_of(landmarks: Iterable[Any], position_and_colour: Callable[[Any], tuple[Vector, Vector]]) -> Points:
+    """A damaged one comes out as not finite, and so is dropped and counted with any others."""
+    rows = []
+    for landmark in landmarks:
+        try:
+            rows.append(position_and_colour(landmark))
+        except READ_ERRORS:
+            rows.append(((math.nan,) * 3, GREY))
+    positions, colours = np.array(rows, float).reshape(-1, 2, 3).transpose(1, 0, 2)
+    return Points(positions.copy(), np.nan_to_num(colours).clip(0, 255).astype(np.uint8), is_triangulated=True)
 
 
-def cloud_beside(export: Export) -> Points:
-    """For apps that export their points apart. Not just any PLY, which might be a mesh or a trained splat."""
+def _cloud_file(export: Export) -> Path | None:
+    """Not just any PLY, which might be a mesh or a trained splat."""
     folder = export.path.parent
-    names = {name.lower(): name for name in entries(folder)}
-    for stem in (export.path.stem.lower(), *_CLOUD_STEMS):
-        if name := names.get(f"{stem}.ply"):
-            export.report.notes.append(f"Points: {folder / name}")
-            export.report.files.add(folder / name)
-            return Points(*read_point_cloud(folder / name))
-    return Points()
+    names = {name.lower(): name for name in entries(folder) if name.lower().endswith(".ply")}
+    wanted = dict.fromkeys(f"{stem}.ply" for stem in (export.path.stem.lower(), *_CLOUD_STEMS))
+    clouds = [names[name] for name in wanted if name in names]
+    if clouds:
+        others = f", and not {first_few(clouds[1:])}" if len(clouds) > 1 else ""
+        export.report.notes.append(f"Points: {folder / clouds[0]}{others}")
+        return folder / clouds[0]
+    if names:
+        export.report.notes.append(
+            f"No points are read from {first_few(list(names.values()))}; name the point cloud points.ply to use it"
+        )
+    return None
+
+
+def positions_of(photos: list[PosedPhoto]) -> np.ndarray:
+    return np.array([photo.position for photo in photos])
+
+
+def with_place(model: Reconstruction, to_degrees: earth.ToDegrees, export: Export) -> Reconstruction:
+    """For a model whose coordinates are tied to the earth."""
+    if not model.photos:
+        return model
+    try:
+        world = earth.placed_world(positions_of(model.photos), to_degrees)
+    except ValueError as error:
+        export.report.warnings.append(f"The place on earth that {export.path} states is not used: {reason(error)}")
+        return model
+    return replace(model, world=world)
+
+
+def with_cloud_beside(model: Reconstruction, export: Export, maps: Sequence[earth.ToDegrees] = ()) -> Reconstruction:
+    """For apps that export their points apart. On earth, they may be in degrees, in ECEF or in one of `maps`."""
+    path = _cloud_file(export)
+    if path is None:
+        return model
+    export.report.files.add(path)
+    positions, colours = read_point_cloud(path)
+    if model.world.earth is None or not np.isfinite(positions).any():
+        return replace(model, points=Points(positions, colours))
+    systems = [earth.from_geocentric, earth.from_longitudes, *maps]
+    converted = earth.cloud_among(positions, positions_of(model.photos), model.world.earth, systems)
+    if converted is None:
+        export.report.warnings.append(
+            f"The points of {path} are not used, since they are not in the cameras' coordinates. "
+            "Export them in degrees, or as geocentric (EPSG 4978)"
+        )
+        return model
+    return replace(model, points=Points(converted, colours))
 
 
 def existing(path: Path) -> Path | None:
@@ -127,14 +221,11 @@ def existing(path: Path) -> Path | None:
 def read_frames(
     export: Export, pattern: str, kind: type[T], photo_of: Callable[[Path, T], PosedPhoto | None]
 ) -> list[PosedPhoto]:
-    """For apps that write a JSON file for each frame. A damaged one costs only its own photo."""
+    """For apps that write a JSON file for each frame."""
     photos = []
     for path in matching(export.path.parent, pattern):
         export.report.files.add(path)
-        try:
-            photo = photo_of(path, read_json(path, kind))
-        except READ_ERRORS as error:
-            export.report.skipped.append((path.name, reason(error)))
-        else:
-            photos += [photo] if photo else []
+        with skipped_if_bad(path.name, export.report):
+            if photo := photo_of(path, read_json(path, kind)):
+                photos.append(photo)
     return photos

@@ -3,9 +3,11 @@
 import numpy as np
 
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction
-from splattrain.scene.names import entries, is_photo, reductions
+from splattrain.scene.names import reductions
 from splattrain.scene.readers.apps.common import App, Export, brown_lens
+from splattrain.scene.readers.faults import skipped_if_bad
 from splattrain.scene.readers.poses import OPENCV_AXES, pose_of
+from splattrain.scene.search import search
 
 _COLUMNS = 17  # a 3x5 matrix, then the nearest and the farthest depth
 
@@ -13,7 +15,9 @@ _COLUMNS = 17  # a 3x5 matrix, then the nearest and the farthest depth
 def _photo_names(export: Export) -> list[str]:
     folders = reductions(export.photos)
     largest = folders[min(folders)] if folders else export.photos
-    return [name for name in entries(largest) if is_photo(name)]
+    found = search(largest)
+    at_top = [photo for photo in found.photos if photo.parent == largest]
+    return sorted(found.names(at_top or found.photos))  # by character, as LLFF does
 
 
 def _read(export: Export) -> Reconstruction:
@@ -28,10 +32,11 @@ def _read(export: Export) -> Reconstruction:
         raise ValueError(f"it has {len(rows)} poses and no names, but {export.photos} has {len(names)} photos")
     photos = []
     for name, row in zip(names, rows, strict=True):
-        down, right, backward, position, (height, width, focal) = row[:15].astype(float).reshape(3, 5).T
-        lens = brown_lens((round(width), round(height)), (focal, focal), (width / 2, height / 2))
-        pose = pose_of(np.column_stack([right, down, -backward]), position, OPENCV_AXES, f"the pose of {name}")
-        photos.append(PosedPhoto(name, lens, lens, *pose))
+        with skipped_if_bad(name, export.report):
+            down, right, backward, position, (height, width, focal) = row[:15].astype(float).reshape(3, 5).T
+            lens = brown_lens((round(width), round(height)), (focal, focal), (width / 2, height / 2))
+            pose = pose_of(np.column_stack([right, down, -backward]), position, OPENCV_AXES, "its pose")
+            photos.append(PosedPhoto(name, lens, lens, *pose))
     return Reconstruction(photos, Points())
 
 

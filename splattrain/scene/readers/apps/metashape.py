@@ -1,105 +1,150 @@
 """The XML of Metashape's and PhotoScan's Export Cameras."""
 
+import contextlib
 from collections import Counter
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from splattrain.scene.lenses import Lens
-from splattrain.scene.model import PosedPhoto, Reconstruction
+from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report
+from splattrain.scene.readers import earth
 from splattrain.scene.readers.apps.common import (
     App,
     Export,
-    brown_lens,
-    cloud_beside,
     looked_up,
     mentions,
-    panorama_lens,
     read_text,
-    unknown_lens,
+    with_cloud_beside,
+    with_place,
 )
+from splattrain.scene.readers.apps.metashape_lens import sensor_lens, stated_size
+from splattrain.scene.readers.apps.repeated_names import Listed, unique_names
+from splattrain.scene.readers.faults import skipped_if_bad
 from splattrain.scene.readers.poses import OPENCV_AXES, pose_of
-
-_FISHEYE = ("fisheye", "equidistant_fisheye")
-
-
-def _numbers(parent: Element, path: str) -> np.ndarray:
-    return np.array(parent.findtext(path, "").split(), float)
+from splattrain.support.text import counted, first_few
 
 
-def _lens(sensor: Element) -> Lens:
-    resolution = sensor.find("resolution")
-    if resolution is None:
-        raise ValueError(f"sensor {sensor.get('id')} has no resolution")
-    width = int(resolution.get("width", 0))
-    height = int(resolution.get("height", 0))
-    kind = sensor.get("type", "frame")
-    if kind == "spherical":
-        return panorama_lens((width, height))
-    if kind not in ("frame", *_FISHEYE):
-        raise unknown_lens(kind)
-    calibrations = sensor.findall("calibration[@class='adjusted']") or sensor.findall("calibration")
-    if not calibrations:
-        raise ValueError(f"sensor {sensor.get('id')} has no calibration")
-
-    def term(name: str) -> float:
-        return float(calibrations[0].findtext(name) or 0)
-
-    if term("fx"):  # PhotoScan's older form, which is OpenCV's
-        focal = (term("fx"), term("fy"))
-        centre = (term("cx"), term("cy"))
-        tangential = (term("p1"), term("p2"))
-    else:
-        focal = (term("f") + term("b1"), term("f"))
-        centre = (width / 2 + term("cx"), height / 2 + term("cy"))
-        tangential = (term("p2"), term("p1"))
-    radial = [term(name) for name in ("k1", "k2", "k3", "k4")]
-    return brown_lens((width, height), focal, centre, radial, tangential, is_fisheye=kind in _FISHEYE)
+def _numbers(parent: Element, path: str, shape: tuple[int, ...]) -> np.ndarray:
+    numbers = np.array(parent.findtext(path, "").split(), float)
+    if numbers.size != np.prod(shape):
+        raise ValueError(f"its <{path}> has {numbers.size} numbers, not {np.prod(shape)}")
+    return numbers.reshape(shape)
 
 
-def _to_world(chunk: Element, component: str | None) -> np.ndarray:
-    """`[4, 4]`: from the frame of the cameras to that in which Metashape exports points."""
-    own = [each for each in chunk.iterfind("components/component") if each.get("id") == component]
+def _similarity(parent: Element, shift: str) -> np.ndarray:
+    """`[4, 4]`, from a <rotation>, a <scale> and the element named `shift`, any of which may be absent."""
     matrix = np.eye(4)
-    for parent in (*own, chunk):
-        if parent.find("transform/rotation") is not None:
-            scale = float(parent.findtext("transform/scale") or 1)
-            matrix[:3, :3] = scale * _numbers(parent, "transform/rotation").reshape(3, 3)
-            if parent.find("transform/translation") is not None:
-                matrix[:3, 3] = _numbers(parent, "transform/translation")
-            break
+    if parent.find("rotation") is not None:
+        matrix[:3, :3] = _numbers(parent, "rotation", (3, 3))
+    if parent.find(shift) is not None:
+        matrix[:3, 3] = _numbers(parent, shift, (3,))
+    matrix[:3, :3] *= float(parent.findtext("scale") or 1)
     return matrix
 
 
-def _is_aligned(camera: Element) -> bool:
-    return camera.get("enabled") not in ("false", "0") and bool(_numbers(camera, "transform").any())
+def _has_transform(camera: Element) -> bool:
+    """Some programs write zeros for none."""
+    return bool(camera.findtext("transform", "").strip("0.e+- \t\n"))
 
 
-def _aligned_cameras(chunk: Element) -> list[Element]:
-    """Those of the largest component, since each has a frame of its own."""
-    cameras = [camera for camera in chunk.iterfind("cameras//camera") if _is_aligned(camera)]
-    sizes = Counter(camera.get("component_id") for camera in cameras)
-    largest = max(sizes, key=sizes.__getitem__, default=None)
-    return [camera for camera in cameras if camera.get("component_id") == largest]
+class _Chunk:
+    def __init__(self, element: Element) -> None:
+        self.element = element
+        self.cameras = list(element.iterfind("cameras//camera"))
+        self.sensors = {sensor.get("id"): sensor for sensor in element.iterfind("sensors/sensor")}
+        self._by_id = {camera.get("id"): camera for camera in self.cameras if camera.get("id")}
+        self.components = Counter(self._component_of(camera) for camera in self.cameras if self.is_aligned(camera))
+        self.component = max(self.components, key=self.components.__getitem__, default=None)  # each has its own frame
+        self.size = self.components[self.component]
+
+    def _master_of(self, camera: Element) -> Element:
+        """The camera that holds the pose: itself, unless it is a rig's and has none."""
+        return camera if _has_transform(camera) else self._by_id.get(camera.get("master_id"), camera)
+
+    def _component_of(self, camera: Element) -> str | None:
+        return self._master_of(camera).get("component_id")
+
+    def is_aligned(self, camera: Element) -> bool:
+        return camera.get("enabled") not in ("false", "0") and _has_transform(self._master_of(camera))
+
+    def is_used(self, camera: Element) -> bool:
+        return self.is_aligned(camera) and self._component_of(camera) == self.component
+
+    def sensor_of(self, camera: Element) -> Element:
+        return looked_up(self.sensors, camera.get("sensor_id"), "sensor")
+
+    def to_chunk(self, camera: Element) -> np.ndarray:
+        """`[4, 4]`. The offset within a rig is taken to be in the chunk's units."""
+        master = self._master_of(camera)
+        matrix = _numbers(master, "transform", (4, 4))
+        return matrix if master is camera else matrix @ _similarity(self.sensor_of(camera), "location")
+
+    def world_transform(self) -> Element | None:
+        """From the frame of the cameras to that in which Metashape exports points."""
+        own = [each for each in self.element.iterfind("components/component") if each.get("id") == self.component]
+        transforms = [transform for parent in (*own, self.element) for transform in parent.findall("transform")]
+        return max(transforms, key=lambda each: each.find("rotation") is not None, default=None)
+
+    def listed(self) -> list[Listed]:
+        groups = {each: group.get("label", "") for group in self.element.iter("group") for each in group.iter("camera")}
+        rig_sensors = {key for key, sensor in self.sensors.items() if sensor.get("master_id")}
+        return [
+            Listed(
+                name=camera.get("label", ""),
+                group=groups.get(camera, ""),
+                rig_camera=camera.get("sensor_id", "") if camera.get("sensor_id") in rig_sensors else "",
+            )
+            for camera in self.cameras
+        ]
+
+
+def _largest_chunk(root: Element, report: Report) -> _Chunk:
+    chunks = [_Chunk(element) for element in root.iter("chunk")] or [_Chunk(root)]
+    chunk = max(chunks, key=lambda each: each.size)
+
+    def described(each: _Chunk) -> str:
+        return f"{each.element.get('label', 'one without a label')} ({counted(each.size, 'photo')})"
+
+    if others := [described(each) for each in chunks if each is not chunk]:
+        report.notes.append(f"Using the largest chunk, {described(chunk)}, and not {first_few(others)}")
+    if len(chunk.components) > 1:
+        sizes = first_few([str(size) for _, size in chunk.components.most_common()[1:]])
+        report.notes.append(
+            f"Using the largest of {len(chunk.components)} components ({chunk.size} photos); the others have {sizes}"
+        )
+    return chunk
+
+
+def _photos(chunk: _Chunk, to_world: np.ndarray, export: Export) -> list[PosedPhoto]:
+    photos = []
+    names = unique_names(chunk.listed(), export.names_for, export.report)
+    for name, camera in zip(names, chunk.cameras, strict=True):
+        if not chunk.is_used(camera):
+            export.report.unposed.append(name)
+            continue
+        with skipped_if_bad(name, export.report):
+            sensor = chunk.sensor_of(camera)
+            lens = sensor_lens(sensor, export.size(name, *stated_size(sensor)))
+            matrix = to_world @ chunk.to_chunk(camera)
+            pose = pose_of(matrix[:3, :3], matrix[:3, 3], OPENCV_AXES, "its pose")
+            photos.append(PosedPhoto(name, lens, sensor.get("id"), *pose))
+    return photos
 
 
 def _read(export: Export) -> Reconstruction:
-    root = ElementTree.fromstring(read_text(export.path))
-    chunk = max(root.iter("chunk"), key=lambda each: len(_aligned_cameras(each)), default=root)
-    sensors = {sensor.get("id"): sensor for sensor in chunk.iterfind("sensors/sensor")}
-    cameras = _aligned_cameras(chunk)
-    to_world = _to_world(chunk, cameras[0].get("component_id") if cameras else None)
-    photos = []
-    for camera in cameras:
-        name = camera.get("label", "")
-        lens = _lens(looked_up(sensors, camera.get("sensor_id"), "sensor"))
-        matrix = to_world @ _numbers(camera, "transform").reshape(4, 4)
-        pose = pose_of(matrix[:3, :3], matrix[:3, 3], OPENCV_AXES, f"the pose of {name}")
-        photos.append(PosedPhoto(name, lens, camera.get("sensor_id"), *pose))
-    aligned = set(cameras)
-    export.report.unposed += [each.get("label", "") for each in chunk.iter("camera") if each not in aligned]
-    return Reconstruction(photos, cloud_beside(export))
+    chunk = _largest_chunk(ElementTree.fromstring(read_text(export.path)), export.report)
+    transform = chunk.world_transform()
+    to_world = np.eye(4) if transform is None else _similarity(transform, "translation")
+    model = Reconstruction(_photos(chunk, to_world, export), Points())
+    # Under any system but a local one, the transform leads to ECEF. WGS 84 is named even before there is a transform.
+    crs = chunk.element.findtext("reference", "").strip()
+    maps = []
+    if crs and not crs.startswith("LOCAL_CS") and to_world[:3, 3].any():
+        model = with_place(model, earth.from_geocentric, export)
+        with contextlib.suppress(ValueError):
+            maps.append(earth.from_map(crs))
+    return with_cloud_beside(model, export, maps)
 
 
 METASHAPE = App("Metashape", ("cameras.xml", "*.xml"), mentions("<chunk", "<sensors"), _read)

@@ -1,6 +1,6 @@
 """`sfm_data.json` of OpenMVG, as its serialiser, cereal, writes it."""
 
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import numpy as np
@@ -9,24 +9,26 @@ from splattrain.scene.lenses import Lens
 from splattrain.scene.model import PosedPhoto, Reconstruction
 from splattrain.scene.names import as_posix, is_absolute
 from splattrain.scene.readers.apps.common import (
+    GREY,
     App,
     Export,
+    Table,
     Vector,
+    as_kind,
     brown_lens,
-    looked_up,
     mentions,
     panorama_lens,
     points_of,
     read_json,
+    text_at,
 )
+from splattrain.scene.readers.faults import skipped_if_bad
 from splattrain.scene.readers.poses import OPENCV_AXES, pose_of
 
 T = TypeVar("T")
-_GREY = (128.0, 128.0, 128.0)  # the file has no colours
 
 
 class _Entry(msgspec.Struct, Generic[T]):
-    key: int
     value: T
 
 
@@ -48,8 +50,8 @@ class _View(msgspec.Struct):
 class _Intrinsic(msgspec.Struct):
     """Only the first of each model is given its name, so the fields tell the model."""
 
-    width: int = 0
-    height: int = 0
+    width: int | None = None
+    height: int | None = None
     focal_length: float | None = None
     principal_point: tuple[float, float] = (0, 0)
     disto_k1: list[float] = []
@@ -69,18 +71,20 @@ class _Landmark(msgspec.Struct):
 
 
 class _Document(msgspec.Struct):
-    views: list[_Entry[_Pointer[_View]]]
-    intrinsics: list[_Entry[_Pointer[_Intrinsic]]]
-    extrinsics: list[_Entry[_Extrinsic]] = []
-    structure: list[_Entry[_Landmark]] = []
+    views: list[Any]
+    intrinsics: list[Any]
+    extrinsics: list[Any] = []
+    structure: list[Any] = []
     root_path: str = ""
 
 
-def _lens(camera: _Intrinsic) -> Lens:
+def _lens(camera: _Intrinsic, name: str, export: Export) -> Lens:
+    base = camera.value0 or camera
+    size = export.size(name, base.width, base.height)
     if camera.focal_length is None:
-        base = camera.value0 or camera
-        return panorama_lens((base.width, base.height))
-    size = (camera.width, camera.height)
+        if any(camera.principal_point):
+            raise ValueError("its camera has no focal length")
+        return panorama_lens(size)
     focal = (camera.focal_length, camera.focal_length)
     if camera.disto_t2:
         return brown_lens(size, focal, camera.principal_point, camera.disto_t2[:3], camera.disto_t2[3:])
@@ -88,23 +92,33 @@ def _lens(camera: _Intrinsic) -> Lens:
     return brown_lens(size, focal, camera.principal_point, radial, is_fisheye=bool(camera.fisheye))
 
 
+def _by_key(entries: list[Any]) -> dict[str, Any]:
+    return {text_at(entry, "key"): entry for entry in entries}
+
+
+def _position_and_colour(entry: Any) -> tuple[Vector, Vector]:
+    return as_kind(entry, _Entry[_Landmark]).value.X, GREY  # the file has no colours
+
+
 def _read(export: Export) -> Reconstruction:
     document = read_json(export.path, _Document)
-    cameras = {entry.key: entry.value.ptr_wrapper.data for entry in document.intrinsics}
-    poses = {entry.key: entry.value for entry in document.extrinsics}
+    cameras = Table("intrinsic", _Entry[_Pointer[_Intrinsic]], _by_key(document.intrinsics))
+    poses = Table("pose", _Entry[_Extrinsic], _by_key(document.extrinsics))
     root = as_posix(document.root_path if is_absolute(document.root_path) else "")
     photos = []
-    for entry in document.views:
-        view = entry.value.ptr_wrapper.data
-        name = str(root / as_posix(f"./{view.local_path}/{view.filename}"))
-        if extrinsic := poses.get(view.id_pose):
-            lens = _lens(looked_up(cameras, view.id_intrinsic, "intrinsic"))
-            pose = pose_of(np.transpose(extrinsic.rotation), extrinsic.center, OPENCV_AXES, f"the pose of {name}")
+    for index, entry in enumerate(document.views):
+        filename = text_at(entry, "value", "ptr_wrapper", "data", "filename")
+        with skipped_if_bad(filename or f"view {index}", export.report):
+            view = as_kind(entry, _Entry[_Pointer[_View]]).value.ptr_wrapper.data
+            name = str(root / as_posix(f"./{view.local_path}/{view.filename}"))
+            if view.id_pose not in poses:
+                export.report.unposed.append(name)
+                continue
+            lens = _lens(cameras[view.id_intrinsic].value.ptr_wrapper.data, name, export)
+            extrinsic = poses[view.id_pose].value
+            pose = pose_of(np.transpose(extrinsic.rotation), extrinsic.center, OPENCV_AXES, "its pose")
             photos.append(PosedPhoto(name, lens, view.id_intrinsic, *pose))
-        else:
-            export.report.unposed.append(name)
-    positions = [entry.value.X for entry in document.structure]
-    return Reconstruction(photos, points_of(positions, [_GREY] * len(positions)))
+    return Reconstruction(photos, points_of(document.structure, _position_and_colour))
 
 
 # The folder of matches has a file of the same name, without poses.

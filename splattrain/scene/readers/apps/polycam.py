@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction
@@ -11,6 +10,7 @@ from splattrain.scene.readers.apps.common import (
     ARKIT_WORLD,
     App,
     Export,
+    as_kind,
     brown_lens,
     existing,
     looked_up,
@@ -32,12 +32,13 @@ def _read(export: Export) -> Reconstruction:
 
     def photo_of(path: Path, fields: dict[str, Any]) -> PosedPhoto:
         def number(key: str) -> float:
-            return msgspec.convert(looked_up(fields, key, "field"), float)
+            return as_kind(looked_up(fields, key, "field"), float)
 
-        size = (round(number("width")), round(number("height")))
+        name = f"{path.stem}.jpg"
+        size = export.size(name, *(as_kind(fields.get(key) or 0, float) for key in ("width", "height")))
         matrix = np.array([[number(f"t_{row}{column}") for column in range(4)] for row in range(3)])
         return PosedPhoto(
-            f"{path.stem}.jpg",
+            name,
             brown_lens(size, (number("fx"), number("fy")), (number("cx"), number("cy"))),
             0,
             *pose_of(matrix[:, :3], matrix[:, 3], OPENGL_AXES, "its pose"),
@@ -56,4 +57,4 @@ def _photo_folders(path: Path) -> list[Path]:
 
 
 _PLACES = tuple(f"{top}{name}/*.json" for top in ("keyframes/", "") for name in ("corrected_cameras", "cameras"))
-POLYCAM = App("Polycam", _PLACES, mentions('"t_00"'), _read, _photo_folders)
+POLYCAM = App("Polycam", _PLACES, mentions('"t_00"'), _read, _photo_folders, has_a_file_a_frame=True)

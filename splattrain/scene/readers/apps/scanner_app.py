@@ -40,5 +40,10 @@ def _read(export: Export) -> Reconstruction:
 
 
 SCANNER_APP = App(
-    "3D Scanner App", ("frame_*.json",), mentions('"cameraPoseARFrame"'), _read, lambda path: [path.parent]
+    "3D Scanner App",
+    ("frame_*.json",),
+    mentions('"cameraPoseARFrame"'),
+    _read,
+    lambda path: [path.parent],
+    has_a_file_a_frame=True,
 )
