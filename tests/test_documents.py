@@ -1,7 +1,6 @@
 """The one reader of splattrain's versioned JSON documents."""
 
 import json
-from dataclasses import replace
 
 import msgspec
 import pytest
@@ -29,11 +28,9 @@ def test_it_reads_a_file_as_any_editor_saves_it(tmp_path, encoding):
     assert NOTE.read(tmp_path / "a.json") == Note("Zürich")
 
 
-def test_only_an_earlier_version_is_upgraded(tmp_path):
-    upgrading = replace(NOTE, upgrade=lambda document: document | {"text": document["words"]})
-    for version, text in ((1, "old"), (2, "new")):
-        (tmp_path / "a.json").write_text(json.dumps(HEAD | {"version": version, "words": "old", "text": "new"}))
-        assert upgrading.read(tmp_path / "a.json") == Note(text)
+def test_an_earlier_version_is_read(tmp_path):
+    (tmp_path / "a.json").write_text(json.dumps(HEAD | {"version": 1, "text": "old"}))
+    assert NOTE.read(tmp_path / "a.json") == Note("old")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The reading of splattrain's own JSON documents, each of which states its version."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -27,7 +26,6 @@ class DocumentFormat(Generic[T]):
     remedy: str  # for a damaged file, as a sentence
     size_limit: int = limits.JSON_BYTES
     has_format_key: bool = True
-    upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None  # brings an earlier version to this one's keys
 
     def read(self, path: Path) -> T:
         limits.checked_size(path, self.size_limit, self.remedy)
@@ -43,7 +41,7 @@ class DocumentFormat(Generic[T]):
         try:
             document = json.loads(text)  # unlike msgspec, this takes NaN and file names that are not UTF-8
             if isinstance(document, dict):
-                document = self._in_this_version(document, path)
+                self._check_version(document, path)
             return msgspec.convert(document, self.struct)
         except _READ_ERRORS as error:
             raise self.damaged(path, error) from error
@@ -51,7 +49,7 @@ class DocumentFormat(Generic[T]):
     def damaged(self, path: Path, cause: BaseException) -> SplatTrainError:
         return SplatTrainError(f"{path} is damaged, or is not a {self.name} file: {reason(cause)}. {self.remedy}")
 
-    def _in_this_version(self, document: dict[str, Any], path: Path) -> dict[str, Any]:
+    def _check_version(self, document: dict[str, Any], path: Path) -> None:
         if self.has_format_key and document.get("format") != self.name:
             raise ValueError(f"its format is {excerpt(document.get('format'))}")
         version = document.get("version")
@@ -62,6 +60,3 @@ class DocumentFormat(Generic[T]):
                 f"{path} has version {excerpt(version)}, and this splattrain reads up to version {self.version}. "
                 "Upgrade splattrain."
             )
-        if version < self.version and self.upgrade is not None:
-            return self.upgrade(document)
-        return document
