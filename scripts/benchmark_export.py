@@ -13,7 +13,7 @@ from benchmarking import new_parser, print_header, print_row, run
 
 import splattrain
 
-ENDINGS = (".ply", ".compressed.ply", ".spz", ".sog", ".splat")
+ENDINGS = (".ply", ".compressed.ply", ".spz", ".sog", ".splat", ".glb")
 COLUMNS = ("Format", "Size", "Size over the PLY's", "Fitted PSNR")
 MEGABYTE = 1e6
 
@@ -43,7 +43,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for ending in ENDINGS:
             path = Path(folder, f"splat{ending}")
-            splattrain.save_splat(splat, path, cameras=cameras)
+            y_up = False if ending == ".spz" else None  # as splat-transform expects
+            splattrain.save_splat(splat, path, cameras=cameras, y_up=y_up)
             sizes[ending] = path.stat().st_size
             print_row(
                 f"`{ending}`",

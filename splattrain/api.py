@@ -16,7 +16,7 @@ from splattrain.editing.evidence import TrainingPhotos
 from splattrain.events import Control, Event, Score
 from splattrain.export.page import write_page
 from splattrain.export.write import write_output
-from splattrain.formats.splat import check_format
+from splattrain.formats.splat import Encoding, check_format
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import Splat
@@ -24,7 +24,7 @@ from splattrain.photo import Colour
 from splattrain.rendering import renderer
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
-from splattrain.storage.open import open_splat
+from splattrain.storage.open import open_gaussians
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.privacy import ANONYMOUS_CAMERA
 from splattrain.storage.save import SaveOptions
@@ -153,25 +153,32 @@ def edit(
 
 
 def load_splat(path: PathLike) -> Gaussians:
-    """Read a splat that any tool wrote: one of the formats of `save_splat`, a `.ksplat`, or a SOG's folder.
+    """Read a splat that any tool wrote: one of the formats of `save_splat`, a `.ksplat`, a `.gltf` or a SOG's folder.
 
     Its frame comes from the record beside it, if there is one.
     """
-    return open_splat(Path(path), _warn, needs_cameras=False).splat.gaussians
+    return open_gaussians(Path(path), _warn)
 
 
 def save_splat(
-    gaussians: Gaussians, path: PathLike, *, cameras: Sequence[Camera] = (), overwrite: bool = False
+    gaussians: Gaussians,
+    path: PathLike,
+    *,
+    cameras: Sequence[Camera] = (),
+    y_up: bool | None = None,
+    overwrite: bool = False,
 ) -> list[Path]:
-    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog` or `.splat`, and its record. Gives the paths of both.
+    """Write `.ply`, `.compressed.ply`, `.spz`, `.sog`, `.splat`, `.glb` or USD, and its record. Gives both paths.
 
     Rows that are not finite are left out. The record holds the frame, and the `cameras` that the splat was trained
     from, which `view` and `render` use. With them a large `.sog` also keeps its colours better.
+    By default `.spz`, `.glb` and USD have y up, and the others have y down. `y_up` chooses, where the format allows.
     A file in the way that is not an earlier result of this function moves to `earlier-runs`, unless `overwrite`.
     """
     check_format(Path(path))
     policy = OverwritePolicy(Path(path), _warn, overwrite=overwrite)
-    return write_output(SplatFile(_with_cameras(gaussians, cameras)), policy, SaveOptions(kind="edit"))
+    options = SaveOptions(kind="edit", encoding=Encoding(y_up=y_up))
+    return write_output(SplatFile(_with_cameras(gaussians, cameras)), policy, options)
 
 
 def save_page(

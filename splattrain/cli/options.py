@@ -15,7 +15,7 @@ Splat = Annotated[
     Path,
     Argument(
         metavar="FILE",
-        help="A splat: .ply, .compressed.ply, .spz, .sog, .splat, .ksplat, or a SOG's folder.",
+        help="A splat: .ply, .compressed.ply, .spz, .sog, .splat, .ksplat, .glb, USD, or a SOG's folder.",
         readable=False,
     ),
 ]
@@ -24,7 +24,8 @@ Target = Annotated[
     Path,
     Argument(
         metavar="OUT",
-        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, or .html for a page to send.",
+        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, .glb, .usdz, .usdc, .usda, "
+        "or .html for a page to send.",
         readable=False,
     ),
 ]

@@ -4,8 +4,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from splattrain.cli import console
+from splattrain.export.hints import hints
 from splattrain.export.write import warn_of_losses, write_output
-from splattrain.formats.splat import holds_axes
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.privacy import describe_record
 from splattrain.storage.save import SaveOptions
@@ -28,8 +28,6 @@ def write_and_report(opened: SplatFile, policy: OverwritePolicy, options: SaveOp
     console.say(f"Wrote {target}: {count} gaussians, {size_text(target.stat().st_size)}")
     for record in records:
         console.say(f"Wrote {record}: {describe_record(opened)}")
-    if holds_axes(target) and not options.y_up:
-        console.say(
-            "It has y down, as SuperSplat expects, and says so. If a viewer shows it upside down, export with --y-up"
-        )
+    for hint in hints(opened.splat, target, options.encoding):
+        console.say(hint)
     warn_of_losses(opened, target, options, console.warn)

@@ -24,7 +24,7 @@ Output = Annotated[
         "--output",
         readable=False,
         show_default=False,
-        help="The splat: .ply, .compressed.ply, .spz, .sog or .splat.  [default: splat.ply]",
+        help="The splat: .ply, .compressed.ply, .spz, .sog, .splat, .glb or .usdz.  [default: splat.ply]",
     ),
 ]
 Resume = Annotated[

@@ -5,7 +5,15 @@ from pathlib import Path
 
 from splattrain.export.export_loss import loss_warning
 from splattrain.export.page import write_page
-from splattrain.formats.splat import ENDINGS, holds_axes, is_splat_name, split_name
+from splattrain.formats.splat import (
+    ENDINGS,
+    USUAL_ENCODING,
+    Encoding,
+    check_format,
+    holds_axes,
+    is_lossless,
+    is_splat_name,
+)
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, turned_y_up
 from splattrain.storage.overwrite import OverwritePolicy
@@ -21,19 +29,21 @@ def is_page(path: Path) -> bool:
     return path.suffix.lower() in _PAGE_ENDINGS
 
 
-def check_output(policy: OverwritePolicy) -> None:
+def check_output(policy: OverwritePolicy, encoding: Encoding = USUAL_ENCODING) -> None:
     """Fail now if the output is no kind of file that can be written, or may not be written."""
     path = policy.output
     if not is_splat_name(path.name) and not is_page(path):
         raise SplatTrainError(
             f"{path} is not the name of a splat file. Give a file name that ends in {', '.join(ENDINGS)} or .html."
         )
+    if not is_page(path):
+        check_format(path, encoding)
     policy.check(path)
 
 
 def _as_written(splat: Splat, path: Path, options: SaveOptions) -> Splat:
     """A format that holds its axes does the turning itself."""
-    return turned_y_up(splat) if options.y_up and not holds_axes(path) else splat
+    return turned_y_up(splat) if options.encoding.y_up and not holds_axes(path) else splat
 
 
 def write_output(opened: SplatFile, policy: OverwritePolicy, options: SaveOptions) -> list[Path]:
@@ -50,12 +60,12 @@ def write_output(opened: SplatFile, policy: OverwritePolicy, options: SaveOption
 
 def warn_of_losses(opened: SplatFile, path: Path, options: SaveOptions, warn: Callable[[str], None]) -> None:
     """Of what the format of the written file has lost."""
-    if is_page(path) or split_name(path)[1].lower() == ".ply":
+    if is_page(path):
         return
     splat = _as_written(opened.splat, path, options)
     for warning in (
         offset_warning(path, splat.gaussians.offset, options.with_record),
-        loss_warning(splat, path, opened.run),
+        None if is_lossless(path) else loss_warning(splat, path, opened.run),
     ):
         if warning:
             warn(warning)

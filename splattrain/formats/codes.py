@@ -39,6 +39,16 @@ def from_colours(colours: np.ndarray) -> np.ndarray:
     return np.asarray((colours - 0.5) / SH_FACTORS[0])
 
 
+def srgb_to_linear(colours: np.ndarray) -> np.ndarray:
+    curved = ((np.maximum(colours, 0) + 0.055) / 1.055) ** 2.4
+    return np.where(colours <= 0.04045, colours / 12.92, curved)
+
+
+def linear_to_srgb(light: np.ndarray) -> np.ndarray:
+    curved = 1.055 * np.maximum(light, 0) ** (1 / 2.4) - 0.055
+    return np.where(light <= 0.0031308, 12.92 * light, curved)
+
+
 def opacity_bytes(logits: np.ndarray) -> np.ndarray:
     return to_codes(expit(logits)).astype(np.uint8)
 
@@ -46,6 +56,10 @@ def opacity_bytes(logits: np.ndarray) -> np.ndarray:
 def from_opacities(opacities: np.ndarray) -> np.ndarray:
     """Logits."""
     return np.asarray(logit(opacities.astype(float).clip(_OPACITY_MARGIN, 1 - _OPACITY_MARGIN)))
+
+
+def to_scales(log_scales: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(log_scales.clip(max=LOG_SCALE_LIMIT)))
 
 
 def from_scales(scales: np.ndarray) -> np.ndarray:

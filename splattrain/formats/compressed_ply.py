@@ -15,8 +15,10 @@ from splattrain.formats import codes
 from splattrain.formats.chunk_order import CHUNK_ROWS, chunk_order
 from splattrain.formats.render_mode import ANTIALIASED_COMMENT, comments_say_antialiased
 from splattrain.formats.rows import Rows, blank, check_count, spans
+from splattrain.formats.vertical_axis import stated_up
 from splattrain.formats.vertices import read_elements
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.world import World
 
 _POSITIONS = ("x", "y", "z")
 _SCALES = ("scale_x", "scale_y", "scale_z")
@@ -135,4 +137,5 @@ def read_compressed_ply(path: Path) -> Rows:
             has_opacity = (words[span]["packed_color"] & 255) > 0
             yield table[has_opacity] if _PADDING_COMMENT in comments else table
 
-    return Rows(chunks(), len(words), sh_degree, antialiased=comments_say_antialiased(comments))
+    antialiased = comments_say_antialiased(comments)
+    return Rows(chunks(), len(words), sh_degree, antialiased=antialiased, world=World(stated_up(comments)))

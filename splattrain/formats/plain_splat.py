@@ -17,7 +17,7 @@ def write_plain_splat(file: BinaryIO, rows: Rows) -> None:
     for chunk in map(Gaussians, rows.chunks):
         records = np.empty(len(chunk), _RECORD)
         records["mean"] = chunk.means
-        records["scale"] = np.exp(chunk.log_scales.clip(max=codes.LOG_SCALE_LIMIT))
+        records["scale"] = codes.to_scales(chunk.log_scales)
         records["colour"] = codes.to_codes(codes.to_colours(chunk.sh[:, 0]))
         records["opacity"] = codes.opacity_bytes(chunk.logit_opacities)
         records["wxyz"] = np.rint(_QUATERNION_UNIT * (codes.unit_quaternions(chunk.quaternions) + 1)).clip(0, 255)

@@ -26,13 +26,14 @@ def write_ply(file: BinaryIO, source: Rows, absolute: bool = False) -> None:
     offset = source.offset
     properties = ply_properties(source.sh_degree)
     doubles = ("x", "y", "z") if absolute and offset.any() else ()
-    header = ["ply", "format binary_little_endian 1.0", f"comment splattrain {VERSION}"]
+    # Inria's viewer takes the count from line 3, and some readers refuse any comment. So comments are few, and last.
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {source.count}"]
+    header += [f"property {'double' if name in doubles else 'float'} {name}" for name in properties]
     if offset.any() and not doubles:
+        header.append(f"comment splattrain {VERSION}")
         header.append("comment offset " + " ".join(repr(float(value)) for value in offset))
     if source.antialiased:
         header.append(f"comment {ANTIALIASED_COMMENT}")
-    header.append(f"element vertex {source.count}")
-    header += [f"property {'double' if name in doubles else 'float'} {name}" for name in properties]
     file.write("\n".join([*header, "end_header\n"]).encode())
     for chunk in source.chunks:
         rows = chunk.take([column or 0 for column in properties.values()], axis=1).astype("<f4", copy=False)

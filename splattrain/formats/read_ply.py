@@ -9,9 +9,10 @@ from splattrain.formats import codes
 from splattrain.formats.ply import VERSION, ply_properties
 from splattrain.formats.render_mode import comments_say_antialiased
 from splattrain.formats.rows import Rows, blank, check_count, spans
+from splattrain.formats.vertical_axis import stated_up
 from splattrain.formats.vertices import REMEDY, Vertices, read_vertices
 from splattrain.geometry.gaussians import SCALE, Gaussians, column_count
-from splattrain.geometry.world import Vector, World
+from splattrain.geometry.world import World
 from splattrain.support.errors import SplatTrainError
 
 _PLAIN_COLOURS = ("red", "green", "blue")
@@ -20,7 +21,7 @@ _FILTER = "filter_3D"  # Mip-Splatting's
 _FLATNESS = 7.0  # a flat Gaussian's log thickness lies so far below the smaller of its other two scales
 _INFINITE_LOGIT = 20  # exporters write a fully opaque Gaussian's as infinity
 _FAR = (1e4, 1e15)  # double positions whose middle is this far out are recentred
-_Z_UP_COMMENT = "verticalaxis:z"  # nerfstudio's, in lower case and without spaces
+_TIME_PROPERTIES = ("motion_0", "scale_t")  # of Spacetime Gaussians, and of 4D Gaussian splatting
 
 
 def _offset(path: Path, comments: list[str]) -> np.ndarray:
@@ -49,10 +50,6 @@ def _far_centre(vertices: Vertices) -> np.ndarray:
         return np.zeros(3)
     centre = np.array([np.median(np.nan_to_num(vertices.data[axis])) for axis in "xyz"]).round()
     return centre if _FAR[0] < np.abs(centre).max() < _FAR[1] else np.zeros(3)
-
-
-def _up(comments: list[str]) -> Vector | None:
-    return (0.0, 0.0, 1.0) if any("".join(each.lower().split()) == _Z_UP_COMMENT for each in comments) else None
 
 
 def _stand_ins(vertices: Vertices) -> set[str]:
@@ -125,7 +122,9 @@ def read_ply(path: Path) -> Rows:
     notes = []
     if "scale_2" in stand_ins:
         notes.append(f"{path} has flat Gaussians, as 2DGS makes. They are read as very thin ones")
+    if any(vertices.has(name) for name in _TIME_PROPERTIES):
+        notes.append(f"{path} has Gaussians that change with time. That is left out, so all of them show at once")
     offset = _offset(path, vertices.comments) + centre
     antialiased = comments_say_antialiased(vertices.comments)
-    world = World(_up(vertices.comments))
+    world = World(stated_up(vertices.comments))
     return Rows(map(decode, spans(count)), count, sh_degree, offset, antialiased, world, tuple(notes))

@@ -3,31 +3,49 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from splattrain.formats.compressed_ply import read_compressed_ply, write_compressed_ply
+from splattrain.formats.gltf import most_gaussians, write_glb
 from splattrain.formats.ksplat import read_ksplat
 from splattrain.formats.plain_splat import read_plain_splat, write_plain_splat
 from splattrain.formats.ply import write_ply
+from splattrain.formats.read_gltf import read_gltf
 from splattrain.formats.read_ply import read_ply
 from splattrain.formats.read_sog import read_sog
+from splattrain.formats.read_spz import read_spz
+from splattrain.formats.read_usd import read_usd
 from splattrain.formats.rows import REMEDY, Rows, collect, is_drawable, spans
 from splattrain.formats.sog import META, write_sog
-from splattrain.formats.spz import read_spz, write_spz
+from splattrain.formats.spz import USUAL_VERSION, write_spz
+from splattrain.formats.usd import import_usd, write_usd_binary, write_usd_text
 from splattrain.formats.vertices import element_counts
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError, reason
 
-ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat")  # that can be written
-_OTHERS = (".lcc", ".lcc2", "lod-meta.json", ".glb", ".csv")  # that splat-transform converts
+_BINARY_USD = (".usdz", ".usdc", ".usd")
+_SCENE_GRAPHS = (".glb", ".usda", *_BINARY_USD)  # which hold plain floats, and always have y up
+ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", *_SCENE_GRAPHS)  # that can be written
+_OTHERS = (".lcc", ".lcc2", "lod-meta.json", ".csv")  # that splat-transform converts
 
 ShowShare = Callable[[float], None]  # of the work that is done
+
+
+@dataclass(frozen=True, kw_only=True)
+class Encoding:
+    """The choices within a format. None leaves one to the format."""
+
+    y_up: bool | None = None
+    spz_version: int | None = None
+
+
+USUAL_ENCODING = Encoding()
 
 
 def split_name(path: Path) -> tuple[str, str]:
@@ -45,13 +63,17 @@ def stem_of(path: Path) -> str:
     return split_name(path)[0] if is_splat_name(path.name) else path.stem
 
 
-def _format(path: Path) -> str:
-    return split_name(path)[1].lower()[1:]
+def _ending(path: Path) -> str:
+    return split_name(path)[1].lower()
 
 
-def check_format(path: Path) -> None:
+def check_format(path: Path, encoding: Encoding = USUAL_ENCODING) -> None:
     """Fail now if this kind of file cannot be written."""
-    split_name(path)
+    ending = _ending(path)
+    if encoding.y_up is False and ending in _SCENE_GRAPHS:
+        raise SplatTrainError(f"Cannot write {path} with y down, which its format does not allow. Write a .ply.")
+    if ending in _BINARY_USD:
+        import_usd("Sdf", path)
 
 
 def is_splat_name(name: str) -> bool:
@@ -60,11 +82,27 @@ def is_splat_name(name: str) -> bool:
 
 def holds_offset(path: Path) -> bool:
     """Whether this kind of file records a georeferenced origin."""
-    return _format(path) == "ply"
+    return _ending(path) == ".ply"
 
 
 def holds_axes(path: Path) -> bool:
-    return path.suffix.lower() == ".spz"
+    """Whether this kind of file is turned to y up as it is written, and turned back as it is read."""
+    return path.suffix.lower() in (".spz", *_SCENE_GRAPHS)
+
+
+def is_lossless(path: Path) -> bool:
+    return _ending(path) in (".ply", *_SCENE_GRAPHS)
+
+
+def _check_count(path: Path, gaussians: Gaussians) -> None:
+    ending = _ending(path)
+    if not len(gaussians) and ending != ".ply":
+        raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
+    if ending == ".glb" and len(gaussians) > (most := most_gaussians(gaussians.sh_degree)):
+        raise SplatTrainError(
+            f"Cannot write {path}: a .glb ends at 4 GiB, which is {most} of these {len(gaussians)} Gaussians. "
+            "Write another format, or shrink it with splattrain edit --max-gaussians or --sh-degree."
+        )
 
 
 def write_gaussians(
@@ -72,16 +110,14 @@ def write_gaussians(
     path: Path,
     gaussians: Gaussians,
     cameras: Sequence[Camera],
-    y_up: bool = False,
+    encoding: Encoding = USUAL_ENCODING,
     progress: ShowShare = lambda _share: None,
 ) -> None:
-    """Write to `file` in the format of `path`. `y_up` is for a format that holds its axes."""
+    """Write to `file` in the format of `path`. A format that does not hold its axes gets the Gaussians as they are."""
     drawable = is_drawable(gaussians.table)
     if not drawable.all():
         gaussians = replace(gaussians, table=gaussians.table[drawable])
-    kind = _format(path)
-    if not len(gaussians) and kind != "ply":
-        raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
+    _check_count(path, gaussians)
 
     def chunks() -> Iterator[np.ndarray]:
         for span in spans(len(gaussians)):
@@ -89,22 +125,28 @@ def write_gaussians(
             progress(span.stop / len(gaussians))
 
     rows = replace(Rows.of(gaussians), chunks=chunks())
-    match kind:
-        case "ply":
+    match _ending(path):
+        case ".ply":
             write_ply(file, rows)
-        case "splat":
-            write_plain_splat(file, rows)
-        case "spz":
-            write_spz(file, gaussians, y_up, progress)
-        case "sog":
-            write_sog(file, gaussians, cameras, progress)
-        case _:
+        case ".compressed.ply":
             write_compressed_ply(file, gaussians, progress)
+        case ".splat":
+            write_plain_splat(file, rows)
+        case ".spz":
+            write_spz(file, gaussians, encoding.spz_version or USUAL_VERSION, encoding.y_up is not False, progress)
+        case ".sog":
+            write_sog(file, gaussians, cameras, progress)
+        case ".glb":
+            write_glb(file, gaussians, progress)
+        case ".usda":
+            write_usd_text(file, gaussians, progress)
+        case _:
+            write_usd_binary(file, path, gaussians, progress)
 
 
 def write_rows(file: BinaryIO, path: Path, rows: Rows, cameras: Sequence[Camera], absolute: bool = False) -> None:
     """A PLY is written as the rows come. With `absolute`, its positions include the offset."""
-    if _format(path) == "ply":
+    if _ending(path) == ".ply":
         write_ply(file, rows, absolute)
     else:
         write_gaussians(file, path, collect(rows), cameras)
@@ -120,6 +162,9 @@ _READERS = {
     ".sog": read_sog,
     ".splat": read_plain_splat,
     ".ksplat": read_ksplat,
+    ".glb": read_gltf,
+    ".gltf": read_gltf,
+    **dict.fromkeys((".usda", *_BINARY_USD), read_usd),
 }
 
 
@@ -151,7 +196,7 @@ def _blaming(path: Path) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise SplatTrainError(f"Cannot read {path}: {reason(error)}. Check its permissions.") from error
-    except Exception as error:  # gzip, Zstandard, ZIP, WebP, NumPy and JSON of the wrong shape raise all kinds
+    except Exception as error:  # gzip, Zstandard, ZIP, WebP, USD, NumPy and misshapen JSON raise all kinds
         raise SplatTrainError(f"{path} is damaged: {reason(error)}. {REMEDY}") from error
 
 

@@ -11,6 +11,7 @@ from scipy.spatial import KDTree
 
 from splattrain.formats import cameras_json
 from splattrain.formats.splat import files_of, gaussians_in, holds_offset, is_splat_name, read_rows
+from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, shifted
 from splattrain.geometry.world import IDENTITY, UNKNOWN_WORLD, World
@@ -27,6 +28,16 @@ from splattrain.support.errors import SplatTrainError
 Warn = Callable[[str], None]
 
 
+def _completed(recorded: World, stated: World) -> World:
+    """With what the splat file states and its record does not know."""
+    return msgspec.structs.replace(
+        recorded,
+        up=recorded.up or stated.up,
+        earth=recorded.earth or stated.earth,
+        metres_per_unit=recorded.metres_per_unit if recorded.unit_in_metres else stated.metres_per_unit,
+    )
+
+
 def _with_record(opened: SplatFile, path: Path, record: Record, offset_was_dropped: bool, warn: Warn) -> SplatFile:
     gaussians = opened.splat.gaussians
     offset = np.array(record.offset)
@@ -34,7 +45,7 @@ def _with_record(opened: SplatFile, path: Path, record: Record, offset_was_dropp
         gaussians,
         offset=offset if offset_was_dropped else gaussians.offset,
         antialiased=record.antialiased,
-        world=msgspec.structs.replace(record.world, up=record.world.up or gaussians.world.up),
+        world=_completed(record.world, gaussians.world),
     )
     cameras = shifted(cameras_json.from_entries(record.cameras), offset - gaussians.offset)
     run = record.run
@@ -63,11 +74,6 @@ def _with_record_of_original(opened: SplatFile, folder: Path, warn: Warn) -> Spl
     return _with_record(opened, path, record, offset_was_dropped, warn)
 
 
-def _is_in_same_frame(own: World, originals: World) -> bool:
-    """A splat that was saved without cameras may take its original's, unless its own record tells of another frame."""
-    return own in (UNKNOWN_WORLD, originals)
-
-
 def _with_shared_cameras(opened: SplatFile, path: Path, warn: Warn) -> SplatFile:
     place = cameras_json_for(path)
     if place is None or opened.splat.world.from_scene != IDENTITY:
@@ -88,8 +94,7 @@ def _warn_of_unreadable_record(path: Path, warn: Warn) -> None:
             warn(str(error))
 
 
-def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
-    """Every caller opens a splat with this. The splat has no cameras if none can be trusted."""
+def _open(path: Path, warn: Warn, only_gaussians: bool, needs_cameras: bool) -> SplatFile:
     rows = read_rows(path)
     opened = SplatFile(Splat(gaussians_in(path, rows)), sources=tuple(files_of(path)))
     for note in rows.notes:
@@ -101,15 +106,26 @@ def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
         opened = _with_record(opened, own_path, record, offset_was_dropped, warn)
     else:
         _warn_of_unreadable_record(record_path(path), warn)
-    if not opened.splat.cameras:
+    knows_frame = found is not None and opened.splat.world != UNKNOWN_WORLD
+    if not opened.splat.cameras and not (only_gaussians and knows_frame):  # the search is slow for a large splat
         original = _with_record_of_original(opened, path.parent, warn)
-        if found is None or _is_in_same_frame(opened.splat.world, original.splat.world):
+        if not knows_frame or original.splat.world == opened.splat.world:
             opened = original
     if needs_cameras and not opened.splat.cameras:
         opened = _with_shared_cameras(opened, path, warn)
     if rows.antialiased is not None:  # what the file itself says outranks a record
         opened.splat.gaussians.antialiased = rows.antialiased
     return opened
+
+
+def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
+    """With its cameras and its run. The splat has no cameras if none can be trusted."""
+    return _open(path, warn, only_gaussians=False, needs_cameras=needs_cameras)
+
+
+def open_gaussians(path: Path, warn: Warn) -> Gaussians:
+    """In their frame, for a caller that wants nothing else."""
+    return _open(path, warn, only_gaussians=True, needs_cameras=False).splat.gaussians
 
 
 def recorded_scene(opened: SplatFile) -> Scene:

@@ -9,7 +9,15 @@ import numpy as np
 
 from splattrain.formats.cameras_json import to_entries
 from splattrain.formats.rows import Rows
-from splattrain.formats.splat import ShowShare, check_format, is_splat_name, write_gaussians, write_rows
+from splattrain.formats.splat import (
+    USUAL_ENCODING,
+    Encoding,
+    ShowShare,
+    check_format,
+    is_splat_name,
+    write_gaussians,
+    write_rows,
+)
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.world import Vector, as_vector
@@ -34,7 +42,7 @@ class SaveOptions:
     kind: Kind
     with_record: bool = True
     absolute: bool = False  # a PLY's positions include the offset
-    y_up: bool = False  # for a format that holds its axes
+    encoding: Encoding = USUAL_ENCODING
     colour_cameras: Sequence[Camera] | None = None  # whose view of the colours a SOG keeps best; by default, all
     cameras_json: str | None = None  # the fingerprint of the cameras.json that is written with it
     progress: ShowShare = lambda _share: None
@@ -101,7 +109,7 @@ def _write_splat(
             write_rows(file, path, replace(source, chunks=sampled_chunks(source)), cameras, options.absolute)
         else:
             samples.append(candidates_in(source.table, len(source)))
-            write_gaussians(file, path, source, cameras, options.y_up, options.progress)
+            write_gaussians(file, path, source, cameras, options.encoding, options.progress)
     return choose_anchors(samples)
 
 
@@ -120,7 +128,7 @@ def save_splat(
     options: SaveOptions,
 ) -> Record:
     """Every caller saves a splat with this. `Rows` are written as they come, so training needs no second copy."""
-    check_format(path)
+    check_format(path, options.encoding)
     colour_cameras = options.colour_cameras or [camera for _, camera in cameras]
     anchors = _write_splat(files, path, source, colour_cameras, options)
     record = Record(

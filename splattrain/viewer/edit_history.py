@@ -34,7 +34,7 @@ from splattrain.support.system import size_text
 from splattrain.support.text import excerpt, printable
 from splattrain.support.threads import one_torch_thread
 
-_ENDINGS = (".ply", ".html", ".spz", ".sog", ".compressed.ply", ".splat")
+_ENDINGS = (".ply", ".html", ".spz", ".sog", ".compressed.ply", ".splat", ".glb", ".usdz")
 _PLAIN_NAME = re.compile(r"[^./\\:][^/\\:]*")
 _LEVEL_DEGREES = 0.1
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
 from splattrain.formats import rows
+from splattrain.storage.open import open_gaussians
 from splattrain.support import limits
 from tests.support.ksplat import encode_ksplat
 
@@ -105,11 +106,12 @@ def test_a_splat_that_memory_cannot_hold(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def whole_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("whole")
-    files = {ending: write(folder / f"a.{ending}").read_bytes() for ending in ("spz", "sog", "compressed.ply", "splat")}
+    endings = ("spz", "sog", "compressed.ply", "splat", "glb")
+    files = {ending: write(folder / f"a.{ending}").read_bytes() for ending in endings}
     return files | {"spz": gzip.decompress(files["spz"]), "ksplat": encode_ksplat(load_splat(folder / "a.spz"), 2)}
 
 
-@pytest.mark.parametrize("ending", ["spz", "sog", "compressed.ply", "splat", "ksplat"])
+@pytest.mark.parametrize("ending", ["spz", "sog", "compressed.ply", "splat", "ksplat", "glb"])
 @pytest.mark.filterwarnings("error")
 @given(
     place=st.integers(0, 44) | st.integers(4096, 4140) | st.integers(0, 10**5), junk=st.binary(min_size=1, max_size=4)
@@ -120,6 +122,6 @@ def test_changed_bytes_give_a_usable_splat_or_our_own_error(tmp_path, whole_file
     data[place : place + len(junk)] = junk
     (path := tmp_path / f"a.{ending}").write_bytes(gzip.compress(data) if ending == "spz" else data)
     try:
-        assert np.isfinite(load_splat(path).table).all()
+        assert np.isfinite(open_gaussians(path, print).table).all()
     except SplatTrainError as error:
         assert path.name in str(error)

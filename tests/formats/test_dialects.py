@@ -1,8 +1,4 @@
-"""Other trainers' PLY files, recorded axes, and splats that suit a format badly."""
-
-import gzip
-import struct
-from dataclasses import replace
+"""Other trainers' PLY files, and splats that suit a format badly."""
 
 import numpy as np
 import pytest
@@ -58,8 +54,31 @@ def test_plain_colours_and_opacities(tmp_path, white):
     np.testing.assert_allclose(expit(splat.logit_opacities), 0.25, atol=1e-6)
 
 
-def test_a_stated_vertical_axis_is_up(tmp_path):
-    assert open_splat(dialect(tmp_path, comments=["Vertical Axis: z"]), pytest.fail).splat.world.up == (0, 0, 1)
+@pytest.mark.parametrize(
+    ("comment", "up"),
+    [
+        ("Vertical Axis: z", (0, 0, 1)),
+        ("Vertical axis: x", (1, 0, 0)),
+        ("Vertical axis: 0 -0.5 -0.8660254", (0, -0.5, 0.8660254)),
+        ("Vertical axis: 1.2 -1.6 -0", (0.6, -0.8, 0)),
+        ("Vertical axis: y", None),
+        ("Vertical axis: NaN NaN NaN", None),
+        ("Vertical axis: 0 0 0", None),
+        ("Vertical axis: 0 1", None),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.ply", "a.compressed.ply"])
+def test_a_stated_vertical_axis_is_up(tmp_path, name, comment, up):
+    save_splat(Gaussians(HOUSE.table[:20]), path := tmp_path / name)
+    (tmp_path / f"{name}.json").unlink()
+    path.write_bytes(path.read_bytes().replace(b"element", f"comment {comment}\nelement".encode(), 1))
+    assert open_splat(path, pytest.fail).splat.world.up == pytest.approx(up)
+
+
+def test_gaussians_that_change_with_time_are_warned_of(tmp_path):
+    warnings = []
+    open_splat(dialect(tmp_path, motion_0=np.ones(len(HOUSE))), warnings.append)
+    assert "change with time" in warnings[0]
 
 
 def test_a_format_that_cannot_be_read_names_a_converter(tmp_path):
@@ -67,47 +86,13 @@ def test_a_format_that_cannot_be_read_names_a_converter(tmp_path):
         load_splat(tmp_path / "a.lcc")
 
 
-@pytest.mark.parametrize(
-    ("code", "directions"),  # where the file's x, y and z point, in a PLY's axes
-    [
-        (6, [[1, 0, 0], [0, 1, 0], [0, 0, 1]]),
-        (4, [[1, 0, 0], [0, -1, 0], [0, 0, -1]]),
-        (8, [[1, 0, 0], [0, -1, 0], [0, 0, 1]]),
-        (12, [[1, 0, 0], [0, 0, 1], [0, -1, 0]]),
-        (15, [[-1, 0, 0], [0, 0, -1], [0, -1, 0]]),
-    ],
-    ids=["RDF", "RUB", "RUF", "RFU", "LBU"],
-)
-def test_the_axes_that_an_spz_records_are_honoured(tmp_path, code, directions):
-    save_splat(HOUSE, path := tmp_path / "a.spz")
-    plain = gzip.decompress(path.read_bytes())
-    assert plain[14] & 2 and plain[-12:] == struct.pack("<III", 0xADBE0003, 4, 6)
-    before = pictures(load_splat(path), CAMERAS)
-    path.write_bytes(gzip.compress(plain[:-4] + struct.pack("<I", code)))
-    cameras = [
-        replace(each, rotation=each.rotation @ directions, position=each.position @ directions) for each in CAMERAS
-    ]
-    if np.linalg.det(directions) < 0:  # a camera cannot be mirrored, but its picture can
-        cameras = [replace(each, rotation=each.rotation * [[-1], [1], [1]]) for each in cameras]
-        before = before[:, :, ::-1]
-    assert psnr(pictures(load_splat(path), cameras), before) > 50
-
-
-def export(gaussians, cameras, path, **options):
+def export(gaussians, cameras, path):
     """Gives the warnings, and how near the file's pictures are to the splat's."""
     warnings = []
     splat = Splat(gaussians, [NamedCamera("", each) for each in cameras])
-    write_splat(splat, path, **options)
-    warn_of_losses(SplatFile(splat), path, SaveOptions(kind="edit", **options), warnings.append)
+    write_splat(splat, path)
+    warn_of_losses(SplatFile(splat), path, SaveOptions(kind="edit"), warnings.append)
     return warnings, psnr(pictures(load_splat(path), cameras), pictures(gaussians, cameras))
-
-
-def test_a_y_up_spz_says_so_and_comes_back_as_it_was(tmp_path):
-    warnings, score = export(HOUSE, CAMERAS, tmp_path / "a.spz", y_up=True)
-    plain = gzip.decompress((tmp_path / "a.spz").read_bytes())
-    assert plain[-4] == 4 and score > 40 and warnings == []
-    first_y = int.from_bytes(plain[19:22], "little", signed=True) / 2 ** plain[13]
-    assert first_y == pytest.approx(-HOUSE.means[0, 1], abs=1e-3)
 
 
 def test_one_far_gaussian_does_not_spoil_a_compressed_ply(tmp_path):

@@ -49,6 +49,7 @@ def assert_read_alike(path):
         ("a.sog", "--sog-version 3"),
         ("meta.json", "--sog-version 3"),
         ("a.compressed.ply", ""),
+        ("a.glb", ""),
     ],
 )
 def test_their_files(tmp_path, name, flags):
@@ -59,10 +60,16 @@ def test_their_files(tmp_path, name, flags):
         np.testing.assert_array_equal(load_splat(tmp_path).table, ours.table)
 
 
-@pytest.mark.parametrize("ending", ["spz", "sog", "compressed.ply", "splat"])
+@pytest.mark.parametrize("ending", ["spz", "sog", "compressed.ply", "splat", "glb"])
 def test_our_files(tmp_path, ending):
-    save_splat(SPLAT, tmp_path / f"a.{ending}")
+    save_splat(SPLAT, tmp_path / f"a.{ending}", y_up=False if ending == "spz" else None)
     assert_read_alike(tmp_path / f"a.{ending}")
+
+
+def test_they_find_a_comment_at_the_end_of_a_header(tmp_path):
+    save_splat(Gaussians(SPLAT.table, np.ones(3), antialiased=True), tmp_path / "a.ply")
+    assert_read_alike(tmp_path / "a.ply")
+    assert b"SplatRenderMode: mip" in (tmp_path / "theirs.ply").read_bytes()
 
 
 @pytest.mark.parametrize("level", [0, 1, 2])

@@ -19,7 +19,7 @@ from splattrain.geometry.gaussians import column_count
 from tests.support.runs import train
 from tests.support.scenes import load
 
-COMPRESSED = ["spz", "sog", "compressed.ply", "splat"]
+COMPRESSED = ["spz", "sog", "compressed.ply", "splat", "glb"]
 
 
 def random_splat(count=5, degree=3):
@@ -70,6 +70,21 @@ def test_the_standard_layout(tmp_path):
         np.testing.assert_array_equal(vertex[name], right)
 
 
+def test_the_header_is_the_plainest_and_a_comment_that_is_needed_comes_last(tmp_path):
+    def header(splat):
+        save_splat(splat, tmp_path / "a.ply", overwrite=True)
+        (tmp_path / "a.ply.json").unlink()
+        return (tmp_path / "a.ply").read_bytes().partition(b"end_header")[0].decode().splitlines()
+
+    plain = header(random_splat())
+    assert plain[:3] == ["ply", "format binary_little_endian 1.0", "element vertex 5"]
+    assert all(line.startswith("property float ") for line in plain[3:])
+    comments = ["comment splattrain 1", "comment offset 1.0 2.0 5000000.0", "comment SplatRenderMode: mip"]
+    assert header(Gaussians(random_splat().table, np.array([1, 2, 5e6]), antialiased=True)) == plain + comments
+    back = load_splat(tmp_path / "a.ply")
+    assert back.antialiased and back.offset.tolist() == [1, 2, 5e6]
+
+
 @given(st.data(), st.integers(0, 3), st.integers(1, 9), arrays(np.float64, 3, elements=st.floats(-1e9, 1e9)))
 def test_round_trip(tmp_path, data, degree, count, offset):
     table = data.draw(
@@ -113,7 +128,7 @@ def test_values_that_are_not_finite_are_never_written(tmp_path):
         (lambda data: data.replace(b"vertex 5", b"vertex 99999999999"), "limit"),
         (lambda data: data.replace(b"opacity", b"density"), "lacks the property opacity"),
         (lambda data: data.replace(b"f_rest_44", b"other"), "44 f_rest"),
-        (lambda data: data.replace(b"splattrain 1", b"splattrain 2"), "Upgrade"),
+        (lambda data: data.replace(b"end_header", b"comment splattrain 2\nend_header"), "Upgrade"),
     ],
 )
 def test_bad_files(tmp_path, damage, says):
@@ -135,7 +150,8 @@ def score(tiny, splat):
 @pytest.mark.parametrize("reader", ["splattrain", "splat-transform"])
 @pytest.mark.parametrize("ending", COMPRESSED)
 def test_exports_read_back_the_right_way_up(tiny, trained, tmp_path, ending, reader):
-    save_splat(trained, path := tmp_path / f"a.{ending}")
+    is_spz_for_playcanvas = (ending, reader) == ("spz", "splat-transform")
+    save_splat(trained, path := tmp_path / f"a.{ending}", y_up=False if is_spz_for_playcanvas else None)
     if reader == "splat-transform":
         if not shutil.which(reader):
             pytest.skip("needs splat-transform: npm install -g @playcanvas/splat-transform")

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 UTM = np.array([512_345.0, 4_567_890, 100])
 METRES = 10  # in a unit of the scene
-ENDINGS = ["ply", "compressed.ply", "spz", "sog", "splat"]
+ENDINGS = ["ply", "compressed.ply", "spz", "sog", "splat", "glb"]
 STILL = dict.fromkeys(["mean_rate", "mean_rate_end", "scale_rate", "rotation_rate", "opacity_rate", "colour_rate"], 0)
 FORMAT_LOSS = 0.3  # dB. A wrong frame costs over 10
 
@@ -62,6 +62,7 @@ def test_the_api_keeps_the_frame_through_every_format(survey, tmp_path, name, en
         ("trained.ply", "a.sog", ["--no-record"]),
         ("placed.ply", "a.spz", ["--y-up"]),
         ("placed.ply", "a.compressed.ply", []),
+        ("trained.ply", "a.glb", []),
     ],
 )
 def test_an_export_tells_nothing_private_and_still_fits_its_scene(survey, tmp_path, name, target, flags):

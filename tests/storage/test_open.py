@@ -56,6 +56,13 @@ def test_a_copy_that_another_program_cropped_is_known_but_a_stranger_is_not(tiny
     assert cameras_of(tmp_path / "stranger.ply", warnings.append) == [] and "another splat" in warnings[0]
 
 
+def test_loading_a_splat_that_knows_its_frame_does_not_search_for_its_original(tiny, tmp_path, monkeypatch):
+    save_splat(train(tiny, tmp_path / "a.ply", num_iters=5)[0].gaussians, tmp_path / "copy.ply")
+    assert len(cameras_of(tmp_path / "copy.ply")) == 10
+    monkeypatch.setattr("splattrain.storage.open.KDTree", None)
+    assert splattrain.load_splat(tmp_path / "copy.ply").world == splattrain.load_splat(tmp_path / "a.ply").world
+
+
 def test_save_splat_records_the_cameras_that_it_is_given(tiny, tmp_path):
     save_splat(train(tiny, num_iters=1)[0].gaussians, tmp_path / "a.splat", cameras=CAMERAS[:3])
     np.testing.assert_array_equal(cameras_of(tmp_path / "a.splat")[2].rotation, CAMERAS[2].rotation)
