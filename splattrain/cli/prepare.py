@@ -16,13 +16,14 @@ class _Lens(str, Enum):
     AUTO = "auto"
     PERSPECTIVE = "perspective"
     FISHEYE = "fisheye"
+    DUAL_FISHEYE = "dual-fisheye"
     PANORAMA = "360"
 
 
 def prepare(
     sources: Annotated[
         list[Path],
-        typer.Argument(metavar="PHOTOS_OR_VIDEO", help="Folders of photos, and videos.", readable=False),
+        typer.Argument(metavar="PHOTOS_OR_VIDEO", help="Folders or zips of photos, and videos.", readable=False),
     ],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="SCENE", help="A new folder for the scene.", readable=False)

@@ -53,12 +53,14 @@ def _check_room(path: Path, members: list[zipfile.ZipInfo], folder: Path) -> Non
 
 @cache
 def _unpack(path: Path, modified_ns: int) -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="splattrain-"))
-    at_exit(lambda: shutil.rmtree(folder, ignore_errors=True))
+    temporary = Path(tempfile.mkdtemp(prefix="splattrain-"))
+    at_exit(lambda: shutil.rmtree(temporary, ignore_errors=True))
+    folder = temporary / path.name  # `prepare` names a source's photos after its folder
     try:
+        folder.mkdir()
         with zipfile.ZipFile(path) as archive:
             members = [member for member in archive.infolist() if not member.filename.startswith("__MACOSX")]
-            _check_room(path, members, folder)
+            _check_room(path, members, temporary)
             for member in members:
                 member.filename = _name_on_disk(member)
                 unpacked_path = archive.extract(member, folder)  # which writes no links, and nothing outside the folder

@@ -1,6 +1,7 @@
 """Signs that structure from motion went wrong, though it placed the photos: jumps, weak links and few points."""
 
 import re
+from collections import defaultdict
 from itertools import groupby, pairwise
 
 import numpy as np
@@ -8,10 +9,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from splattrain.scene.model import PosedPhoto
-from splattrain.scene.names import in_natural_order
+from splattrain.scene.names import LENS_FOLDERS, in_natural_order
 from splattrain.support.text import counted, first_few
 
 _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
+_LENS_FOLDER = re.compile(rf"(?<![^/])({'|'.join(LENS_FOLDERS)})/")
 _SHORTEST_SEQUENCE = 20
 _SMOOTH_ROTATION = 12  # degrees between most neighbours. Photos that differ by more are not from a video
 _JUMP = 5  # times a long step
@@ -59,6 +61,14 @@ def _weakly_linked(seen: dict[str, np.ndarray]) -> list[str]:
     return [name for name, group in zip(seen, groups, strict=True) if group != largest]
 
 
+def _by_moment(seen: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The two lenses of a 360° camera share no points, and are placed as one. The first stands for both."""
+    names = defaultdict(list)
+    for name in sorted(seen, key=in_natural_order):
+        names[_LENS_FOLDER.sub("", name)].append(name)
+    return {together[0]: np.concatenate([seen[name] for name in together]) for together in names.values()}
+
+
 def doubts(photos: list[PosedPhoto], seen: dict[str, np.ndarray]) -> list[str]:
     """Warnings. `seen` has the ids of each photo's points, if the model lists them."""
     warnings = []
@@ -70,7 +80,7 @@ def doubts(photos: list[PosedPhoto], seen: dict[str, np.ndarray]) -> list[str]:
         )
     if not any(len(ids) for ids in seen.values()):
         return warnings
-    seen = {name: seen[name] for name in sorted(seen, key=in_natural_order)}
+    seen = _by_moment(seen)
     if sparse := [name for name, ids in seen.items() if len(ids) < _FEWEST_POINTS]:
         warnings.append(
             f"Fewer than {_FEWEST_POINTS} points place {counted(len(sparse), 'photo')}, "

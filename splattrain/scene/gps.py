@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pymap3d
-from PIL import ExifTags
+from PIL import ExifTags, Image
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
@@ -31,6 +31,7 @@ _MUCH_BETTER = 0.5  # the share of the error that the GPS's own up must leave, t
 _GOOD_ERROR = 10.0  # metres. A fit is poor if it misses by more, or by more than this share of the radius:
 _GOOD_SHARE_OF_RADIUS = 0.2
 _MOST_LEFT_OUT = 0.2  # of the fixes, in a good fit
+_SECONDS_DECIMALS = 5  # of arc: a third of a millimetre
 _HORIZONTAL = [0, 2]  # east and north
 
 
@@ -91,9 +92,32 @@ def read_fix(path: Path) -> Fix | None:
         return None
     if tags.get(ExifTags.GPS.GPSAltitudeRef) in (1, b"\x01"):  # below sea level
         altitude = -altitude
+    return checked_fix(latitude, longitude, altitude)
+
+
+def checked_fix(latitude: float, longitude: float, altitude: float) -> Fix | None:
     has_no_lock = latitude == longitude == 0
     is_on_earth = abs(latitude) <= 90 and abs(longitude) <= 180
     return Fix(latitude, longitude, altitude) if is_on_earth and not has_no_lock else None
+
+
+def gps_exif(fix: Fix) -> Image.Exif:
+    def sexagesimal(degrees: float) -> tuple[int, int, float]:
+        minutes, seconds = divmod(round(abs(degrees) * 3600, _SECONDS_DECIMALS), 60)
+        return *divmod(int(minutes), 60), round(seconds, _SECONDS_DECIMALS)
+
+    tags: dict[int, object] = {
+        ExifTags.GPS.GPSLatitudeRef: "S" if fix.latitude < 0 else "N",
+        ExifTags.GPS.GPSLatitude: sexagesimal(fix.latitude),
+        ExifTags.GPS.GPSLongitudeRef: "W" if fix.longitude < 0 else "E",
+        ExifTags.GPS.GPSLongitude: sexagesimal(fix.longitude),
+    }
+    if math.isfinite(fix.altitude):
+        tags[ExifTags.GPS.GPSAltitudeRef] = bytes([fix.altitude < 0])
+        tags[ExifTags.GPS.GPSAltitude] = round(abs(fix.altitude), 3)
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo] = tags
+    return exif
 
 
 def in_metres(fixes: list[Fix]) -> tuple[Georeference, np.ndarray]:

@@ -34,6 +34,7 @@ DECODED = frozenset(
 )
 _RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".raw")
 VIDEOS = frozenset({".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm", ".mts", ".m2ts", ".insv", ".osv", ".360"})
+LENS_FOLDERS = ("lens1", "lens2")  # where `prepare` puts the two halves of a 360° camera's pictures
 HEIF = frozenset({".heic", ".heif", ".hif"})
 UNDECODED = {
     ".exr": "EXR",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from splattrain.scene.names import DECODED, folded, in_natural_order, is_photo, is_video
-from splattrain.support.text import counted, first_few
+from splattrain.support.text import first_few
 
 _MASKS_OR_MAPS = "masks or depth maps"
 _FOLDERS_LEFT_OUT = {
@@ -39,9 +39,6 @@ class Found:
             f"Left out of {self.folder}, as {kind}: {first_few(self.names(paths))}"
             for kind, paths in self.left_out.items()
         ]
-
-    def __str__(self) -> str:
-        return f"{counted(len(self.photos), 'photo')} in {self.folder}"
 
 
 def _why_left_out(folder: Path, excluded: Path | None) -> str | None:

@@ -13,7 +13,10 @@ from splattrain.scene.world_file import write_world
 from splattrain.sfm.child import run_step
 
 
-def align_model(model: Path, images: Path, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+def align_model(
+    model: Path, target: Path, images: Path, say: Callable[[str], None], warn: Callable[[str], None]
+) -> None:
+    """Write the aligned model to the folder `target`."""
     reconstruction = colmap.read_colmap(colmap.model_files(model) or {}, Report())
     points = reconstruction.points.positions
     # Only the poses matter here.
@@ -30,6 +33,12 @@ def align_model(model: Path, images: Path, say: Callable[[str], None], warn: Cal
         if fit.warning:
             warn(fit.warning)
     run_step(
-        "move", model.parent, model=model, scale=motion.scale, turn=motion.rotation_vector, shift=motion.translation
+        "move",
+        model.parent,
+        model=model,
+        target=target,
+        scale=motion.scale,
+        turn=motion.rotation_vector,
+        shift=motion.translation,
     )
-    write_world(model, World(LEVEL_UP, earth))
+    write_world(target, World(LEVEL_UP, earth))

@@ -1,14 +1,14 @@
 """Picking sharp, well-spaced frames from a video."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy.ndimage import laplace
 
 from splattrain.events import ShowProgress
-from splattrain.sfm.video import as_shown, decoded
+from splattrain.sfm.video import Shown, Track, as_shown, decoded
 
 _SHORTEST_WINDOW = 4  # frames to choose each pick from, where the video has enough
 _SIDE = 480  # sharpness is judged at this size
@@ -18,6 +18,11 @@ _MOST_MOTION = 3  # times the mean: a cut or a jerk counts for no more
 _LEAST_MOTION = 0.1  # times the mean, added to every frame so that a still stretch has some length
 _MIDDLE = 0.35  # how far the middle of a stretch reaches each way, as a share of the stretch
 _EDGE_MERIT = 0.5  # what a frame's sharpness counts for outside the middle
+
+
+class Picks(NamedTuple):
+    indices: list[int]
+    mean: Image.Image  # of all the frames: small, grey and upright. It shows the shape of the lens
 
 
 def choose(sharpness: np.ndarray, motion: np.ndarray, most: int) -> list[int]:
@@ -36,32 +41,32 @@ def choose(sharpness: np.ndarray, motion: np.ndarray, most: int) -> list[int]:
     return [int(stretch[merit[stretch].argmax()]) for stretch in stretches if len(stretch)]
 
 
-def _score_frames(path: Path, progress: ShowProgress) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's sharpness (the variance of its Laplacian), and its motion (its difference from the one before)."""
+def pick_frames(track: Track, most: int, progress: ShowProgress) -> Picks:
+    """A frame's sharpness is the variance of its Laplacian, and its motion is its difference from the one before."""
     sharpness = []
     motion = []
     previous = None
-    for index, (frame, total, _) in enumerate(decoded(path)):
+    for index, (frame, total, pixel_aspect, _) in enumerate(decoded(track)):
         if index == 0:
-            scale = min(1, _SIDE / max(frame.width, frame.height))
-            width = max(1, round(frame.width * scale))
+            scale = min(1, _SIDE / max(frame.width * pixel_aspect, frame.height))
+            width = max(1, round(frame.width * pixel_aspect * scale))
             height = max(1, round(frame.height * scale))
+            rotation = frame.rotation
+            summed = np.zeros((height, width))
         grey = frame.reformat(width, height, "gray", interpolation="AREA").to_ndarray().astype(np.float32)
         coarse = np.asarray(Image.fromarray(grey).resize(_MOTION_SIZE, Image.Resampling.BOX))
         sharpness.append(laplace(grey).var())
         motion.append(0 if previous is None else np.abs(coarse - previous).mean())
+        summed += grey
         previous = coarse
         progress("Scoring frames", index + 1, max(total, index + 1), "frame")
-    return np.array(sharpness), np.array(motion, float)
+    if not motion:
+        return Picks([], Image.new("L", (1, 1)))
+    mean = Image.fromarray((summed / len(motion)).astype(np.uint8)).rotate(rotation, expand=True)
+    return Picks(choose(np.array(sharpness), np.array(motion, float), most), mean)
 
 
-def pick_frames(path: Path, most: int, progress: ShowProgress) -> Iterator[Image.Image]:
-    """Upright frames in order. The video is decoded twice, so that none need be kept."""
-    sharpness, motion = _score_frames(path, progress)
-    if not len(motion):
-        return
-    chosen = set(choose(sharpness, motion, most))
-    frames = (frame for index, frame in enumerate(decoded(path)) if index in chosen)
-    for done, picture in enumerate(as_shown(frames), 1):
-        yield picture
-        progress("Extracting frames", done, len(chosen), "frame")
+def picked_frames(track: Track, picks: Picks) -> Iterator[Shown]:
+    """In order. The video is decoded a second time, so that no frame need be kept."""
+    chosen = set(picks.indices)
+    return as_shown(frame for index, frame in enumerate(decoded(track)) if index in chosen)

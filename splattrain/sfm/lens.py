@@ -23,13 +23,14 @@ _FISHEYE_FIELD = math.pi  # a first guess, across the image circle or the diagon
 class Lens(NamedTuple):
     kind: str  # "perspective", "fisheye" or "360"
     circle: float | None = None  # the radius in pixels of a fisheye's image circle, if the frame shows its rim
+    seam: float | None = None  # the radius in pixels at which it looks 90° off its axis, if that was measured
 
     def colmap_camera(self, width: int, height: int) -> tuple[str, str]:
         """The model, and its first parameters if COLMAP cannot guess them."""
         if self.kind == "360":
             return "EQUIRECTANGULAR", f"{width},{height}"
         if self.kind == "fisheye":
-            focal = 2 * (self.circle or math.hypot(width, height) / 2) / _FISHEYE_FIELD
+            focal = 2 * (self.seam or self.circle or math.hypot(width, height) / 2) / _FISHEYE_FIELD
             return "RADIAL_FISHEYE", f"{focal},{width / 2},{height / 2},0,0"
         return "SIMPLE_RADIAL", ""
 
@@ -83,6 +84,6 @@ def find_lens(paths: list[Path], are_panoramas: bool, chosen: str) -> Lens:
     if chosen == "perspective":
         return Lens("perspective")
     circle = _image_circle([paths[index] for index in spaced(len(paths), _PHOTOS_SAMPLED)])
-    if chosen == "fisheye" or circle or _is_named_fisheye(paths[0]):
+    if chosen in ("fisheye", "dual-fisheye") or circle or _is_named_fisheye(paths[0]):
         return Lens("fisheye", circle)
     return Lens("perspective")

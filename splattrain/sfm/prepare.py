@@ -2,23 +2,26 @@
 
 import importlib.util
 import os
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
+from splattrain.scene.archive import is_archive, unpacked
 from splattrain.scene.diagnostics import doubts
 from splattrain.scene.model import Report
+from splattrain.scene.names import in_natural_order
 from splattrain.scene.readers import colmap
+from splattrain.scene.readers.faults import FEWEST_PHOTOS
 from splattrain.sfm.align import align_model
-from splattrain.sfm.gather import Gathered, gather
-from splattrain.sfm.lens import Lens, find_lens
+from splattrain.sfm.cameras import Cameras, find_cameras
+from splattrain.sfm.gather import gather
+from splattrain.sfm.inputs import unwrapped
 from splattrain.sfm.masks import write_masks
 from splattrain.sfm.plan import draw_plan
 from splattrain.sfm.request import Reporter, Request
-from splattrain.sfm.solve import ENOUGH, place_cameras
-from splattrain.sfm.steps import CameraGroup
+from splattrain.sfm.solve import ENOUGH, Solver
+from splattrain.sfm.steps import Model
 from splattrain.sfm.workspace import workspace
 from splattrain.support.errors import SplatTrainError, missing_extra
-from splattrain.support.text import counted
 
 PLAN_NAME = "plan.png"
 _FEWEST_PHOTOS = 3
@@ -38,28 +41,27 @@ def _check_paths(request: Request, output: Path) -> None:
 
 
 def prepare_scene(request: Request, output: Path, report: Reporter) -> None:
+    """If it is stopped once it has a model, it still writes the scene, with that model."""
     if importlib.util.find_spec("pycolmap") is None:
         raise missing_extra("pycolmap", "sfm", "splattrain prepare")
     _check_paths(request, output)
     with workspace(output) as work:
-        _build(request, work, report)
-        for name in ("images", "masks", PLAN_NAME, "sparse"):
-            if (work / name).exists():
-                (work / name).rename(output / name)
+        folders = {source: unpacked(source) for source in request.sources if is_archive(source)}
 
+        def as_given(text: str) -> str:
+            for archive, folder in folders.items():
+                text = text.replace(str(folder), str(archive))
+            return text
 
-def _group_by_camera(photos: list[Gathered], images: Path, chosen_lens: str, report: Reporter) -> list[CameraGroup]:
-    groups = defaultdict(list)
-    for photo in photos:
-        groups[photo.size, photo.camera].append(photo)
-    cameras = []
-    for group in groups.values():
-        are_panoramas = sum(photo.is_panorama for photo in group) > len(group) / 2
-        lens = find_lens([images / photo.name for photo in group], are_panoramas, chosen_lens)
-        if chosen_lens == "auto" and lens != Lens("perspective"):
-            report.say(f"Found a {lens.kind} lens in {counted(len(group), 'photo')}; --lens overrides that")
-        cameras.append(CameraGroup(lens, group))
-    return cameras
+        def renaming(tell: Callable[[str], None]) -> Callable[[str], None]:
+            return lambda text: tell(as_given(text))
+
+        sources = [unwrapped(folders[source]) if source in folders else source for source in request.sources]
+        renamed_report = Reporter(renaming(report.say), renaming(report.warn), report.progress)
+        try:
+            _build(request._replace(sources=sources), work, output, renamed_report)
+        except SplatTrainError as error:
+            raise SplatTrainError(as_given(str(error))) from error
 
 
 def _review(model: Path, plan: Path, report: Reporter) -> None:
@@ -70,7 +72,24 @@ def _review(model: Path, plan: Path, report: Reporter) -> None:
     draw_plan(reconstruction, plan)
 
 
-def _build(request: Request, work: Path, report: Reporter) -> None:
+def _finish(model: Model, cameras: Cameras, work: Path, report: Reporter) -> None:
+    """Make the scene's own model and its plan. This may be cut short, and done again."""
+    photos = cameras.photos
+    if len(model.names) < ENOUGH * len(photos):
+        report.warn(f"Keeping the best attempt, with {len(model.names)} of {len(photos)} photos. {_ADVICE}")
+    if left_out := sorted({photo.name for photo in photos} - model.names, key=in_natural_order):
+        report.warn(f"These photos did not register, so training will leave them out: {', '.join(left_out)}")
+    align_model(model.folder, work / "sparse/0", work / "images", report.say, report.warn)
+    _review(work / "sparse/0", work / PLAN_NAME, report)
+
+
+def _move_out(work: Path, output: Path) -> None:
+    for name in ("images", "masks", PLAN_NAME, "sparse"):
+        if (work / name).exists():
+            (work / name).rename(output / name)
+
+
+def _build(request: Request, work: Path, output: Path, report: Reporter) -> None:
     images = work / "images"
     sources = ", ".join(map(str, request.sources))
     photos = gather(request, images, report)
@@ -79,17 +98,22 @@ def _build(request: Request, work: Path, report: Reporter) -> None:
             f"{sources} gives {len(photos)} usable photos. "
             f"Give at least {_FEWEST_PHOTOS} that overlap; 20 or more do much better."
         )
-    cameras = _group_by_camera(photos, images, request.lens, report)
-    write_masks(request, {photo: camera.lens for camera in cameras for photo in camera.photos}, work / "masks", report)
+    cameras = find_cameras(photos, images, request.lens, report)
+    lenses = {photo: group.lens for group in cameras.groups for photo in group.photos}
+    write_masks(request, lenses, work / "masks", report)
 
-    model, registered = place_cameras(cameras, work, report)
-    if len(registered) < 2:
-        raise SplatTrainError(f"No camera poses could be found for {sources}. {_ADVICE}")
-    if len(registered) < ENOUGH * len(photos):
-        report.warn(f"Keeping the best attempt, with {len(registered)} of {len(photos)} photos. {_ADVICE}")
-    if left_out := [photo.name for photo in photos if photo.name not in registered]:
-        report.warn(f"These photos did not register, so training will leave them out: {', '.join(left_out)}")
-    align_model(model, images, report.say, report.warn)
-    _review(model, work / PLAN_NAME, report)
-    (work / "sparse").mkdir()
-    model.rename(work / "sparse" / "0")
+    solver = Solver(cameras, work, report)
+    try:
+        solver.solve()
+        if len(solver.best.names) < FEWEST_PHOTOS:
+            raise SplatTrainError(f"No camera poses could be found for {sources}. {_ADVICE}")
+        _finish(solver.best, cameras, work, report)
+    except (KeyboardInterrupt, SystemExit):
+        placed = len(solver.best.names)
+        if placed >= FEWEST_PHOTOS:
+            report.say(f"Stopping. Writing the model so far, of {placed} photos; stop again to write nothing")
+            _finish(solver.best, cameras, work, report)
+            _move_out(work, output)
+            report.say(f"Wrote {output}, with {placed} of {len(photos)} photos")
+        raise
+    _move_out(work, output)

@@ -10,7 +10,7 @@ DEFAULT_FRAMES = 150
 
 
 class Request(NamedTuple):
-    sources: list[Path]  # folders of photos, and videos
+    sources: list[Path]  # folders or zips of photos, and videos
     frames: int | None = None  # the most from each video
     max_size: int | None = None  # None leaves it to the lens, and 0 keeps the photos' size
     lens: str = "auto"

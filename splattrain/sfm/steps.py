@@ -7,22 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from splattrain.events import ShowProgress
+from splattrain.sfm.cameras import Cameras
 from splattrain.sfm.child import run_step
 from splattrain.sfm.database import Database, Pair
-from splattrain.sfm.gather import Gathered
-from splattrain.sfm.lens import Lens
 from splattrain.support.system import thread_count
 
 _BLOCK = re.compile(r"block \[(\d+)/(\d+)\]")
 _REGISTERED = re.compile(r"Registering image .*num_reg_frames=(\d+)")
 _GLOBAL_STAGES = ("rotation averaging", "track establishment", "global positioning", "bundle adj", "retriangulation")
-
-
-class CameraGroup(NamedTuple):
-    """The photos that one camera took, at one size and zoom."""
-
-    lens: Lens
-    photos: list[Gathered]
 
 
 class Model(NamedTuple):
@@ -31,17 +23,17 @@ class Model(NamedTuple):
 
 
 class Colmap:
-    def __init__(self, groups: list[CameraGroup], work: Path, progress: ShowProgress) -> None:
+    def __init__(self, cameras: Cameras, work: Path, progress: ShowProgress) -> None:
         self.database = work / "database.db"
         self.images = work / "images"
-        self._groups = groups
+        self._cameras = cameras
         self._work = work
         self._progress = progress
         self._models_made = 0
 
     def extract(self, names: Collection[str], strength: int) -> None:
         cameras = []
-        for lens, photos in self._groups:
+        for lens, photos, _ in self._cameras.groups:
             model, parameters = lens.colmap_camera(*photos[0].size)
             if chosen := [photo.name for photo in photos if photo.name in names]:
                 cameras.append({"names": chosen, "model": model, "parameters": parameters})
@@ -55,6 +47,13 @@ class Colmap:
 
         arguments = {"database": self.database, "images": self.images, "masks": self._work / "masks"}
         run_step("extract", self._work, follow, cameras=cameras, strength=strength, threads=thread_count(), **arguments)
+
+    def describe_cameras(self) -> None:
+        """Tell the database what COLMAP does not see in the EXIF. Do it once, after the first features are found."""
+        groups = [group for group in self._cameras.groups if group.focal_correction != 1]
+        corrections = [([photo.name for photo in group.photos], group.focal_correction) for group in groups]
+        if corrections or self._cameras.rigs:
+            run_step("describe", self._work, database=self.database, corrections=corrections, rigs=self._cameras.rigs)
 
     def match(self, database: Database, pairs: set[Pair], strength: int) -> None:
         def show(done: int) -> None:
@@ -90,7 +89,7 @@ class Colmap:
         return model
 
     def map_incrementally(self, start: Model | None, strength: int) -> Model:
-        total = sum(len(group.photos) for group in self._groups)
+        total = len(self._cameras.photos)
 
         def follow(line: str) -> None:
             if found := _REGISTERED.search(line):

@@ -71,7 +71,7 @@ def test_a_poor_fit_is_a_warning(tmp_path, spoiled, by, words):
 def test_prepare_warns_of_a_poor_fit(tmp_path):
     scene = tagged_scene(tmp_path, PLACES + np.outer((-1) ** np.arange(len(PLACES)), (12, 0, 0)))
     warnings = []
-    align_model(scene / "sparse/0", scene / "images", lambda _text: None, warnings.append)
+    align_model(scene / "sparse/0", scene / "sparse/0", scene / "images", lambda _text: None, warnings.append)
     assert len(warnings) == 1 and "The GPS fit is poor" in warnings[0]
 
 
@@ -84,7 +84,7 @@ def test_photos_without_gps_are_refused(tiny):
 def test_a_prepared_scene_is_placed_and_its_splat_knows_where(tmp_path):
     scene = tagged_scene(tmp_path / "scene", PLACES)
     said = []
-    align_model(scene / "sparse/0", scene / "images", said.append, pytest.fail)
+    align_model(scene / "sparse/0", scene / "sparse/0", scene / "images", said.append, pytest.fail)
     assert "In metres and north-aligned" in said[0] and "0.0 m (RMS)" in said[0]
     images = sorted(pycolmap.Reconstruction(scene / "sparse/0").images.values(), key=lambda image: image.name)
     earth = load(scene).world.earth

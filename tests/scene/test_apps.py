@@ -14,7 +14,7 @@ from splattrain import SplatTrainError
 from splattrain.scene.photos.depth_files import read_depth_map
 from tests.support import exports
 from tests.support.exports import WRITERS
-from tests.support.runs import succeed
+from tests.support.runs import read_until, start, succeed
 from tests.support.scenes import (
     CAMERAS,
     HEIGHT,
@@ -174,6 +174,11 @@ def test_a_zip_trains_and_leaves_nothing_behind(tiny, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(temporary))
     succeed("train", archive, "-n", 2, "-o", tmp_path / "out/splat.ply")
     assert "Photos: 10" in succeed("inspect", archive)
+    with start("train", archive, "-o", tmp_path / "stopped/splat.ply") as run:
+        read_until(run, "Model:")
+        assert list(temporary.glob("splattrain-*"))
+        run.terminate()
+        run.communicate()
     assert not list(temporary.glob("splattrain-*"))
 
 

@@ -3,6 +3,8 @@
 import os
 import re
 import resource
+import shutil
+import signal
 import sys
 import time
 from pathlib import PureWindowsPath
@@ -13,10 +15,11 @@ import pytest
 from PIL import Image
 from scipy.spatial import procrustes
 
+from splattrain import SplatTrainError
 from splattrain.scene import synthetic
-from splattrain.sfm import gather
 from splattrain.sfm.child import run_step
-from tests.support import room
+from splattrain.sfm.gathered import utf8_name
+from tests.support import in_process, room
 from tests.support.runs import fail, read_until, start, succeed, succeed_with_warnings
 from tests.support.scenes import load, save
 
@@ -140,6 +143,37 @@ def test_a_live_run_keeps_its_folder_and_a_killed_one_gives_it_up(photos, tmp_pa
     assert sorted(os.listdir(output)) == ["images", "plan.png", "sparse"]
 
 
+@pytest.fixture(scope="module")
+def with_a_blank(photos, tmp_path_factory):
+    folder = shutil.copytree(photos, tmp_path_factory.mktemp("blank") / "photos")
+    save(folder / "blank.jpg", np.zeros((300, 400, 3), np.uint8))
+    return folder
+
+
+def test_one_missing_photo_is_tried_alone_and_a_failed_retry_keeps_the_model(with_a_blank, tmp_path, monkeypatch):
+    steps = []
+
+    def fail_last(step, *arguments, **named):
+        steps.append(step)
+        if step == "map_incrementally" and named["strength"]:
+            raise SplatTrainError("pycolmap ended with status -9")
+        return run_step(step, *arguments, **named)
+
+    monkeypatch.setattr("splattrain.sfm.steps.run_step", fail_last)
+    log = in_process.succeed("prepare", with_a_blank, "-o", tmp_path / "out")
+    assert "Finding features: 1/1" in log and steps.count("map_globally") == 1 and "status -9" in log
+    assert len(load(tmp_path / "out").views) == len(CAMERAS)
+
+
+def test_a_stopped_run_keeps_its_best_model(with_a_blank, tmp_path):
+    with start("prepare", with_a_blank, "-o", tmp_path / "out") as run:
+        read_until(run, "Trying 1 photo again")
+        run.send_signal(signal.SIGINT)
+        assert "with 8 of 9 photos" in run.communicate()[0] and run.returncode == 130
+    assert sorted(os.listdir(tmp_path / "out")) == ["images", "plan.png", "sparse"]
+    assert len((scene := load(tmp_path / "out")).views) == len(CAMERAS) and scene.world.up == (0, -1, 0)
+
+
 def test_a_folder_that_only_looks_like_a_leftover_is_kept(photos, tmp_path):
     (mine := tmp_path / ".preparing-my_notes").mkdir()
     fail("prepare", photos, "-o", tmp_path, says=["already exists", mine.name])
@@ -164,8 +198,8 @@ def test_frames_with_a_folder_is_warned_about(tmp_path):
 
 
 def test_only_names_that_are_not_utf8_are_escaped():
-    assert gather._utf8_name(PureWindowsPath(r"cam\x1 é%.jpg")) == r"cam\x1 é%.jpg"
-    assert gather._utf8_name(PureWindowsPath(os.fsdecode(b"caf\xe9.jpg"))) == "caf%e9.jpg"
+    assert utf8_name(PureWindowsPath(r"cam\x1 é%.jpg")) == r"cam\x1 é%.jpg"
+    assert utf8_name(PureWindowsPath(os.fsdecode(b"caf\xe9.jpg"))) == "caf%e9.jpg"
 
 
 @pytest.mark.parametrize("entry", [None, "", "."])

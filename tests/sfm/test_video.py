@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 
-from splattrain.sfm.frames import pick_frames
+from splattrain.sfm.frames import pick_frames, picked_frames
+from splattrain.sfm.video import video_tracks
 from tests.support.room import NOISE, write_video
 
 pytestmark = pytest.mark.slow
@@ -20,7 +21,8 @@ WHITE_NITS = 203  # BT.2408
 
 
 def picked(path, most=10):
-    return list(pick_frames(path, most, lambda *_: None))
+    (track,) = video_tracks(path)
+    return [shown.picture for shown in picked_frames(track, pick_frames(track, most, lambda *_: None))]
 
 
 def test_sharp_and_well_spaced_frames_are_picked(tmp_path):

@@ -36,14 +36,13 @@ def panorama(position, heading, width=640):
     return look(position, heading, np.dstack(directions))
 
 
-def fisheye(position, heading, side=400, field=170):
-    """An equidistant lens whose image circle touches the frame."""
-    x, y = offsets(side, side)
+def fisheye(position, heading, side=400, field=170, turn=(0, 0, 0), off_centre=(0, 0)):
+    """An equidistant lens whose image circle touches the frame. `turn` is a rotation vector, from its heading."""
+    x, y = (each - shift for each, shift in zip(offsets(side, side), off_centre, strict=True))
     radius = np.hypot(x, y)
     angle = radius / side * np.radians(field)
-    picture = look(
-        position, heading, np.dstack([np.sin(angle) * x / radius, np.sin(angle) * y / radius, np.cos(angle)])
-    )
+    rays = np.dstack([np.sin(angle) * x / radius, np.sin(angle) * y / radius, np.cos(angle)])
+    picture = look(position, heading, rays @ Rotation.from_rotvec(turn).as_matrix().T)
     return picture * (radius < side / 2)[..., None]
 
 
@@ -53,10 +52,13 @@ def walk(count):
     return np.stack([1.5 * np.sin(angles), 0.2 * np.sin(5 * angles), -1.5 * np.cos(angles)], 1), 0.3 - angles / 2
 
 
-def write_video(path, pictures, crf=12):
-    with av.open(path, "w") as video:
-        stream = video.add_stream("libx264", 30, options={"crf": str(crf)})
-        stream.width, stream.height = pictures[0].size
-        for each in pictures:
-            video.mux(stream.encode(av.VideoFrame.from_image(each)))
-        video.mux(stream.encode())
+def write_video(path, *tracks, crf=12):
+    """Each track is a list of pictures."""
+    with av.open(path, "w", format="mp4") as video:
+        streams = [video.add_stream("libx264", 30, options={"crf": str(crf)}) for _ in tracks]
+        for stream, pictures in zip(streams, tracks, strict=True):
+            stream.width, stream.height = pictures[0].size
+        for stream, pictures in zip(streams, tracks, strict=True):
+            for each in pictures:
+                video.mux(stream.encode(av.VideoFrame.from_image(each)))
+            video.mux(stream.encode())
