@@ -31,7 +31,6 @@ class Opening:
             hidden_transmittance=config.recipe.hidden_transmittance,
         )
         self.device = group.run_on_all_ranks(lambda: parse_device(config.device, "--device"))
-        self.is_on_gpu = self.device.type == "cuda"
         self._open = partial(opener, self.device, options, self._warnings.append)
         self.outline = group.run_on_all_ranks(
             partial(gpu_outline, self.device, options) if self.is_on_gpu else self._open_cpu
@@ -44,6 +43,10 @@ class Opening:
         self._say(f"Device: {self.outline.description}{processes}")
         if not self.is_on_gpu:
             self._report(self._opened.result())
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.device.type == "cuda"
 
     def _say(self, text: str) -> None:
         self._emit(Message(text))

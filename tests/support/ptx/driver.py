@@ -18,22 +18,21 @@ _parsed = functools.cache(Program)
 
 @contextlib.contextmanager
 def compiling_for(target, on_launch):
-    """In place of each launch, `on_launch` gets the compiled kernel, the grid and the arguments."""
+    """In place of each launch, `on_launch` gets the compiled kernel, the grid, and the arguments of the launcher.
+
+    All of Triton's Python runs as it does with a card, down to the call of that launcher.
+    """
     import triton
-    from triton.runtime.jit import KernelInterface
+    from triton.compiler import CompiledKernel
 
-    def launcher(function, grid):
-        def launch(**arguments):
-            kernel = function.run(grid=grid, warmup=True, **arguments)
-            on_launch(kernel, grid, arguments)
-
-        return launch
+    def launch(kernel, x, y, z, _stream, _function, _packed, _metadata, _enter_hook, _exit_hook, *values):
+        on_launch(kernel, (x, y, z), dict(zip(kernel.src.signature, values, strict=True)))
 
     driver = types.SimpleNamespace(
         get_current_device=lambda: 0, get_current_stream=lambda _device: 0, get_current_target=lambda: target
     )
     triton.runtime.driver.set_active(driver)
-    with mock.patch.object(KernelInterface, "__getitem__", launcher):
+    with mock.patch.multiple(CompiledKernel, run=launch, _init_handles=lambda _kernel: None, create=True):
         yield
 
 
@@ -42,7 +41,7 @@ def _call_of(kernel, grid, arguments):
     return Call(
         name=kernel.name,
         ptx=kernel.asm["ptx"],
-        grid=(*grid, 1, 1)[:3],
+        grid=grid,
         threads_per_program=WARP * kernel.metadata.num_warps,
         shared_bytes=kernel.metadata.shared,
         arguments={name: Pointer(each) if isinstance(each, torch.Tensor) else each for name, each in passed.items()},
