@@ -36,7 +36,8 @@ ROOT = Path(__file__).parents[2]
 STOPPED_BY_CTRL_C = 130
 POINTS = 120  # a step's time grows with the Gaussians in the fullest tile
 WIDE = 172  # pixels. Smaller photos are neither reduced nor strided
-TRITON_KERNELS = {"project", "count_tiles", "list_intersections", "blend", "blend_backward", "backward"}
+BACKWARD_KERNELS = {"footprint_backward", "colour_backward"}
+TRITON_KERNELS = {"project", "count_tiles", "list_intersections", "blend", "blend_backward"} | BACKWARD_KERNELS
 PIXEL_KERNELS = {"loss_forward", "loss_backward", "expose"}
 MOST_LAUNCHES = 40  # in a step with the default settings. Sorting takes 10 of them
 LONG_RUN_LAUNCHES = 10  # more, since a long run's opacity noise differs from one Gaussian to the next
@@ -122,7 +123,7 @@ def test_the_first_steps_of_a_full_run_on_the_compiled_kernels(command, tmp_path
     assert all(error < 1e-3 for error in errors.values()) and "image after a long sort" in errors, errors
     assert ledger.steps[-1].launches.keys() >= TRITON_KERNELS | PIXEL_KERNELS
     assert max(step.launches.total() for step in ledger.steps) <= MOST_LAUNCHES + LONG_RUN_LAUNCHES
-    assert not stalls(ledger.steps[2:])
+    assert not any(step.waits for step in ledger.steps[2:]) and not ledger.steps[-1].pinned_allocations
 
     # The CPU leaves out hidden Gaussians, so only the first loss is the same to its last digits.
     assert len(on_gpu.losses) == steps and on_gpu.losses == pytest.approx(on_cpu.losses, rel=5e-3)
@@ -317,7 +318,7 @@ def test_edit(command, inputs, tmp_path, monkeypatch):
     with gpu() as ledger:
         command(f"edit {inputs}/splat.ply gpu.ply {flags}")
     command(f"edit {inputs}/splat.ply cpu.ply {flags} --device cpu")
-    assert ledger.outside_steps.launches["backward"] > 10
+    assert ledger.outside_steps.launches["colour_backward"] > 10
     splats = [splattrain.load_splat(tmp_path / name) for name in ("gpu.ply", "cpu.ply")]
     assert len(splats[0]) == len(splats[1]) == 100
     opacities = [np.sort(splat.logit_opacities, axis=None) for splat in splats]

@@ -38,14 +38,17 @@ def take_a_step():
 
 
 MUTANTS = {
-    "no barriers": (rewriting("backward", BARRIER, ""), "a race between warps"),
-    "a barrier for one warp": (rewriting("backward", BARRIER, ONLY_IN_THE_FIRST_WARP + r"\g<0>"), "reach a barrier"),
+    "no barriers": (rewriting("colour_backward", BARRIER, ""), "a race between warps"),
+    "a barrier for one warp": (
+        rewriting("colour_backward", BARRIER, ONLY_IN_THE_FIRST_WARP + r"\g<0>"),
+        "reach a barrier",
+    ),
     "a guarded shuffle": (rewriting("blend_backward", r"shfl\.", ONLY_IN_THE_FIRST_WARP + r"\g<0>"), "part of a warp"),
-    "no masks on loads": (rewriting("backward", r"@%p\d+ ld\.global", "ld.global"), "out of bounds"),
+    "no masks on loads": (rewriting("footprint_backward", r"@%p\d+ ld\.global", "ld.global"), "out of bounds"),
     "too little shared memory": (with_half_the_shared_memory, r"out of bounds \(shared"),
     "odd addresses": (rewriting("project", r"(ld\.global.*) \+ 0 \]", r"\1 + 1 ]"), "misaligned"),
     "stores for atomics": (rewriting("blend_backward", r"atom\.global\S+ %r\d+,", "st.global.b32"), "a race"),
-    "one id for all programs": (rewriting("backward", r"%ctaid\.x", "0"), "a race between programs"),
+    "one id for all programs": (rewriting("colour_backward", r"%ctaid\.x", "0"), "a race between programs"),
 }
 
 

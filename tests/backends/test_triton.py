@@ -32,16 +32,22 @@ pytest.importorskip("triton")
 
 from splattrain.backends.gpu.triton import binning
 from splattrain.backends.gpu.triton.exposure import TritonExposure
-from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.gpu.triton.layout import FOOTPRINT_ROWS, PROJECTED_ROWS, STEPPED_ROWS
 from splattrain.backends.gpu.triton.loss import triton_loss
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+ROWS_OF_A_PROGRAM = {
+    "project": PROJECTED_ROWS,
+    "footprint_backward": FOOTPRINT_ROWS,
+    "colour_backward": STEPPED_ROWS,
+    "adam_step": STEPPED_ROWS,
+}
 
 
 def test_a_step_passes_over_the_visible_rows_four_times_and_leaves_the_others(triton_on_cpu):
-    """Projection reads the values. The backward kernel updates them and Adam's two moments."""
+    """Projection reads the values, and the last kernel updates them and Adam's two moments."""
     values, camera = selfcheck.fixed_scene()
     values[48:, 2] -= 50
     backend = gpu_paths.backend(GpuPath.TRITON, "auto")
@@ -70,7 +76,7 @@ def after_many_rows(call):
 
     Its pointers are moved back by the rows before them, and only the last programs run, so this takes no memory.
     """
-    if call.name not in ("project", "backward", "adam_step"):
+    if call.name not in ROWS_OF_A_PROGRAM:
         return call
     skipped = 48 * 2**20
     count = call.arguments["count"]
@@ -78,7 +84,7 @@ def after_many_rows(call):
     for name, each in call.arguments.items():
         if isinstance(each, ptx.Pointer) and each.tensor.shape[:1] == (count,):
             arguments[name] = ptx.Pointer(each.tensor, offset=-skipped * each.tensor[0].nbytes)
-    return dataclasses.replace(call, arguments=arguments, first_program=skipped // Blocks.for_lanes(32).rows)
+    return dataclasses.replace(call, arguments=arguments, first_program=skipped // ROWS_OF_A_PROGRAM[call.name].value)
 
 
 @pytest.mark.parametrize("in_halves", [False, True])
@@ -161,7 +167,7 @@ def test_hostile_rows_spread_nothing(triton_on_cpu, antialiased):
 
 
 @pytest.mark.gpu_code
-@pytest.mark.parametrize(("count", "sh_degree"), [(1, 0), (63, 1), (64, 2), (65, 3)])
+@pytest.mark.parametrize(("count", "sh_degree"), [(1, 0), (63, 1), (64, 2), (129, 3)])
 def test_counts_around_a_block_stay_in_bounds(triton_on_cpu, count, sh_degree):
     values, camera = selfcheck.fixed_scene(count)
     values = values[:, : column_count(sh_degree)].contiguous()
@@ -198,6 +204,19 @@ def test_the_capacity_for_intersections_grows_after_an_overflow():
     assert predicted.capacity(torch.tensor([1000]), tiles=12) == 1500
     assert predicted.capacity(torch.tensor([9000]), tiles=48) == 9000  # a new size is counted again
     assert [predicted.take_overflows(), predicted.take_overflows()] == [1, 0]
+
+
+def test_an_old_count_of_intersections_is_forgotten():
+    predicted = binning.IntersectionCapacity()
+    predicted.capacity(torch.tensor([1000]), tiles=12)
+    capacities = [predicted.capacity(torch.tensor([100]), tiles=12) for _ in range(2 * binning._REMEMBERED_FRAMES)]
+    assert capacities[binning._REMEMBERED_FRAMES] == 1500 and capacities[-1] == 150
+
+
+def test_more_tiles_than_16_bits_count(triton_on_cpu, monkeypatch):
+    monkeypatch.setattr(binning, "_MOST_SHORT_TILES", 3)
+    monkeypatch.setattr(binning, "_tile_numbers", binning._tile_numbers.__wrapped__)
+    assert max(selfcheck.measure_drawing(gpu_paths.backend(GpuPath.TRITON).rasterizer).values()) < 1e-5
 
 
 class Twins(ProcessGroup):
@@ -237,5 +256,5 @@ def test_the_kernels_compile_once_and_without_spills(target, tmp_path):
     variables = {"TRITON_CACHE_DIR": str(tmp_path)}
     log = succeed("-m", "tests.support.triton_compile", target, program=[sys.executable], env=variables, cwd=ROOT)
     kernels = [json.loads(line) for line in log.splitlines()]
-    assert len({kernel["name"] for kernel in kernels}) == 12
+    assert len({kernel["name"] for kernel in kernels}) == 13
     assert not [kernel for kernel in kernels if kernel["again"] or kernel["spilled"]]

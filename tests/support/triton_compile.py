@@ -4,7 +4,8 @@
 
 The product's own code makes the launches, over a driver that only names its target. Nothing runs. The launches are
 then made again with other counts and sizes, and what that compiles is marked "again". That is a failure, and so are
-registers that spill on an NVIDIA card.
+registers that spill on an NVIDIA card. Every launch is also made through Triton's own search for its binary, which must
+find the same one as ours, and give it the same arguments.
 """
 
 import json
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -22,7 +24,7 @@ from triton.backends.compiler import GPUTarget
 from splattrain.backends.exposure import ExposureSettings, PixelGrid, Shot
 from splattrain.backends.gpu.triton.blender import TritonBlender
 from splattrain.backends.gpu.triton.exposure import TritonExposure
-from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.gpu.triton.jit import Kernel
 from splattrain.backends.gpu.triton.loss import triton_loss
 from splattrain.backends.gpu.triton.model import FusedModel
 from splattrain.backends.gpu.triton.projector import FusedProjector
@@ -71,10 +73,9 @@ def exposure_and_loss(image, camera, odd):
 
 def launch_everything(lanes, count, camera, odd):
     """`odd`, 0 or 1, flips every switch that is not meant to need its own kernel."""
-    blocks = Blocks.for_lanes(lanes)
-    model = FusedModel(HOST, "dense" if odd else "visible", blocks)
-    projector = FusedProjector(HOST, blocks)
-    blender = TritonBlender(blocks)
+    model = FusedModel(HOST, "dense" if odd else "visible", lanes)
+    projector = FusedProjector(HOST, lanes)
+    blender = TritonBlender(lanes)
     model.allocate(count, 3 - odd)
     noise = torch.zeros(count + 1)[1:] if odd else None
     for with_depth in (False, True):
@@ -92,15 +93,30 @@ def launch_everything(lanes, count, camera, odd):
     exposure_and_loss(frame.colour.permute(1, 2, 0).contiguous().permute(2, 0, 1) if odd else frame.colour, camera, odd)
 
 
+def through_tritons_search_too(launches):
+    """`launches` is the list to which the driver adds each binary with its grid and arguments."""
+    plain_launch = Kernel._launch
+
+    def launch(kernel, grid, /, **arguments):
+        plain_launch(kernel, grid, **arguments)
+        kernel._source[grid](**arguments)
+        (our_binary, our_grid, ours), (binary, its_grid, theirs) = launches[-2:]
+        assert our_binary is binary and our_grid == its_grid, kernel.name
+        assert all(ours[name] is value for name, value in theirs.items()), kernel.name
+
+    return mock.patch.object(Kernel, "_launch", launch)
+
+
 def main(architecture):
     target = target_of(architecture)
-    compiled = {}
+    launches = []
     torch.Tensor.new_empty = torch.Tensor.new_zeros  # the host reads a count that no kernel wrote
-    with compiling_for(target, lambda kernel, _grid, _arguments: compiled.setdefault(id(kernel), kernel)):
+    with compiling_for(target, lambda *launch: launches.append(launch)), through_tritons_search_too(launches):
         launch_everything(target.warp_size, 4096, Camera(64, 32, 50.0, 50.0, 32.0, 16.0), odd=0)
-        first = set(compiled)
+        first = {id(kernel) for kernel, _, _ in launches}
         launch_everything(target.warp_size, 1, Camera(1, 17, 50, 50, 0, 8), odd=1)
         launch_everything(target.warp_size, 70_001, Camera(333, 211, 50, 50, 160, 100), odd=1)
+    compiled = {id(kernel): kernel for kernel, _, _ in launches}
     rows = [{"name": kernel.name, "again": key not in first, **usage_of(kernel)} for key, kernel in compiled.items()]
     print(*map(json.dumps, rows), sep="\n")
     return any(row["again"] or (row["spilled"] and target.backend == "cuda") for row in rows)

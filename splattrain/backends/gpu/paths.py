@@ -54,10 +54,9 @@ class BackendFactory:
 
     def _projector(self, path: GpuPath) -> Projector:
         if path.is_fused:
-            from splattrain.backends.gpu.triton.layout import Blocks
             from splattrain.backends.gpu.triton.projector import FusedProjector
 
-            return FusedProjector(self.device, Blocks.for_lanes(self.gpu.lanes))
+            return FusedProjector(self.device, self.gpu.lanes)
         from splattrain.backends.gpu.gsplat.projector import GsplatProjector
 
         return GsplatProjector(self.device)
@@ -68,17 +67,15 @@ class BackendFactory:
 
             return GsplatBlender(path.tile_size)
         from splattrain.backends.gpu.triton.blender import TritonBlender
-        from splattrain.backends.gpu.triton.layout import Blocks
 
-        return TritonBlender(Blocks.for_lanes(self.gpu.lanes))
+        return TritonBlender(self.gpu.lanes)
 
     def _model(self, path: GpuPath, optimizer: str) -> Model:
         if not path.is_fused:
             return TorchModel(self.device, _plain_optimizer(optimizer))
-        from splattrain.backends.gpu.triton.layout import Blocks
         from splattrain.backends.gpu.triton.model import FusedModel
 
-        return FusedModel(self.device, "dense" if optimizer == "dense" else "visible", Blocks.for_lanes(self.gpu.lanes))
+        return FusedModel(self.device, "dense" if optimizer == "dense" else "visible", self.gpu.lanes)
 
     def rasterizer(self, path: GpuPath) -> Rasterizer:
         if path.needs_gsplat:

@@ -37,7 +37,8 @@ def compiling_for(target, on_launch):
 
 
 def _call_of(kernel, grid, arguments):
-    passed = {name: arguments[name] for name, kind in kernel.src.signature.items() if kind != "constexpr"}
+    signature = kernel.src.signature
+    passed = {name: each for name, each in arguments.items() if signature[name] != "constexpr" and each is not None}
     return Call(
         name=kernel.name,
         ptx=kernel.asm["ptx"],

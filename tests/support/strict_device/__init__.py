@@ -8,7 +8,8 @@ mark, and a torch function mode enforces that:
 - operators that CUDA lacks fail: products of integer matrices, and smooth resizing of integers;
 - Triton's kernels, gsplat's, the fused Adams and NCCL get only device tensors;
 - moving between host and device copies, and `empty` on the device holds junk;
-- a non-blocking copy to the host holds junk until the host has waited for it.
+- a non-blocking copy to the host holds junk until the host has waited for it, or until its event says that it has
+  arrived, which is two steps later.
 
 A broken rule raises as CUDA would. The product may catch that and fall back, so it is raised again at the end.
 The ledger counts each training step's launches, and the places where the host waits.

@@ -12,6 +12,7 @@ from tests.support.ptx.driver import COMPUTE_CAPABILITY
 from tests.support.strict_device.ledger import WaitKind
 
 _MEMORY = 80 * 2**30  # bytes
+_STEPS_BEHIND = 2  # the device is so far behind the host, unless the host waits
 _CARD = types.SimpleNamespace(
     name="Strict stand-in", major=COMPUTE_CAPABILITY // 10, minor=COMPUTE_CAPABILITY % 10, total_memory=_MEMORY
 )
@@ -22,10 +23,17 @@ class _Event:
         self._device = device
         self._downloads = []
         self._recorded_in = None
+        self._steps_before = 0
 
     def record(self, _stream=None):
         self._downloads = list(self._device.downloads)
         self._recorded_in = self._device.ledger.tally
+        self._steps_before = len(self._device.ledger.steps)
+
+    def query(self):
+        if len(self._device.ledger.steps) >= self._steps_before + _STEPS_BEHIND:
+            self._device.land(self._downloads)
+        return not any(each in self._device.downloads for each in self._downloads)
 
     def synchronize(self):
         is_recent = self._recorded_in is self._device.ledger.tally

@@ -53,6 +53,9 @@ class Device:
 
     def wait_for(self, downloads, kind, cause):
         self.ledger.note_wait(kind, cause)
+        self.land(downloads)
+
+    def land(self, downloads):
         arriving = [each for each in self.downloads if each in downloads]
         self.downloads = [each for each in self.downloads if each not in arriving]
         with _without_rules():

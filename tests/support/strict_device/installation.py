@@ -1,10 +1,12 @@
 """Puts the parts of the pretend device in place, and takes them away again."""
 
 import contextlib
+import functools
 import threading
+from collections import defaultdict
 from unittest import mock
 
-from splattrain.backends import selfcheck
+from splattrain.backends import flag, selfcheck
 from splattrain.backends.gpu import devices, timing
 from splattrain.training.loop import Loop
 from tests.support import ptx, standins
@@ -57,6 +59,8 @@ def installed():
             *cuda.patches(device),
             mock.patch.object(devices, "why_gsplat_is_not_ready", return_value="gsplat is only a stand-in"),
             mock.patch.multiple(timing, TIMED_SCENE=_TIMED_SCENE, WARM_UP_STEPS=1, TIMED_STEPS=1),
+            # What the product keeps for a device must not outlive this one.
+            mock.patch.multiple(flag, _free_landings=defaultdict(list), _ring_of=functools.cache(flag._UploadRing)),
             _counting_steps(device.ledger),
             _modes_in_every_thread(device),
         ]:

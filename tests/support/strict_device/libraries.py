@@ -5,19 +5,19 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from gsplat.cuda import _wrapper as gsplat_wrapper
-from triton.runtime.jit import KernelInterface
 
+from splattrain.backends.gpu.triton.jit import Kernel
 from tests.support import standins
 from tests.support.strict_device.placement import is_on_device, tensors_in
 
 
 def _triton(device):
-    plain_launcher = KernelInterface.__getitem__
+    plain_launcher = Kernel.__getitem__
 
     def launcher(function, grid):
-        return device.as_kernel(function.fn.__name__, plain_launcher(function, grid))
+        return device.as_kernel(function.name, plain_launcher(function, grid))
 
-    return mock.patch.object(KernelInterface, "__getitem__", launcher)
+    return mock.patch.object(Kernel, "__getitem__", launcher)
 
 
 def _gsplat(device):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from splattrain.backends.flag import CountsSteps, Flag
+from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.gsplat.optimizers import Optimizer, Step
 from splattrain.backends.gpu.gsplat.parameters import GEOMETRY_COLUMNS, Groups, TorchParameters
 from splattrain.backends.gpu.gsplat.row_adam import Slot
@@ -48,13 +48,28 @@ def _mean_factors(log_scales: Tensor, adam: AdamSettings) -> Tensor:
     return by_size.sub(log_thinness, alpha=adam.axis_power).exp_()
 
 
-class TorchModel(TorchParameters, CountsSteps, Model):
+class TorchModel(TorchParameters, Model):
     def __init__(self, device: torch.device, optimizer: Optimizer) -> None:
         super().__init__(device, count=0, sh_degree=0)
         self.optimizer = optimizer
         self.optimizer_name = optimizer.name
         self.rule = optimizer.rule
+        self._dense_steps = 0
+        self._last_step_was_taken: Flag | None = None
         self.allocate(0, 0)
+
+    @property
+    def dense_steps(self) -> int:
+        """A step is counted when it is queued, and taken back here if the device skipped it."""
+        if self._last_step_was_taken is not None and not self._last_step_was_taken.read():
+            self._dense_steps -= 1
+        self._last_step_was_taken = None
+        return self._dense_steps
+
+    @dense_steps.setter
+    def dense_steps(self, count: int) -> None:
+        self._dense_steps = count
+        self._last_step_was_taken = None
 
     def _adopt(self, values: Groups, adam_state: _AdamState) -> None:
         count = len(values.means)
@@ -182,4 +197,5 @@ class TorchModel(TorchParameters, CountsSteps, Model):
             self._step_with_scaled_moves(step, adam)
         else:
             self.optimizer.step(step)
-        self.count_step(only_if)
+        self.dense_steps = step.number
+        self._last_step_was_taken = only_if

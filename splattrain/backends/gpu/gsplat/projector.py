@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from splattrain.backends.flag import upload
+from splattrain.backends.flag import Flag, upload
 from splattrain.backends.gpu.gsplat.camera_gradient import camera_gradient
 from splattrain.backends.gpu.gsplat.model import TorchModel
 from splattrain.backends.gpu.gsplat.parameters import Groups, TorchParameters
 from splattrain.backends.gpu.screen import GpuProjected, ProjectionRecord, empty_screen, in_view, zero_unless
-from splattrain.backends.model import LARGEST_GRADIENT, Gradients, Model, Parameters
+from splattrain.backends.model import LARGEST_GRADIENT, AdamSettings, Gradients, Model, Parameters
 from splattrain.backends.rasterizer import (
     CameraGradient,
     Projected,
@@ -174,6 +174,19 @@ class GsplatProjector(Projector):
         if projected.settings.with_statistics:
             model.add_statistics(screen, seen, projected.settings.camera)
         return Gradients([gradient.contiguous() for gradient in d_values], seen.float()), d_camera
+
+    def backward_and_step(
+        self,
+        model: Model,
+        projected: Projected,
+        gradients: ProjectedGradients,
+        adam: AdamSettings,
+        only_if: Flag | None = None,
+        with_camera: bool = False,
+    ) -> CameraGradient | None:
+        if only_if is not None:
+            only_if.prefetch()  # the host counts the steps, and skips one for Apex
+        return super().backward_and_step(model, projected, gradients, adam, only_if, with_camera)
 
     def release(self) -> None:
         self._record.clear()

@@ -5,8 +5,16 @@ import triton.language as tl
 
 from splattrain.backends import rasterizer
 from splattrain.backends.gpu.triton.geometry import load_three
-from splattrain.backends.gpu.triton.jit import clamp, kernel
-from splattrain.backends.gpu.triton.layout import TILE
+from splattrain.backends.gpu.triton.jit import clamp, kernel, load_vector, store_vector
+from splattrain.backends.gpu.triton.layout import (
+    FOOTPRINT_ROWS,
+    INTERSECTIONS,
+    SPLAT_COLOUR,
+    SPLAT_PLACE,
+    SPLAT_REACH,
+    SPLAT_SIZE,
+    TILE,
+)
 
 SMALLEST_ALPHA = tl.constexpr(rasterizer.SMALLEST_ALPHA)
 CULLED_DEPTH = tl.constexpr(3e38)
@@ -14,35 +22,48 @@ REACH_SLACK = tl.constexpr(0.05)  # in the logarithm of alpha. It keeps rounding
 
 
 @triton.jit
-def _tile_range(centres: tl.tensor, radii: tl.tensor, visible: tl.tensor, tiles: tl.tensor) -> tuple:
-    """Along x or y: the first tile that a splat's box reaches, and how many it reaches."""
-    centre = tl.load(centres, visible, 0.0)
-    radius = tl.load(radii, visible, 0).to(tl.float32)
-    first = clamp(tl.floor((centre - radius) / TILE), 0.0, tiles.to(tl.float32)).to(tl.int32)
-    stop = clamp(tl.ceil((centre + radius) / TILE), 0.0, tiles.to(tl.float32)).to(tl.int32)
+def _tile_range(centre: tl.tensor, radius: tl.tensor, tiles: tl.tensor) -> tuple:
+    """Along x or y: the first tile that a splat's box reaches, and how many it reaches. Both are floats."""
+    first = clamp(tl.floor((centre - radius) / TILE), 0.0, tiles.to(tl.float32))
+    stop = clamp(tl.ceil((centre + radius) / TILE), 0.0, tiles.to(tl.float32))
     return first, stop - first
 
 
 @kernel
 def count_tiles(
     centres: tl.tensor,
-    radii: tl.tensor,
+    conics: tl.tensor,
+    opacities: tl.tensor,
+    colours: tl.tensor,
     depths: tl.tensor,
+    radii: tl.tensor,
+    splats: tl.tensor,
     tile_counts: tl.tensor,
     sort_keys: tl.tensor,
     count: tl.tensor,
     tiles_across: tl.tensor,
     tiles_down: tl.tensor,
-    block_size: tl.constexpr,
 ) -> None:
-    """For each splat: the tiles in its box, and a depth to sort by."""
-    splats = tl.program_id(0).to(tl.int64) * block_size + tl.arange(0, block_size)
-    exists = splats < count
-    visible = tl.load(radii + 2 * splats, exists, 0) > 0
-    _, across = _tile_range(centres + 2 * splats, radii + 2 * splats, visible, tiles_across)
-    _, down = _tile_range(centres + 2 * splats + 1, radii + 2 * splats + 1, visible, tiles_down)
-    tl.store(tile_counts + splats, across * down, exists)
-    tl.store(sort_keys + splats, tl.load(depths + splats, visible, CULLED_DEPTH), exists)
+    """For each splat: the tiles in its box, a depth to sort by, and its row of `splats` if it is visible."""
+    indices = tl.program_id(0).to(tl.int64) * FOOTPRINT_ROWS + tl.arange(0, FOOTPRINT_ROWS)
+    exists = indices < count
+    radius_x = tl.load(radii + 2 * indices, exists, 0)
+    visible = radius_x > 0
+    x = tl.load(centres + 2 * indices, visible, 0.0)
+    y = tl.load(centres + 2 * indices + 1, visible, 0.0)
+    first_x, across = _tile_range(x, radius_x, tiles_across)
+    first_y, down = _tile_range(y, tl.load(radii + 2 * indices + 1, visible, 0), tiles_down)
+    xx, xy, yy = load_three(conics + 3 * indices, visible)
+    red, green, blue = load_three(colours + 3 * indices, visible)
+    opacity = tl.load(opacities + indices, visible, 0.0)
+    depth = tl.load(depths + indices, visible, CULLED_DEPTH)
+
+    tl.store(tile_counts + indices, (across * down).to(tl.int32), exists)
+    tl.store(sort_keys + indices, depth, exists)
+    rows = indices * SPLAT_SIZE
+    store_vector(splats, rows + SPLAT_PLACE, visible, x, y, xx, xy)
+    store_vector(splats, rows + SPLAT_REACH, visible, yy, opacity, first_y * tiles_across + first_x, across)
+    store_vector(splats, rows + SPLAT_COLOUR, visible, red, green, blue, depth)
 
 
 @triton.jit
@@ -57,24 +78,20 @@ def _least_along_edge(
 
 @triton.jit
 def _touches(
-    centres: tl.tensor, conics: tl.tensor, opacities: tl.tensor, mask: tl.tensor, tile_x: tl.tensor, tile_y: tl.tensor
+    left: tl.tensor, top: tl.tensor, xx: tl.tensor, xy: tl.tensor, yy: tl.tensor, opacity: tl.tensor
 ) -> tl.tensor:
-    """Whether a splat's ellipse reaches a tile. It comes nearest on the column or the row that is nearest."""
-    left = tile_x * TILE + 0.5 - tl.load(centres, mask, 0.0)
-    top = tile_y * TILE + 0.5 - tl.load(centres + 1, mask, 0.0)
-    xx, xy, yy = load_three(conics, mask)
+    """Whether a splat's ellipse reaches the tile whose first pixel is at that offset from it.
+
+    It comes nearest on the column or the row that is nearest.
+    """
     on_column = _least_along_edge(clamp(0.0, left, left + (TILE - 1)), top, xx, xy, yy)
     on_row = _least_along_edge(clamp(0.0, top, top + (TILE - 1)), left, yy, xy, xx)
-    reach = tl.log(tl.load(opacities, mask, 1.0) / SMALLEST_ALPHA) + REACH_SLACK
-    return mask & (tl.minimum(on_column, on_row) < 2 * reach)
+    return tl.minimum(on_column, on_row) < 2 * (tl.log(opacity / SMALLEST_ALPHA) + REACH_SLACK)
 
 
 @kernel
 def list_intersections(
-    centres: tl.tensor,
-    conics: tl.tensor,
-    opacities: tl.tensor,
-    radii: tl.tensor,
+    splats: tl.tensor,
     nearest_first: tl.tensor,
     intersection_stops: tl.tensor,
     intersection_tiles: tl.tensor,
@@ -84,34 +101,34 @@ def list_intersections(
     capacity: tl.tensor,
     tiles_across: tl.tensor,
     tiles_down: tl.tensor,
-    block_size: tl.constexpr,
 ) -> None:
     """Fill the buffer, nearest first. Spare entries, and ellipses that miss their tile, get a tile past the last.
 
     `intersection_stops` is the running sum of the tile counts of `nearest_first`. Each intersection finds its splat
     there by bisection, so a splat that fills the screen holds up no thread.
     """
-    first_intersection = tl.program_id(0).to(tl.int64) * block_size
-    intersections = first_intersection + tl.arange(0, block_size)
+    first_intersection = tl.program_id(0).to(tl.int64) * INTERSECTIONS
+    intersections = first_intersection + tl.arange(0, INTERSECTIONS)
     total = tl.load(intersection_stops + count - 1)
-    tiles = tl.zeros((block_size,), tl.int32) + tiles_across * tiles_down
-    splats = tl.zeros((block_size,), tl.int64)
+    tiles = tl.zeros((INTERSECTIONS,), tl.int32) + tiles_across * tiles_down
+    indices = tl.zeros((INTERSECTIONS,), tl.int64)
     if first_intersection < total:
         is_used = intersections < total
-        ranks = tl.zeros((block_size,), tl.int32)  # how many splats end at or before the intersection
-        starts = tl.zeros((block_size,), tl.int64)
+        ranks = tl.zeros((INTERSECTIONS,), tl.int32)  # how many splats end at or before the intersection
+        starts = tl.zeros((INTERSECTIONS,), tl.int64)
         for bit in range(count_bits):
             tried = tl.minimum(ranks + (1 << (count_bits - 1 - bit)), count)
             stops = tl.load(intersection_stops + tried - 1)
             ranks = tl.where(stops <= intersections, tried, ranks)
             starts = tl.where(stops <= intersections, stops, starts)
-        splats = tl.load(nearest_first + ranks, is_used, 0)
-        first_x, across = _tile_range(centres + 2 * splats, radii + 2 * splats, is_used, tiles_across)
-        first_y, _ = _tile_range(centres + 2 * splats + 1, radii + 2 * splats + 1, is_used, tiles_down)
+        indices = tl.load(nearest_first + ranks, is_used, 0)
+        x, y, xx, xy = load_vector(splats, indices * SPLAT_SIZE + SPLAT_PLACE, is_used)
+        yy, opacity, first_tile, across = load_vector(splats, indices * SPLAT_SIZE + SPLAT_REACH, is_used)
+        box_width = tl.maximum(across.to(tl.int32), 1)
         within_box = (intersections - starts).to(tl.int32)
-        tile_x = first_x + within_box % tl.maximum(across, 1)
-        tile_y = first_y + within_box // tl.maximum(across, 1)
-        touches = _touches(centres + 2 * splats, conics + 3 * splats, opacities + splats, is_used, tile_x, tile_y)
-        tiles = tl.where(touches, tile_y * tiles_across + tile_x, tiles)
+        tile = first_tile.to(tl.int32) + within_box // box_width * tiles_across + within_box % box_width
+        left = tile % tiles_across * TILE + 0.5 - x
+        top = tile // tiles_across * TILE + 0.5 - y
+        tiles = tl.where(is_used & _touches(left, top, xx, xy, yy, opacity), tile, tiles)
     tl.store(intersection_tiles + intersections, tiles, intersections < capacity)
-    tl.store(intersection_splats + intersections, splats.to(tl.int32), intersections < capacity)
+    tl.store(intersection_splats + intersections, indices.to(tl.int32), intersections < capacity)

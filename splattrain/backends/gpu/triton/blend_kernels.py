@@ -1,29 +1,24 @@
 """The kernels that blend a tile's splats front to back, and the backward pass, which also runs front to back.
 
-A program takes some rows of one tile. Its tensors are `[splats, pixels]`, so each thread holds a few pixels through
-a short run of splats. Images are contiguous.
+A program is one warp, so its sums need no shared memory. It takes some rows of one tile, and walks the tile's list one
+splat at a time, reading ahead of the splat that it blends. It skips a splat that misses all of its pixels that have
+not ended. A tensor of pixels is `[pixels of a lane, lanes]`. Images are contiguous.
 """
+
+import math
 
 import triton
 import triton.language as tl
 
 from splattrain.backends import rasterizer
-from splattrain.backends.gpu.triton.geometry import load_three
-from splattrain.backends.gpu.triton.jit import kernel
+from splattrain.backends.gpu.triton.jit import kernel, load_vector
 from splattrain.backends.gpu.triton.layout import (
-    ABS_X,
-    ABS_Y,
-    D_BLUE,
-    D_DEPTH,
-    D_GREEN,
-    D_OPACITY,
-    D_RED,
-    D_X,
-    D_XX,
-    D_XY,
-    D_Y,
-    D_YY,
     ERROR,
+    PIXELS_PER_LANE,
+    SPLAT_COLOUR,
+    SPLAT_PLACE,
+    SPLAT_REACH,
+    SPLAT_SIZE,
     SUMS,
     TILE,
 )
@@ -32,76 +27,91 @@ SMALLEST_ALPHA = tl.constexpr(rasterizer.SMALLEST_ALPHA)
 LARGEST_ALPHA = tl.constexpr(rasterizer.LARGEST_ALPHA)
 SMALLEST_TRANSMITTANCE = tl.constexpr(rasterizer.SMALLEST_TRANSMITTANCE)
 NOT_A_NUMBER_BITS = tl.constexpr(0x7FC00000)
+FALLOFF = tl.constexpr(-0.5 / math.log(2))  # from a squared distance to a power of two
+GROUPS = tl.constexpr(8)  # of neighbouring lanes, for the backward pass's sums
+
+# What a splat means to a pixel. The highest over a program's pixels decides what the program does with it.
+ENDED, MISSED, HIT = map(tl.constexpr, range(3))
 
 
 @triton.jit
-def _my_pixels(width: tl.tensor, height: tl.tensor, block_pixels: tl.constexpr) -> tuple:
-    """This program's tile; its pixels' x and y; and which of them are in the image."""
-    parts: tl.constexpr = TILE * TILE // block_pixels
+def _my_pixels(width: tl.tensor, height: tl.tensor, lanes: tl.constexpr) -> tuple:
+    """This program's tile; its lanes' x; its pixels' y; and which pixels are in the image."""
+    rows: tl.constexpr = PIXELS_PER_LANE * lanes // TILE
+    parts: tl.constexpr = TILE // rows
     tile = tl.program_id(0) // parts
-    within_tile = tl.program_id(0) % parts * block_pixels + tl.arange(0, block_pixels)
     tiles_across = (width + TILE - 1) // TILE
-    x = tile % tiles_across * TILE + within_tile % TILE
-    y = tile // tiles_across * TILE + within_tile // TILE
+    lane = tl.arange(0, lanes)[None, :]
+    x = tile % tiles_across * TILE + lane % TILE
+    top = tile // tiles_across * TILE + tl.program_id(0) % parts * rows
+    y = top + lane // TILE * PIXELS_PER_LANE + tl.arange(0, PIXELS_PER_LANE)[:, None]
     return tile, x, y, (x < width) & (y < height)
 
 
 @triton.jit
-def _load_splats(tile_splats: tl.tensor, first: tl.tensor, stop: tl.tensor, block_splats: tl.constexpr) -> tuple:
-    """`[splats, 1]`: the next rows of a tile's list, and which of them exist."""
-    intersections = first + tl.arange(0, block_splats)[:, None]
-    return tl.load(tile_splats + intersections, intersections < stop, 0).to(tl.int64), intersections < stop
+def _listed(tile_splats: tl.tensor, intersection: tl.tensor, stop: tl.tensor) -> tl.tensor:
+    """A splat's index, or -1 past the end of the list."""
+    return tl.load(tile_splats + intersection, intersection < stop, -1)
 
 
 @triton.jit
-def _alphas(
-    centres: tl.tensor, conics: tl.tensor, opacities: tl.tensor, exists: tl.tensor, x: tl.tensor, y: tl.tensor
-) -> tuple:
-    """Each splat's alpha at each pixel; the pixel's offset from the splat; and the conic times that offset."""
-    dx = (x[None, :] + 0.5) - tl.load(centres, exists, 0.0)
-    dy = (y[None, :] + 0.5) - tl.load(centres + 1, exists, 0.0)
-    xx, xy, yy = load_three(conics, exists)
-    pull_x = xx * dx + xy * dy
-    pull_y = xy * dx + yy * dy
-    alpha = tl.load(opacities, exists, 0.0) * tl.exp(-0.5 * (pull_x * dx + pull_y * dy))
-    return tl.where(alpha >= SMALLEST_ALPHA, tl.minimum(alpha, LARGEST_ALPHA), 0.0), dx, dy, pull_x, pull_y
+def _load_part(splats: tl.tensor, index: tl.tensor, part: tl.constexpr) -> tuple:
+    """One of a splat's vectors, as four scalars."""
+    indices = index.to(tl.int64) + tl.zeros((1,), tl.int64)
+    first, second, third, fourth = load_vector(splats, indices * SPLAT_SIZE + part, indices >= 0)
+    return tl.sum(first), tl.sum(second), tl.sum(third), tl.sum(fourth)
+
+
+@triton.jit
+def _load_footprint(splats: tl.tensor, index: tl.tensor) -> tuple:
+    centre_x, centre_y, xx, xy = _load_part(splats, index, SPLAT_PLACE)
+    yy, opacity, _first_tile, _across = _load_part(splats, index, SPLAT_REACH)
+    return centre_x, centre_y, xx, xy, yy, opacity
+
+
+@triton.jit
+def _alphas(dx: tl.tensor, dy: tl.tensor, xx: tl.tensor, xy: tl.tensor, yy: tl.tensor, opacity: tl.tensor) -> tl.tensor:
+    """Before the limits. What depends on `dx` alone is worked out once for a lane."""
+    return opacity * tl.exp2((FALLOFF * yy * dy + 2 * FALLOFF * xy * dx) * dy + FALLOFF * xx * dx * dx)
+
+
+@triton.jit
+def _verdict(alpha: tl.tensor, transmittance: tl.tensor) -> tl.tensor:
+    if_going_on = tl.where(alpha >= SMALLEST_ALPHA, HIT, MISSED)
+    return tl.max(tl.where(transmittance > SMALLEST_TRANSMITTANCE, if_going_on, ENDED))
 
 
 @triton.jit
 def _weights(alpha: tl.tensor, transmittance: tl.tensor) -> tuple:
-    """The blend weights; alpha / (1 - alpha), or 0 once a pixel has ended; and the pixels' new transmittances.
+    """The blend weights, and the pixels' new transmittances.
 
     A transmittance goes on falling after its pixel has ended, so the pixel stays ended.
     """
-    after = transmittance[None, :] * tl.cumprod(1 - alpha, 0)
-    odds = tl.where(after > SMALLEST_TRANSMITTANCE, alpha / (1 - alpha), 0.0)
-    return odds * after, odds, tl.min(after, 0)
+    weights = tl.where(alpha >= SMALLEST_ALPHA, tl.minimum(alpha, LARGEST_ALPHA), 0.0) * transmittance
+    after = transmittance - weights
+    return tl.where(after > SMALLEST_TRANSMITTANCE, weights, 0.0), after
 
 
 @kernel
 def blend(
-    centres: tl.tensor,
-    conics: tl.tensor,
-    opacities: tl.tensor,
-    colours: tl.tensor,
-    depths: tl.tensor,
+    splats: tl.tensor,
     tile_starts: tl.tensor,
     tile_splats: tl.tensor,
     wanted_intersections: tl.tensor,
     image: tl.tensor,
     alpha_image: tl.tensor,
     depth_image: tl.tensor,
+    with_depth: tl.tensor,
     capacity: tl.tensor,
     width: tl.tensor,
     height: tl.tensor,
     background_red: tl.tensor,
     background_green: tl.tensor,
     background_blue: tl.tensor,
-    block_pixels: tl.constexpr,
-    block_splats: tl.constexpr,
+    lanes: tl.constexpr,
 ) -> None:
-    """`depth_image` may be None. If the lists were cut short, the image is NaN, so that nothing can learn from it."""
-    tile, x, y, inside = _my_pixels(width, height, block_pixels)
+    """If the lists were cut short, the image is NaN, so that nothing can learn from it."""
+    tile, x, y, inside = _my_pixels(width, height, lanes)
     transmittance = tl.where(inside, 1.0, 0.0)
     red = tl.zeros_like(transmittance)
     green = tl.zeros_like(transmittance)
@@ -109,22 +119,30 @@ def blend(
     depth = tl.zeros_like(transmittance)
     coverage = tl.zeros_like(transmittance)
 
-    first = tl.load(tile_starts + tile)
+    intersection = tl.load(tile_starts + tile)
     stop = tl.load(tile_starts + tile + 1)
-    while (first < stop) & (tl.max(transmittance) > SMALLEST_TRANSMITTANCE):
-        splats, exists = _load_splats(tile_splats, first, stop, block_splats)
-        alpha, _, _, _, _ = _alphas(centres + 2 * splats, conics + 3 * splats, opacities + splats, exists, x, y)
-        weights, _, transmittance = _weights(alpha, transmittance)
-        splat_red, splat_green, splat_blue = load_three(colours + 3 * splats, exists)
-        red += tl.sum(weights * splat_red, 0)
-        green += tl.sum(weights * splat_green, 0)
-        blue += tl.sum(weights * splat_blue, 0)
-        coverage += tl.sum(weights, 0)
-        if depth_image is not None:
-            depth += tl.sum(weights * tl.load(depths + splats, exists, 0.0), 0)
-        first += block_splats
+    index = _listed(tile_splats, intersection, stop)
+    next_index = _listed(tile_splats, intersection + 1, stop)
+    centre_x, centre_y, xx, xy, yy, opacity = _load_footprint(splats, index)
+    while index >= 0:
+        splat_red, splat_green, splat_blue, splat_depth = _load_part(splats, index, SPLAT_COLOUR)
+        next_x, next_y, next_xx, next_xy, next_yy, next_opacity = _load_footprint(splats, next_index)
+        later_index = _listed(tile_splats, intersection + 2, stop)
+        alpha = _alphas(x + 0.5 - centre_x, y + 0.5 - centre_y, xx, xy, yy, opacity)
+        verdict = _verdict(alpha, transmittance)
+        if verdict == HIT:
+            weights, transmittance = _weights(alpha, transmittance)
+            red += weights * splat_red
+            green += weights * splat_green
+            blue += weights * splat_blue
+            depth += weights * splat_depth
+            coverage += weights
+        intersection += 1
+        index = tl.where(verdict == ENDED, -1, next_index)
+        next_index = later_index
+        centre_x, centre_y, xx, xy, yy, opacity = next_x, next_y, next_xx, next_xy, next_yy, next_opacity
 
-    not_a_number = tl.full((block_pixels,), NOT_A_NUMBER_BITS, tl.int32).to(tl.float32, bitcast=True)
+    not_a_number = tl.full(coverage.shape, NOT_A_NUMBER_BITS, tl.int32).to(tl.float32, bitcast=True)
     clear = tl.where(tl.load(wanted_intersections) > capacity, not_a_number, 1 - coverage)
     pixels = y * width + x
     plane_size = width * height
@@ -132,8 +150,7 @@ def blend(
     tl.store(image + plane_size + pixels, green + clear * background_green, inside)
     tl.store(image + 2 * plane_size + pixels, blue + clear * background_blue, inside)
     tl.store(alpha_image + pixels, coverage, inside)
-    if depth_image is not None:
-        tl.store(depth_image + pixels, depth, inside)
+    tl.store(depth_image + pixels, depth, inside & (with_depth != 0))
 
 
 @triton.jit
@@ -143,17 +160,43 @@ def _load_colours(planes: tl.tensor, plane_size: tl.tensor, inside: tl.tensor) -
 
 
 @triton.jit
-def _with_sum(sums: tl.tensor, column: tl.constexpr, by_pixel: tl.tensor) -> tl.tensor:
-    return tl.where(tl.arange(0, SUMS)[None, :] == column, tl.sum(by_pixel, 1)[:, None], sums)
+def _of_lane(by_pixel: tl.tensor) -> tl.tensor:
+    return tl.sum(by_pixel, 0, keep_dims=True)
+
+
+@triton.jit
+def _in_groups(by_lane: tl.tensor) -> tl.tensor:
+    """From `[1, lanes]` to an axis for each of the three bits of a group's number, and one within the group."""
+    return tl.reshape(by_lane, (2, 2, 2, by_lane.shape[1] // GROUPS))
+
+
+@triton.jit
+def _merged(first: tl.tensor, second: tl.tensor, is_first: tl.tensor, axis: tl.constexpr) -> tl.tensor:
+    """Both summed along the axis of one bit, which then holds the two results."""
+    return tl.where(is_first, tl.sum(first, axis, keep_dims=True), tl.sum(second, axis, keep_dims=True))
+
+
+@triton.jit
+def _totals_by_group(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, e: tl.tensor, f: tl.tensor, g: tl.tensor
+) -> tl.tensor:
+    """The lanes of group 0 get the total of `a` over all lanes, those of group 1 that of `b`, and so on.
+
+    Each round halves the number of tensors, so this takes far fewer exchanges between lanes than seven sums would.
+    """
+    lanes: tl.constexpr = a.shape[1]
+    group = _in_groups(tl.arange(0, lanes)[None, :] // (lanes // GROUPS))
+    ab = _merged(_in_groups(a), _in_groups(b), group & 1 == 0, 2)
+    cd = _merged(_in_groups(c), _in_groups(d), group & 1 == 0, 2)
+    ef = _merged(_in_groups(e), _in_groups(f), group & 1 == 0, 2)
+    gg = _merged(_in_groups(g), _in_groups(g), group & 1 == 0, 2)
+    all_seven = _merged(_merged(ab, cd, group & 2 == 0, 1), _merged(ef, gg, group & 2 == 0, 1), group & 4 == 0, 0)
+    return tl.reshape(tl.broadcast_to(tl.sum(all_seven, 3, keep_dims=True), group.shape), (1, lanes))
 
 
 @kernel
 def blend_backward(
-    centres: tl.tensor,
-    conics: tl.tensor,
-    opacities: tl.tensor,
-    colours: tl.tensor,
-    depths: tl.tensor,
+    splats: tl.tensor,
     tile_starts: tl.tensor,
     tile_splats: tl.tensor,
     image: tl.tensor,
@@ -167,58 +210,83 @@ def blend_backward(
     width: tl.tensor,
     height: tl.tensor,
     has_d_alpha: tl.tensor,
-    block_pixels: tl.constexpr,
-    block_splats: tl.constexpr,
+    has_d_depth: tl.tensor,
+    with_statistics: tl.tensor,
+    lanes: tl.constexpr,
 ) -> None:
-    """Add to `screen_sums`. The two depth images may be None. So may the errors, if no statistics are wanted."""
-    tile, x, y, inside = _my_pixels(width, height, block_pixels)
+    """Add to `screen_sums`. A plane that is switched off is never read."""
+    tile, x, y, inside = _my_pixels(width, height, lanes)
     pixels = y * width + x
     red, green, blue = _load_colours(image + pixels, width * height, inside)
     d_red, d_green, d_blue = _load_colours(d_image + pixels, width * height, inside)
+    d_alpha = tl.load(d_alpha_image + pixels, inside & (has_d_alpha != 0), 0.0)
+    d_depth = tl.load(d_depth_image + pixels, inside & (has_d_depth != 0), 0.0)
+    error = tl.load(error_image + pixels, inside & (with_statistics != 0), 0.0)
     # A pixel's gradient, times all that is still to be blended into it.
     behind = d_red * red + d_green * green + d_blue * blue
-    d_alpha = tl.load(d_alpha_image + pixels, inside & (has_d_alpha != 0), 0.0)
     behind += d_alpha * (tl.load(alpha_image + pixels, inside, 0.0) - 1)
-    if d_depth_image is not None:
-        d_depth = tl.load(d_depth_image + pixels, inside, 0.0)
-        behind += d_depth * tl.load(depth_image + pixels, inside, 0.0)
-    if error_image is not None:
-        error = tl.load(error_image + pixels, inside, 0.0)
+    behind += d_depth * tl.load(depth_image + pixels, inside & (has_d_depth != 0), 0.0)
     transmittance = tl.where(inside, 1.0, 0.0)
+    lane = tl.arange(0, lanes)[None, :]
+    within_group = lane % (lanes // GROUPS)
+    columns = 2 * (lane // (lanes // GROUPS)) + within_group  # each group's first two lanes add to `screen_sums`
+    has_column = (within_group < 2) & (columns <= ERROR)
 
-    first = tl.load(tile_starts + tile)
+    intersection = tl.load(tile_starts + tile)
     stop = tl.load(tile_starts + tile + 1)
-    while (first < stop) & (tl.max(transmittance) > SMALLEST_TRANSMITTANCE):
-        splats, exists = _load_splats(tile_splats, first, stop, block_splats)
-        alpha, dx, dy, pull_x, pull_y = _alphas(
-            centres + 2 * splats, conics + 3 * splats, opacities + splats, exists, x, y
-        )
-        weights, odds, transmittance = _weights(alpha, transmittance)
-        splat_red, splat_green, splat_blue = load_three(colours + 3 * splats, exists)
-        own = d_red[None, :] * splat_red + d_green[None, :] * splat_green + d_blue[None, :] * splat_blue
-        if d_depth_image is not None:
-            own += d_depth[None, :] * tl.load(depths + splats, exists, 0.0)
-        blended = weights * own
-        behind_each = behind[None, :] - tl.cumsum(blended, 0)
-        behind -= tl.sum(blended, 0)
-        s = tl.where(alpha < LARGEST_ALPHA, blended - odds * behind_each, 0.0)  # a capped alpha has no gradient
+    index = _listed(tile_splats, intersection, stop)
+    next_index = _listed(tile_splats, intersection + 1, stop)
+    centre_x, centre_y, xx, xy, yy, opacity = _load_footprint(splats, index)
+    while index >= 0:
+        splat_red, splat_green, splat_blue, splat_depth = _load_part(splats, index, SPLAT_COLOUR)
+        next_x, next_y, next_xx, next_xy, next_yy, next_opacity = _load_footprint(splats, next_index)
+        later_index = _listed(tile_splats, intersection + 2, stop)
+        dx = x + 0.5 - centre_x
+        dy = y + 0.5 - centre_y
+        alpha = _alphas(dx, dy, xx, xy, yy, opacity)
+        verdict = _verdict(alpha, transmittance)
+        if verdict == HIT:
+            weights, transmittance = _weights(alpha, transmittance)
+            blended = weights * (
+                d_red * splat_red + d_green * splat_green + d_blue * splat_blue + d_depth * splat_depth
+            )
+            behind -= blended
+            has_gradient = (weights > 0) & (alpha < LARGEST_ALPHA)  # a capped alpha has none
+            s = tl.where(has_gradient, blended - weights / transmittance * behind, 0.0)
 
-        sums = tl.zeros((block_splats, SUMS), tl.float32)
-        sums = _with_sum(sums, D_OPACITY, s) / tl.load(opacities + splats, exists, 1.0)
-        sums = _with_sum(sums, D_X, s * pull_x)
-        sums = _with_sum(sums, D_Y, s * pull_y)
-        sums = _with_sum(sums, D_XX, -0.5 * s * dx * dx)
-        sums = _with_sum(sums, D_XY, -s * dx * dy)
-        sums = _with_sum(sums, D_YY, -0.5 * s * dy * dy)
-        sums = _with_sum(sums, D_RED, weights * d_red[None, :])
-        sums = _with_sum(sums, D_GREEN, weights * d_green[None, :])
-        sums = _with_sum(sums, D_BLUE, weights * d_blue[None, :])
-        if d_depth_image is not None:
-            sums = _with_sum(sums, D_DEPTH, weights * d_depth[None, :])
-        if error_image is not None:
-            sums = _with_sum(sums, ABS_X, tl.abs(s * pull_x))
-            sums = _with_sum(sums, ABS_Y, tl.abs(s * pull_y))
-            sums = _with_sum(sums, ERROR, weights * error[None, :])
-        cells = screen_sums + splats * SUMS + tl.arange(0, SUMS)[None, :]
-        tl.atomic_add(cells, sums, exists & (sums != 0), sem="relaxed")
-        first += block_splats
+            by_one = _of_lane(s)
+            by_dx = by_one * dx
+            by_dy = _of_lane(s * dy)
+            absolute_x = tl.zeros_like(by_one)
+            absolute_y = tl.zeros_like(by_one)
+            weighted_error = tl.zeros_like(by_one)
+            if with_statistics != 0:
+                absolute_x = _of_lane(tl.abs(s * (xx * dx + xy * dy)))
+                absolute_y = _of_lane(tl.abs(s * (xy * dx + yy * dy)))
+                weighted_error = _of_lane(weights * error)
+            even_columns = _totals_by_group(
+                xx * by_dx + xy * by_dy,  # D_X
+                -0.5 * by_dx * dx,  # D_XX
+                -0.5 * _of_lane(s * dy * dy),  # D_YY
+                _of_lane(weights * d_red),  # D_RED
+                _of_lane(weights * d_blue),  # D_BLUE
+                absolute_x,
+                weighted_error,
+            )
+            odd_columns = _totals_by_group(
+                xy * by_dx + yy * by_dy,  # D_Y
+                -by_dy * dx,  # D_XY
+                by_one / opacity,  # D_OPACITY
+                _of_lane(weights * d_green),  # D_GREEN
+                _of_lane(weights * d_depth),  # D_DEPTH
+                absolute_y,
+                absolute_y,  # for a column that is not used
+            )
+            sums = tl.where(within_group == 0, even_columns, odd_columns)
+            tl.atomic_add(
+                screen_sums + index.to(tl.int64) * SUMS + columns, sums, has_column & (sums != 0), sem="relaxed"
+            )
+        intersection += 1
+        index = tl.where(verdict == ENDED, -1, next_index)
+        next_index = later_index
+        centre_x, centre_y, xx, xy, yy, opacity = next_x, next_y, next_xx, next_xy, next_yy, next_opacity

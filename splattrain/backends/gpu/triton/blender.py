@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from splattrain.backends.gpu.screen import FrameRecord, blank_frame, unmasked
+from splattrain.backends.gpu.screen import TRITON_TILE_SIZE, FrameRecord, blank_frame, unmasked
 from splattrain.backends.gpu.triton import blend_kernels as kernels
 from splattrain.backends.gpu.triton.binning import IntersectionCapacity, sort_into_tiles, tile_grid
-from splattrain.backends.gpu.triton.layout import SUMS, TILE, Blocks
+from splattrain.backends.gpu.triton.layout import PIXELS_PER_LANE, SUMS
 from splattrain.backends.gpu.triton.sums import ScreenSums
 from splattrain.backends.rasterizer import Blender, Frame, FrameGradients, Projected, ProjectedGradients, RasterSettings
 from splattrain.photo import Colour
@@ -24,10 +24,11 @@ class _Launch(NamedTuple):
 
 
 class TritonBlender(Blender):
-    tile_size = TILE.value
+    tile_size = TRITON_TILE_SIZE
 
-    def __init__(self, blocks: Blocks) -> None:
-        self._blocks = blocks
+    def __init__(self, lanes: int) -> None:
+        self._lanes = lanes
+        self._programs_per_tile = self.tile_size**2 // (PIXELS_PER_LANE.value * lanes)
         self._capacity = IntersectionCapacity()
         self._record: FrameRecord[_Launch] = FrameRecord()
 
@@ -36,40 +37,35 @@ class TritonBlender(Blender):
         settings = projected.settings
         camera = settings.camera
         screen = unmasked(projected)
-        count = len(screen.centres)
+        count = screen.centres.shape[0]
         if count == 0:
             return blank_frame(camera, background, with_depth, screen.centres.device)
 
-        blocks = self._blocks
-        lists = sort_into_tiles(screen, camera, blocks, self._capacity if settings.for_training else None)
+        lists = sort_into_tiles(screen, camera, self._lanes, self._capacity if settings.for_training else None)
         size = (camera.height, camera.width)
         frame = Frame(
             colour=screen.colours.new_empty(3, *size),
             alpha=screen.colours.new_empty(size),
             depth=screen.colours.new_empty(size) if with_depth else None,
         )
-        programs = math.prod(tile_grid(camera)) * TILE.value**2 // blocks.pixels
+        programs = math.prod(tile_grid(camera)) * self._programs_per_tile
         arguments: dict[str, Tensor | int] = {
-            "centres": screen.centres,
-            "conics": screen.conics,
-            "opacities": screen.opacities,
-            "colours": screen.colours,
-            "depths": screen.depths,
+            "splats": lists.splats,
             "tile_starts": lists.starts,
-            "tile_splats": lists.splats,
+            "tile_splats": lists.indices,
             "image": frame.colour,
             "alpha_image": frame.alpha,
+            "depth_image": frame.alpha if frame.depth is None else frame.depth,
             "width": camera.width,
             "height": camera.height,
-            "block_pixels": blocks.pixels,
-            "block_splats": blocks.splats,
+            "lanes": self._lanes,
             "num_warps": 1,
         }
         red, green, blue = map(float, background)
         kernels.blend[(programs,)](
             wanted_intersections=lists.wanted,
-            capacity=len(lists.splats),
-            depth_image=frame.depth,
+            capacity=lists.indices.shape[0],
+            with_depth=int(with_depth),
             background_red=red,
             background_green=green,
             background_blue=blue,
@@ -83,12 +79,13 @@ class TritonBlender(Blender):
         launch = self._record.take(frame, gradients)
         sums = frame.colour.new_zeros(launch.rows, SUMS.value)
         kernels.blend_backward[(launch.programs,)](
-            depth_image=None if gradients.depth is None else frame.depth,
             d_image=gradients.colour.contiguous(),
             d_alpha_image=frame.alpha if gradients.alpha is None else gradients.alpha.contiguous(),
             has_d_alpha=int(gradients.alpha is not None),
-            d_depth_image=None if gradients.depth is None else gradients.depth.contiguous(),
-            error_image=error.contiguous() if launch.settings.with_statistics else None,
+            d_depth_image=frame.alpha if gradients.depth is None else gradients.depth.contiguous(),
+            has_d_depth=int(gradients.depth is not None),
+            error_image=error.contiguous(),
+            with_statistics=int(launch.settings.with_statistics),
             screen_sums=sums,
             **launch.arguments,
         )

@@ -1,6 +1,5 @@
 """A Gaussian's footprint on the screen, and its gradients. Unless a name says otherwise, axes are the camera's."""
 
-import numpy as np
 import triton
 import triton.language as tl
 
@@ -20,10 +19,10 @@ NEAR = tl.constexpr(18)
 BLUR = tl.constexpr(19)
 
 
-def camera_numbers(settings: rasterizer.RasterSettings) -> np.ndarray:
+def camera_numbers(settings: rasterizer.RasterSettings) -> list[float]:
     camera = settings.camera
     lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near]
-    return np.concatenate([camera.rotation.ravel(), camera.position, lens, [settings.blur]])
+    return [*camera.rotation.ravel().tolist(), *camera.position.tolist(), *lens, settings.blur]
 
 
 @triton.jit
@@ -236,3 +235,11 @@ def quaternion_gradient(
     turn_x, turn_y, turn_z = cross(torque_x, torque_y, torque_z, x, y, z)
     d_w = -n * (torque_x * x + torque_y * y + torque_z * z)
     return d_w, n * (w * torque_x + turn_x), n * (w * torque_y + turn_y), n * (w * torque_z + turn_z)
+
+
+@triton.jit
+def subtract_sums(totals: tl.tensor, seen: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> None:
+    """For the camera's gradient: the sum of the seen rows' vectors is taken from three totals."""
+    tl.atomic_add(totals, -tl.sum(tl.where(seen, x, 0.0)), sem="relaxed")
+    tl.atomic_add(totals + 1, -tl.sum(tl.where(seen, y, 0.0)), sem="relaxed")
+    tl.atomic_add(totals + 2, -tl.sum(tl.where(seen, z, 0.0)), sem="relaxed")

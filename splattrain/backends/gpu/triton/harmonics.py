@@ -10,6 +10,7 @@ import numpy as np
 import triton
 import triton.language as tl
 
+from splattrain.backends.gpu.triton.jit import load_vector
 from splattrain.geometry.gaussians import SH_FACTORS
 
 CHANNELS = tl.constexpr(3)
@@ -53,32 +54,40 @@ def direction_and_length(x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tuple:
 
 
 @triton.jit
-def _factor(numbers: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tl.tensor:
-    return tl.load(numbers) * x + tl.load(numbers + 1) * y + tl.load(numbers + 2) * z + tl.load(numbers + 3)
+def _numbers_of(table: tl.tensor, columns: tl.tensor, factor: tl.constexpr) -> tuple:
+    """`[1, strip]` each: the a, b, c and d of one of the columns' factors."""
+    a, b, c, d = load_vector(table, columns * COLUMN_SIZE + factor * FACTOR_SIZE, columns >= 0)
+    return a[None, :], b[None, :], c[None, :], d[None, :]
+
+
+@triton.jit
+def _factor(
+    table: tl.tensor, columns: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor, factor: tl.constexpr
+) -> tl.tensor:
+    a, b, c, d = _numbers_of(table, columns, factor)
+    return a * x[:, None] + b * y[:, None] + c * z[:, None] + d
 
 
 @triton.jit
 def factors_of(table: tl.tensor, columns: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor) -> tuple:
     """`[rows, strip]` each, for the direction (x, y, z). Their product is the basis function."""
-    numbers = table + columns * COLUMN_SIZE
-    first = _factor(numbers, x[:, None], y[:, None], z[:, None])
-    second = _factor(numbers + FACTOR_SIZE, x[:, None], y[:, None], z[:, None])
-    third = _factor(numbers + 2 * FACTOR_SIZE, x[:, None], y[:, None], z[:, None])
-    return first, second, third
+    return (
+        _factor(table, columns, x, y, z, 0),
+        _factor(table, columns, x, y, z, 1),
+        _factor(table, columns, x, y, z, 2),
+    )
 
 
 @triton.jit
 def factors_backward(
-    table: tl.tensor,
-    columns: tl.tensor,
-    d_first: tl.tensor,
-    d_second: tl.tensor,
-    d_third: tl.tensor,
-    component: tl.constexpr,
-) -> tl.tensor:
-    """`[rows]`: the strip's share of the gradient of one component of the direction."""
-    numbers = table + columns * COLUMN_SIZE + component
-    shares = tl.load(numbers) * d_first
-    shares += tl.load(numbers + FACTOR_SIZE) * d_second
-    shares += tl.load(numbers + 2 * FACTOR_SIZE) * d_third
-    return tl.sum(shares, 1)
+    table: tl.tensor, columns: tl.tensor, d_first: tl.tensor, d_second: tl.tensor, d_third: tl.tensor
+) -> tuple:
+    """`[rows, strip]` each: the columns' shares of the gradient of the direction."""
+    first_x, first_y, first_z, _first_constant = _numbers_of(table, columns, 0)
+    second_x, second_y, second_z, _second_constant = _numbers_of(table, columns, 1)
+    third_x, third_y, third_z, _third_constant = _numbers_of(table, columns, 2)
+    return (
+        first_x * d_first + second_x * d_second + third_x * d_third,
+        first_y * d_first + second_y * d_second + third_y * d_third,
+        first_z * d_first + second_z * d_second + third_z * d_third,
+    )

@@ -51,6 +51,11 @@ def triton_loss(
     error = image.new_empty(height, width)
     is_finite = image.new_empty((), dtype=torch.bool)
     kernels.loss_backward[tiles](
-        is_finite=is_finite, gradient=gradient, error=error, rms_factor=weights.rms / value_count, **shared
+        is_finite=is_finite,
+        gradient=gradient,
+        error=error,
+        derivative_count=kernels.SSIM_DERIVATIVES,
+        rms_factor=weights.rms / value_count,
+        **shared,
     )
     return Loss(totals[kernels.LOSS.value], gradient, error, Flag(is_finite))

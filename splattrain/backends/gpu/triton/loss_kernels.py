@@ -57,6 +57,23 @@ def _blur(neighbourhood: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _local_means(image: tl.tensor, target: tl.tensor) -> tuple:
+    """Of the image, the target, their product and the sum of their squares. In a loop, they need fewer registers."""
+    image_mean = tl.zeros((TILE, TILE), tl.float32)
+    target_mean = tl.zeros_like(image_mean)
+    mean_product = tl.zeros_like(image_mean)
+    mean_squares = tl.zeros_like(image_mean)
+    for turn in range(4):
+        of_products = tl.where(turn == 2, image * target, image * image + target * target)
+        blurred = _blur(_pick(turn, image, target, of_products))
+        image_mean = tl.where(turn == 0, blurred, image_mean)
+        target_mean = tl.where(turn == 1, blurred, target_mean)
+        mean_product = tl.where(turn == 2, blurred, mean_product)
+        mean_squares = blurred
+    return image_mean, target_mean, mean_product, mean_squares
+
+
+@triton.jit
 def _square(side: tl.constexpr, height: tl.tensor, width: tl.tensor) -> tuple:
     """The rows and columns of a square that is centred on this program's tile, and which pixels are in the image."""
     steps = tl.arange(0, side) - (side - TILE) // 2
@@ -85,8 +102,8 @@ def _load_target(
 
 
 @triton.jit
-def _pick(channel: tl.tensor, red: tl.tensor, green: tl.tensor, blue: tl.tensor) -> tl.tensor:
-    return tl.where(channel == 0, red, tl.where(channel == 1, green, blue))
+def _pick(index: tl.tensor, first: tl.tensor, second: tl.tensor, later: tl.tensor) -> tl.tensor:
+    return tl.where(index == 0, first, tl.where(index == 1, second, later))
 
 
 @kernel
@@ -126,12 +143,11 @@ def loss_forward(
     kept_around = _is_kept(keep + around, has_keep, inside)
     image_around = tl.load(image + y * row_stride + x * pixel_stride, kept_around, 0.0)
     target_around = _load_target(pixels + plane + around, alpha + around, has_alpha, background, kept_around)
-    image_mean = _blur(image_around)
-    target_mean = _blur(target_around)
+    image_mean, target_mean, mean_product, mean_squares = _local_means(image_around, target_around)
     product_of_means = image_mean * target_mean
     squared_means = image_mean * image_mean + target_mean * target_mean
-    covariance = _blur(image_around * target_around) - product_of_means
-    variances = _blur(image_around * image_around + target_around * target_around) - squared_means
+    covariance = mean_product - product_of_means
+    variances = mean_squares - squared_means
 
     luminance_numerator = 2 * product_of_means + SSIM_C1
     luminance_denominator = squared_means + SSIM_C1
@@ -185,8 +201,12 @@ def loss_backward(
     l1_factor: tl.tensor,
     ssim_factor: tl.tensor,
     rms_factor: tl.tensor,
+    derivative_count: tl.tensor,
 ) -> None:
-    """A program takes every channel of one tile. The first also writes `is_finite`."""
+    """A program takes every channel of one tile. The first also writes `is_finite`.
+
+    `derivative_count` is no constant, since its loop would then be unrolled, and take far more registers.
+    """
     mean_square = tl.load(totals + MEAN_SQUARE)
     loss_is_finite = is_finite_number(tl.load(totals + LOSS) + mean_square)
     tl.store(is_finite, loss_is_finite, tl.program_id(0) + tl.program_id(1) == 0)
@@ -208,9 +228,10 @@ def loss_backward(
         image_tile = tl.load(image + channel * channel_stride + y * row_stride + x * pixel_stride, kept, 0.0)
         target_tile = _load_target(pixels + plane + offsets, alpha + offsets, has_alpha, background, kept)
         derivatives = ssim_derivatives + plane + y_around * width + x_around
-        d_ssim = _blur(tl.load(derivatives + image_size * BY_MEAN, around_inside, 0.0))
-        d_ssim += image_tile * _blur(tl.load(derivatives + image_size * BY_HALF_SQUARE, around_inside, 0.0))
-        d_ssim += target_tile * _blur(tl.load(derivatives + image_size * BY_PRODUCT, around_inside, 0.0))
+        d_ssim = tl.zeros((TILE, TILE), tl.float32)
+        for which in tl.range(derivative_count, num_stages=1):
+            blurred = _blur(tl.load(derivatives + image_size * which, around_inside, 0.0))
+            d_ssim += blurred * tl.where(which == BY_MEAN, 1.0, tl.where(which == BY_PRODUCT, target_tile, image_tile))
 
         difference = image_tile - target_tile
         sign = tl.where(difference > 0, 1.0, tl.where(difference < 0, -1.0, 0.0))

@@ -3,11 +3,12 @@
 import math
 
 import torch
+import triton.language as tl
 from torch import Tensor
 
-from splattrain.backends.flag import CountsSteps, Flag, upload
+from splattrain.backends.flag import Flag, upload
 from splattrain.backends.gpu.triton.adam import adam_numbers, adam_step
-from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.gpu.triton.layout import STEPPED_ROWS, warps_for_rows
 from splattrain.backends.model import (
     STATISTICS,
     TABLES,
@@ -33,27 +34,34 @@ class RowParameters(Parameters):
         self.count = len(values)
         self.tables: dict[Table, Tensor] = {"values": values}
 
-    def launch_for_rows(self, blocks: Blocks) -> tuple[tuple[int], dict[str, Tensor | int]]:
-        """The grid of a kernel that takes a block of rows for each program, and the arguments that all such have."""
+    def grid(self, block_rows: tl.constexpr) -> tuple[int]:
+        """Of a kernel that takes a block of rows for each program."""
+        return (math.ceil(self.count / block_rows.value),)
+
+    def row_arguments(self, lanes: int) -> dict[str, Tensor | int]:
+        """Those that all such kernels have."""
         values = self.tables["values"]
-        arguments: dict[str, Tensor | int] = {
-            "values": values,
-            "count": self.count,
-            "row_width": values.shape[1],
-            "block_rows": blocks.rows,
-            "num_warps": blocks.warps,
-        }
-        return (math.ceil(self.count / blocks.rows),), arguments
+        return {"values": values, "count": self.count, "row_width": values.shape[1], "num_warps": warps_for_rows(lanes)}
 
 
-class FusedModel(RowParameters, CountsSteps, Model):
-    def __init__(self, device: torch.device, rule: AdamRule, blocks: Blocks) -> None:
+class FusedModel(RowParameters, Model):
+    def __init__(self, device: torch.device, rule: AdamRule, lanes: int) -> None:
         self.device = device
         self.rule = rule
         self.optimizer_name = f"Adam in the backward kernel, {rule} rule"
-        self._blocks = blocks
+        self._lanes = lanes
         self._always = torch.ones((), dtype=torch.bool, device=device)
+        self._dense_steps = torch.zeros((), dtype=torch.int64, device=device)
         self.allocate(0, 0)
+
+    @property
+    def dense_steps(self) -> int:
+        """Only the device knows which steps it skipped, so it keeps this count, and reading it waits."""
+        return int(self._dense_steps)
+
+    @dense_steps.setter
+    def dense_steps(self, count: int) -> None:
+        self._dense_steps.fill_(count)
 
     def _adopt(self, tables: dict[Table, Tensor]) -> None:
         count = len(tables["values"])
@@ -99,17 +107,26 @@ class FusedModel(RowParameters, CountsSteps, Model):
 
     def adam_arguments(self, adam: AdamSettings, only_if: Flag | None) -> dict[str, Tensor]:
         """What a kernel needs to take the next step. Call `count_step` after it."""
-        dense_steps = self.dense_steps + 1 if self.rule == "dense" else 0
         return {
             "first_moments": self.tables["first_moments"],
             "second_moments": self.tables["second_moments"],
             "row_steps": self.tables["steps"],
-            "adam": upload(adam_numbers(adam, dense_steps), self.device),
-            "is_taken": self._always if only_if is None else only_if.on_device,
+            "dense_steps": self._dense_steps,
+            "adam": upload(adam_numbers(adam, self.rule), self.device),
+            "is_taken": self._is_taken(only_if),
         }
 
+    def _is_taken(self, only_if: Flag | None) -> Tensor:
+        return self._always if only_if is None else only_if.on_device
+
+    def count_step(self, only_if: Flag | None) -> None:
+        self._dense_steps.add_(self._is_taken(only_if))
+
     def step(self, gradients: Gradients, adam: AdamSettings, only_if: Flag | None = None) -> None:
-        grid, of_rows = self.launch_for_rows(self._blocks)
-        of_adam = self.adam_arguments(adam, only_if)
-        adam_step[grid](gradients=gradients.values[0], seen_rows=gradients.seen, **of_rows, **of_adam)
+        adam_step[self.grid(STEPPED_ROWS)](
+            gradients=gradients.values[0],
+            seen_rows=gradients.seen,
+            **self.row_arguments(self._lanes),
+            **self.adam_arguments(adam, only_if),
+        )
         self.count_step(only_if)

@@ -17,7 +17,7 @@ from splattrain.backends.gpu.triton.geometry import (
 )
 from splattrain.backends.gpu.triton.harmonics import CHANNELS, direction_and_length, factors_of
 from splattrain.backends.gpu.triton.jit import any_of, kernel
-from splattrain.backends.gpu.triton.layout import SH, STRIP
+from splattrain.backends.gpu.triton.layout import PROJECTED_ROWS, SH, STRIP
 
 SMALLEST_ALPHA = tl.constexpr(rasterizer.SMALLEST_ALPHA)
 LARGEST_FIELD = tl.constexpr(1e30)  # a splat whose fields add up to more is culled, like one with a NaN
@@ -48,18 +48,18 @@ def _colour(
 ) -> tuple:
     """Red, green and blue before the clamp at zero."""
     x, y, z, _length = direction_and_length(ray_x, ray_y, ray_z)
-    red = tl.full(x.shape, 0.5, tl.float32)
+    red = tl.zeros((PROJECTED_ROWS, STRIP), tl.float32)
     green = red
     blue = red
     for start in range(0, colour_columns, STRIP):
         columns = start + tl.arange(0, STRIP)[None, :]
-        first, second, third = factors_of(factor_table, columns, x, y, z)
+        first, second, third = factors_of(factor_table, start + tl.arange(0, STRIP), x, y, z)
         coefficients = tl.load(rows[:, None] + SH + columns, mask[:, None] & (columns < colour_columns), 0.0)
         shares = coefficients * first * second * third
-        red += tl.sum(tl.where(columns % CHANNELS == 0, shares, 0.0), 1)
-        green += tl.sum(tl.where(columns % CHANNELS == 1, shares, 0.0), 1)
-        blue += tl.sum(tl.where(columns % CHANNELS == 2, shares, 0.0), 1)
-    return red, green, blue
+        red += tl.where(columns % CHANNELS == 0, shares, 0.0)
+        green += tl.where(columns % CHANNELS == 1, shares, 0.0)
+        blue += tl.where(columns % CHANNELS == 2, shares, 0.0)
+    return tl.sum(red, 1) + 0.5, tl.sum(green, 1) + 0.5, tl.sum(blue, 1) + 0.5
 
 
 @kernel
@@ -79,10 +79,9 @@ def project(
     colour_columns: tl.tensor,
     has_noise: tl.tensor,
     antialiased: tl.tensor,
-    block_rows: tl.constexpr,
 ) -> None:
     """Fills the fields of `ScreenGaussians`. Of a culled row, only the radii are written, and no colour is read."""
-    indices = tl.program_id(0).to(tl.int64) * block_rows + tl.arange(0, block_rows)
+    indices = tl.program_id(0).to(tl.int64) * PROJECTED_ROWS + tl.arange(0, PROJECTED_ROWS)
     rows = values + indices * row_width
     exists = indices < count
     ray_x, ray_y, ray_z = ray_to(camera, rows, exists)

@@ -1,4 +1,4 @@
-"""Projection in one kernel, and its backward pass with Adam in another."""
+"""Projection in one kernel, and its backward pass with Adam in two more."""
 
 from typing import NamedTuple
 
@@ -7,26 +7,27 @@ from torch import Tensor
 
 from splattrain.backends.flag import Flag, upload
 from splattrain.backends.gpu.screen import GpuProjected, ProjectionRecord, empty_screen
+from splattrain.backends.gpu.triton.colour_backward import colour_backward
+from splattrain.backends.gpu.triton.footprint_backward import footprint_backward
 from splattrain.backends.gpu.triton.geometry import camera_numbers
 from splattrain.backends.gpu.triton.harmonics import factor_table
-from splattrain.backends.gpu.triton.layout import Blocks
+from splattrain.backends.gpu.triton.layout import FOOTPRINT_ROWS, FOOTPRINT_SIZE, PROJECTED_ROWS, STEPPED_ROWS
 from splattrain.backends.gpu.triton.model import FusedModel, RowParameters
 from splattrain.backends.gpu.triton.projection import project
-from splattrain.backends.gpu.triton.projection_backward import backward
 from splattrain.backends.gpu.triton.sums import table_of
 from splattrain.backends.model import AdamSettings, Gradients, Model, Parameters
 from splattrain.backends.rasterizer import CameraGradient, Projected, ProjectedGradients, Projector, RasterSettings
 from splattrain.geometry.gaussians import SH, column_count
 
-_NO_ADAM = dict.fromkeys(["first_moments", "second_moments", "row_steps", "adam", "is_taken"])
-_NO_GRADIENTS = dict.fromkeys(["gradients", "seen_rows"])
+_NO_ADAM = dict.fromkeys(["first_moments", "second_moments", "row_steps", "dense_steps", "adam", "is_taken"])
 
 
 class _Launch(NamedTuple):
     """What the two passes have in common."""
 
-    grid: tuple[int]
-    arguments: dict[str, Tensor | int]
+    of_rows: dict[str, Tensor | int]
+    of_footprint: dict[str, Tensor | int]
+    of_colour: dict[str, Tensor | int]
 
 
 def _fused(model: Model) -> FusedModel:
@@ -36,10 +37,10 @@ def _fused(model: Model) -> FusedModel:
 
 
 class FusedProjector(Projector):
-    def __init__(self, device: torch.device, blocks: Blocks) -> None:
+    def __init__(self, device: torch.device, lanes: int) -> None:
         self.device = device
-        self._blocks = blocks
-        self._factor_table = upload(factor_table(), device)
+        self._lanes = lanes
+        self._factor_table = torch.from_numpy(factor_table()).float().to(device)
         self._unused = torch.empty(1, device=device)  # for an argument that is switched off. None would compile again
         self._record: ProjectionRecord[_Launch] = ProjectionRecord()
 
@@ -54,27 +55,32 @@ class FusedProjector(Projector):
         projected = GpuProjected(settings, screen)
         if parameters.count == 0:
             return projected
-        grid, arguments = parameters.launch_for_rows(self._blocks)
-        arguments |= {
-            "camera": upload(camera_numbers(settings), self.device),
-            "factor_table": self._factor_table,
-            "opacities": screen.opacities,
-            "colours": screen.colours,
-            "radii": screen.radii,
-            "colour_columns": column_count(min(settings.sh_degree, parameters.sh_degree)) - SH,
-            "antialiased": int(settings.mode.antialiased),
-        }
+        launch = _Launch(
+            of_rows={"camera": upload(camera_numbers(settings), self.device), **parameters.row_arguments(self._lanes)},
+            of_footprint={
+                "opacities": screen.opacities,
+                "colours": screen.colours,
+                "radii": screen.radii,
+                "antialiased": int(settings.mode.antialiased),
+            },
+            of_colour={
+                "factor_table": self._factor_table,
+                "colour_columns": column_count(min(settings.sh_degree, parameters.sh_degree)) - SH,
+            },
+        )
         noise = settings.opacity_noise
-        project[grid](
+        project[parameters.grid(PROJECTED_ROWS)](
             noise=self._unused if noise is None else noise.contiguous(),
             has_noise=int(noise is not None),
             centres=screen.centres,
             conics=screen.conics,
             depths=screen.depths,
-            **arguments,
+            **launch.of_rows,
+            **launch.of_footprint,
+            **launch.of_colour,
         )
         if settings.for_training:
-            self._record.keep(projected, parameters.tables, _Launch(grid, arguments))
+            self._record.keep(projected, parameters.tables, launch)
         return projected
 
     def _backward(
@@ -84,28 +90,37 @@ class FusedProjector(Projector):
         gradients: ProjectedGradients,
         with_camera: bool,
         outputs: dict[str, Tensor | None],
-    ) -> CameraGradient | None:
+    ) -> tuple[Tensor, CameraGradient | None]:
+        """Gives which rows were seen, and the camera's gradient."""
         launch = self._record.take(projected, model.tables)
-        d_camera = torch.zeros(2, 3, device=self.device) if with_camera else self._unused
-        backward[launch.grid](
+        d_camera = self._unused.new_zeros(2, 3) if with_camera else self._unused
+        seen = self._unused.new_empty(model.count)
+        shared = {
+            "d_footprints": self._unused.new_empty(model.count, FOOTPRINT_SIZE.value),
+            "seen_rows": seen,
+            "d_camera": d_camera,
+            "with_camera": int(with_camera),
+            **launch.of_rows,
+        }
+        footprint_backward[model.grid(FOOTPRINT_ROWS)](
             screen_sums=table_of(gradients),
             statistics=model.tables["statistics"],
             with_statistics=int(projected.settings.with_statistics),
-            d_camera=d_camera,
-            with_camera=int(with_camera),
-            **outputs,
-            **launch.arguments,
+            **launch.of_footprint,
+            **shared,
         )
-        return CameraGradient(*d_camera) if with_camera else None
+        colour_backward[model.grid(STEPPED_ROWS)](**outputs, **launch.of_colour, **shared)
+        return seen, CameraGradient(*d_camera) if with_camera else None
 
     def backward(
         self, model: Model, projected: Projected, gradients: ProjectedGradients, with_camera: bool = False
     ) -> tuple[Gradients, CameraGradient | None]:
         model = _fused(model)
         rows = torch.zeros_like(model.tables["values"])
-        seen = rows.new_zeros(model.count)
-        outputs = {"gradients": rows, "seen_rows": seen, **_NO_ADAM}
-        return Gradients([rows], seen), self._backward(model, projected, gradients, with_camera, outputs)
+        seen, camera_gradient = self._backward(
+            model, projected, gradients, with_camera, {"gradients": rows, **_NO_ADAM}
+        )
+        return Gradients([rows], seen), camera_gradient
 
     def backward_and_step(
         self,
@@ -117,8 +132,8 @@ class FusedProjector(Projector):
         with_camera: bool = False,
     ) -> CameraGradient | None:
         model = _fused(model)
-        outputs = {**model.adam_arguments(adam, only_if), **_NO_GRADIENTS}
-        camera_gradient = self._backward(model, projected, gradients, with_camera, outputs)
+        outputs = {"gradients": None, **model.adam_arguments(adam, only_if)}
+        _, camera_gradient = self._backward(model, projected, gradients, with_camera, outputs)
         model.count_step(only_if)
         return camera_gradient
 
