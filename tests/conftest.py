@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import pytest
 import torch
@@ -14,6 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+if sys.platform == "win32":  # these use POSIX's terminals, signals and limits
+    collect_ignore = ["cli/test_train.py", "sfm/test_prepare.py", "training/test_distributed.py"]
 
 
 def pytest_addoption(parser):

@@ -41,3 +41,23 @@ jobs:
         with:
           init-shell: none
       - run: .ci/run ${{ matrix.check }}
+
+  other-systems:
+    name: ${{ matrix.system }}
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [windows-2025, macos-15]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: .ci/locks/tested.txt
+      - run: python -m pip install --constraint .ci/locks/tested.txt --editable ".[dev]"
+      - run: splattrain doctor
+      - run: splattrain demo -n 300 -o build/demo
+      - run: python -m pytest -m "not slow" -n auto

@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Callable, Iterator
-from importlib import metadata
 from typing import Literal, NamedTuple
 
 import torch
@@ -13,7 +12,10 @@ from splattrain.backends.gpu import choice, devices, timing, trial
 from splattrain.backends.gpu.paths import BackendFactory, GpuPath
 from splattrain.settings.recipe import Recipe
 from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.libraries import GSPLAT, TRITON, installed_version
+from splattrain.support.shell import install_extras
 from splattrain.support.system import available_memory, size_text, thread_count, total_memory, usable_cores
+from splattrain.support.version import __version__
 
 _EXTRAS = {"sfm": "pycolmap", "video": "av"}
 
@@ -23,15 +25,6 @@ class Finding(NamedTuple):
     topic: str
     text: str
     remedy: str = ""
-
-
-def _installed_version(*distributions: str) -> str | None:
-    for name in distributions:
-        try:
-            return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return None
 
 
 def _torch_build() -> str:
@@ -44,25 +37,25 @@ def _torch_build() -> str:
 
 def _machine() -> Iterator[Finding]:
     others = {
-        "numba": _installed_version("numba"),
-        "gsplat": _installed_version("amd_gsplat", "gsplat"),
-        "triton": _installed_version("triton", "pytorch-triton-rocm", "triton-rocm"),
+        "numba": installed_version("numba"),
+        "gsplat": installed_version(*GSPLAT),
+        "triton": installed_version(*TRITON),
     }
     listed = ", ".join(f"{name} {version or 'not installed'}" for name, version in others.items())
     yield Finding(
         "ok",
         "Versions",
-        f"splattrain {_installed_version('splattrain')}, Python {platform.python_version()}, "
+        f"splattrain {__version__}, Python {platform.python_version()}, "
         f"torch {torch.__version__} ({_torch_build()}), {listed}",
     )
     yield Finding("ok", "Threads", f"{thread_count()} of {usable_cores()} usable cores")
     yield Finding("ok", "Memory", f"{size_text(available_memory())} available of {size_text(total_memory())}")
-    if missing := [extra for extra, library in _EXTRAS.items() if not _installed_version(library)]:
+    if missing := [extra for extra, library in _EXTRAS.items() if not installed_version(library)]:
         yield Finding(
             "note",
             "Extras",
             f"not installed: {', '.join(missing)}",
-            f"if you want them, pip install '.[{','.join(missing)}]' in the checkout",
+            f"if you want them, {install_extras(*missing)} in the checkout",
         )
 
 

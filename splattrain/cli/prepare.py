@@ -1,6 +1,5 @@
 """`splattrain prepare`."""
 
-import shlex
 from contextlib import closing
 from enum import Enum
 from pathlib import Path
@@ -10,6 +9,7 @@ import typer
 
 from splattrain.cli import console
 from splattrain.sfm.request import DEFAULT_FRAMES, Reporter, Request
+from splattrain.support.shell import command_line
 
 
 class _Lens(str, Enum):
@@ -49,4 +49,4 @@ def prepare(
     with closing(console.Meter()) as meter:
         prepare_scene(request, output, Reporter(console.say, console.warn, meter.show))
     console.say(f"Check the cameras' path in {output / PLAN_NAME}")
-    console.say(f"Wrote {output}. Next: splattrain train {shlex.quote(str(output))} --config fast")
+    console.say(f"Wrote {output}. Next: {command_line('splattrain', 'train', output, '--config', 'fast')}")

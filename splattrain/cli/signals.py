@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal."""
+"""Ctrl-C, Ctrl-Break, SIGTERM and a closed terminal."""
 
 import contextlib
 import os
@@ -19,6 +19,8 @@ _SIGNALLED = 128  # a shell adds the signal's number to this
 def _handle(handler: Callable[[int, FrameType | None], None]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handler)
+    if hasattr(signal, "SIGBREAK"):  # Ctrl-Break on Windows
+        signal.signal(signal.SIGBREAK, handler)
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
         signal.signal(signal.SIGHUP, handler)
 

@@ -4,6 +4,8 @@ import importlib
 import sys
 from types import ModuleType
 
+from splattrain.support.shell import install_extras
+
 _OUT_OF_MEMORY_WORDS = ("can't allocate memory", "out of memory", "not enough memory", "bad_alloc")
 
 
@@ -37,5 +39,5 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 def missing_extra(module: str, extra: str, purpose: str, cause: str = "not installed") -> SplatTrainError:
     return SplatTrainError(
-        f"{purpose} needs {module} ({cause}). Install it from the splattrain checkout with: pip install '.[{extra}]'"
+        f"{purpose} needs {module} ({cause}). Install it from the splattrain checkout with: {install_extras(extra)}"
     )

@@ -15,10 +15,29 @@ from splattrain.support.errors import SplatTrainError, reason
 _ABANDONED_AFTER = 3600  # seconds without a write
 _NAME_IN_DRAFT = 48  # characters of the file's name, so that the draft's name fits any file system
 _TOKEN_DIGITS = 8
+_IN_USE = (5, 32, 1224)  # Windows's errors for a file that another program has open, or mapped
+_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds. A virus scanner or an indexer soon lets go
 
 
-def cannot_write(path: Path, cause: str) -> SplatTrainError:
-    return SplatTrainError(f"Cannot write {path}: {cause}. Free some space there, or choose another output with -o.")
+def cannot_write(path: Path, cause: str, remedy: str = "Free some space there") -> SplatTrainError:
+    return SplatTrainError(f"Cannot write {path}: {cause}. {remedy}, or choose another output with -o.")
+
+
+def _is_in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in _IN_USE
+
+
+def rename(source: Path, target: Path) -> None:
+    """Replaces `target`. Windows refuses that while another program has either file open, so this tries for a while."""
+    for pause in _PAUSES:
+        try:
+            os.replace(source, target)
+            return
+        except OSError as error:
+            if not _is_in_use(error):
+                raise
+        time.sleep(pause)
+    os.replace(source, target)
 
 
 def is_same_file(one: Path, other: Path) -> bool:
@@ -54,6 +73,9 @@ def naming_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if _is_in_use(error):
+            cause = "another program has it open, or it is read-only"
+            raise cannot_write(path, cause, "Close that program or allow writing") from error
         raise cannot_write(path, reason(error)) from error
 
 
@@ -91,7 +113,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         with open_draft(path, draft) as file:
             yield file
         with naming_failures(path):
-            draft.replace(path)
+            rename(draft, path)
 
 
 def check_writable(path: Path) -> None:

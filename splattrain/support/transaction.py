@@ -1,6 +1,7 @@
 """Changes to several files that are made together or not at all."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -8,7 +9,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from splattrain.support.cleanup import afterwards
-from splattrain.support.files import followed, hidden_name, naming_failures, open_draft
+from splattrain.support.files import followed, hidden_name, naming_failures, open_draft, rename
+
+
+def _move_file(source: Path, target: Path) -> None:
+    """Only between disks is it copied. `shutil.move` would also copy a file that is in use, and leave it twice."""
+    try:
+        rename(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        shutil.move(source, target)
 
 
 class Transaction(contextlib.ExitStack):
@@ -38,22 +49,22 @@ class Transaction(contextlib.ExitStack):
             for path in others:
                 self._replace(path, spare_names[path])
             with naming_failures(last):
-                self.drafts[last].replace(followed(last))
+                rename(self.drafts[last], followed(last))
 
     def _move(self, source: Path, target: Path) -> None:
-        self._undo_steps.append(lambda: source.exists() or shutil.move(target, source))
+        self._undo_steps.append(lambda: source.exists() or _move_file(target, source))
         with naming_failures(source):
-            shutil.move(source, target)
+            _move_file(source, target)
 
     def _replace(self, path: Path, spare_name: Path) -> None:
         target = followed(path)
         if target.exists():
-            self._undo_steps.append(lambda: spare_name.replace(target))
+            self._undo_steps.append(lambda: rename(spare_name, target))
             self._keep_under(spare_name, target)
         else:
             self._undo_steps.append(target.unlink)
         with naming_failures(path):
-            self.drafts[path].replace(target)
+            rename(self.drafts[path], target)
 
     @staticmethod
     def _keep_under(spare_name: Path, path: Path) -> None:
@@ -62,7 +73,7 @@ class Transaction(contextlib.ExitStack):
             try:
                 os.link(path, spare_name)
             except OSError:
-                path.replace(spare_name)
+                rename(path, spare_name)
 
     def _undo(self) -> None:
         while self._undo_steps:

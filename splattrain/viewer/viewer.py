@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import secrets
-import shlex
 import time
 from collections import deque
 from collections.abc import Callable
@@ -31,6 +30,7 @@ from splattrain.scene.scene import Scene
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.shell import command_line
 from splattrain.support.text import printable
 from splattrain.viewer.edit_history import EditHistory
 from splattrain.viewer.photos import Photos
@@ -246,7 +246,7 @@ class Viewer:
         policy = OverwritePolicy(path, self.warn, only_new=True)
         with policy.writing() as files, files.create(path, lambda _present: False) as file:
             file.write(encode_keyframes(cameras, self._shown().splat))
-        command = shlex.join(["splattrain", "render", str(self._path), "--path", str(path), "-o", "path.mp4"])
+        command = command_line("splattrain", "render", self._path, "--path", path, "-o", "path.mp4")
         return text_reply(f"Saved {path.name}. For a video: {command}")
 
     def _steer(self, body: bytes) -> Reply:

@@ -12,8 +12,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["tests.support.preloaded", __name__])
+CAN_FORK = sys.platform == "linux"  # Windows has no fork, and macOS's libraries do not survive one
+if CAN_FORK:
+    _CONTEXT = multiprocessing.get_context("forkserver")
+    _CONTEXT.set_forkserver_preload(["tests.support.preloaded", __name__])
 
 
 def _run_program(arguments, cwd, environment, outputs):

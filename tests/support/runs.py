@@ -10,7 +10,7 @@ import numpy as np
 import splattrain
 from splattrain import Config, Control, Message, Progress
 from splattrain.backends.select import open_backend
-from tests.support.forked import run_forked
+from tests.support.forked import CAN_FORK, run_forked
 
 PROGRAM = [sys.executable, "-m", "splattrain"]
 TIMEOUT = 400  # seconds
@@ -65,7 +65,7 @@ def environment(**variables):
 
 
 def run(*arguments, cwd=None, env=None, program=PROGRAM, **options):
-    if program is PROGRAM and not env and not options:
+    if CAN_FORK and program is PROGRAM and not env and not options:
         return run_forked([str(each) for each in arguments], cwd, environment(), TIMEOUT)
     command = [*program, *map(str, arguments)]
     return subprocess.run(

@@ -3,10 +3,13 @@
 import contextlib
 import importlib.util
 import os
+import re
 import shutil
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import metadata
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -14,6 +17,7 @@ import torch
 from filelock import FileLock
 
 from splattrain.support.errors import SplatTrainError, reason
+from splattrain.support.shell import command_line
 
 _VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _GSPLAT_EXTENSION = "gsplat_cuda"
@@ -21,6 +25,9 @@ _NVIDIA_TILE_SIZE = 16
 _AMD_TILE_SIZE = 8  # this selects a backward kernel that is written for 64 lanes
 _INSTINCT_LANES = 64
 _OTHER_LANES = 32  # NVIDIA's GPUs and AMD's Radeons
+_WINDOWS_GSPLAT_REMEDY = (
+    "gsplat 1.5.3 cannot compile itself on Windows, so use --rasterizer triton, or a gsplat that comes with its kernels"
+)
 
 
 class UnusableGpuError(SplatTrainError):
@@ -100,14 +107,29 @@ def why_no_gpu() -> str:
     )
 
 
+def _triton_for_windows() -> str:
+    """A requirement. torch names its version of Triton on every system, though it installs it only on Linux."""
+    for requirement in metadata.requires("torch") or ():
+        if version := re.match(r"triton\W+(\d+\.\d+)", requirement):
+            return f"triton-windows=={version[1]}.*"
+    return "triton-windows"
+
+
 def triton_remedy() -> str:
+    if sys.platform == "win32":
+        return f"Install the Triton that belongs to this torch: {command_line('pip', 'install', _triton_for_windows())}"
     return "Install the Triton that belongs to this torch, and a C compiler with Python's headers for its launcher"
 
 
-def gsplat_install_command() -> str:
+def _gsplat_remedy() -> str:
+    if sys.platform == "win32":
+        return _WINDOWS_GSPLAT_REMEDY
     if torch.version.hip:
-        return "scripts/install-rocm.sh"
-    return "pip install '.[cuda]' (it compiles with nvcc on first use), or scripts/install-cuda.sh"
+        return "In the splattrain checkout run scripts/install-rocm.sh"
+    return (
+        "In the splattrain checkout run pip install '.[cuda]' (it compiles with nvcc on first use), "
+        "or scripts/install-cuda.sh"
+    )
 
 
 @contextlib.contextmanager
@@ -132,10 +154,10 @@ def _gsplat_is_prebuilt() -> bool:
 
 def _gsplat_was_compiled() -> bool:
     """At its first use, into the folder where torch keeps such builds."""
-    from torch.utils.cpp_extension import _get_build_directory
+    from torch.utils.cpp_extension import LIB_EXT, _get_build_directory
 
     with contextlib.suppress(OSError):  # torch creates the folder
-        return Path(_get_build_directory(_GSPLAT_EXTENSION, verbose=False), f"{_GSPLAT_EXTENSION}.so").exists()
+        return Path(_get_build_directory(_GSPLAT_EXTENSION, verbose=False), _GSPLAT_EXTENSION + LIB_EXT).exists()
     return False
 
 
@@ -154,7 +176,7 @@ def gsplat_fault() -> str | None:
 
 def require_gsplat() -> None:
     if fault := gsplat_fault():
-        raise UnusableGpuError(fault, f"In the splattrain checkout run {gsplat_install_command()}")
+        raise UnusableGpuError(fault, _gsplat_remedy())
 
 
 def _is_radeon(gpu: Gpu) -> bool:
@@ -174,6 +196,8 @@ def why_gsplat_is_not_ready(gpu: Gpu) -> str | None:
 
 def rebuild_remedy(gpu: Gpu) -> str:
     """How to get a gsplat that works on this GPU."""
+    if sys.platform == "win32":
+        return _WINDOWS_GSPLAT_REMEDY
     if _is_radeon(gpu):
         return (
             f"{gpu.architecture} has 32 lanes to a wave, and AMD's gsplat is written for the 64 of Instinct GPUs. "

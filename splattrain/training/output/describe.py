@@ -1,11 +1,9 @@
 """A run's state as the record beside its splat gives it."""
 
-import contextlib
 import os
 import platform
 import time
 from collections import Counter
-from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -13,22 +11,20 @@ import torch
 from splattrain.settings.config import to_table
 from splattrain.settings.migrate import SETTINGS_VERSION
 from splattrain.storage.run import Device, Run, Sizes, Times
+from splattrain.support.libraries import GSPLAT, TRITON, installed_versions
 from splattrain.support.version import __version__
 from splattrain.training.state import RunState
 
-_LIBRARIES = ("numpy", "numba", "gsplat", "amd_gsplat", "triton")
+_LIBRARIES = ("numpy", "numba", *GSPLAT, *TRITON)
 
 
 def _versions() -> dict[str, str]:
-    versions = {
+    return {
         "splattrain": __version__,
         "python": platform.python_version(),
         "torch": str(torch.__version__),
+        **installed_versions(*_LIBRARIES),
     }
-    for library in _LIBRARIES:
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            versions[library] = metadata.version(library)
-    return versions
 
 
 def _sizes(state: RunState) -> Sizes:

@@ -1,7 +1,6 @@
 """The names of a run's files."""
 
 import os
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from splattrain.formats import cameras_json
 from splattrain.formats.splat import ENDINGS, split_name
 from splattrain.storage.record import own_record, record_path
 from splattrain.support.files import is_same_file
+from splattrain.support.shell import command_line
 
 DEFAULT_OUTPUT = Path("splat.ply")
 
@@ -58,4 +58,4 @@ def output_for_resume(resume: Path) -> Path:
 
 def resume_command(scene: object, paths: RunPaths) -> str:
     scene_text = "SCENE" if scene is None else str(scene)
-    return shlex.join(["splattrain", "train", scene_text, "--resume", str(paths.checkpoint), "-o", str(paths.splat)])
+    return command_line("splattrain", "train", scene_text, "--resume", paths.checkpoint, "-o", paths.splat)

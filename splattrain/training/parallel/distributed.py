@@ -1,7 +1,7 @@
 """Several processes with identical copies of the Gaussians, over torch.distributed.
 
 Flags and messages go through gloo, so they never make a GPU wait. Tensors on GPUs go through NCCL,
-which is RCCL on ROCm.
+which is RCCL on ROCm. Windows has no NCCL, so there they go through gloo too.
 """
 
 import contextlib
@@ -55,6 +55,10 @@ def _as_group_error(event: str, remedy: str) -> Iterator[None]:
         raise GroupError(f"{event}: {_cause(error)}. {remedy}") from error
 
 
+def _gpu_backend() -> str:
+    return "nccl" if dist.is_nccl_available() else "gloo"
+
+
 class DistributedGroup(ProcessGroup):
     def __init__(self, timeout: float) -> None:
         self._timeout = timedelta(seconds=timeout)
@@ -80,7 +84,7 @@ class DistributedGroup(ProcessGroup):
             raise SharedError("Some processes of this job have a GPU and some have none. Give all the same --device.")
         if device.type == "cuda" and self._gpus is None:
             with _as_group_error("The GPUs of this job cannot connect", _GPU_REMEDY):
-                self._gpus = dist.new_group(backend="nccl", timeout=self._timeout)
+                self._gpus = dist.new_group(backend=_gpu_backend(), timeout=self._timeout)
                 dist.all_reduce(torch.zeros(1, device=device), group=self._gpus)  # NCCL connects at its first use
 
     def _group(self, tensor: Tensor) -> Any:

@@ -8,7 +8,8 @@ from splattrain.backends import selfcheck
 from splattrain.cli.program import run_program
 from splattrain.training.loop import Loop
 
-_HANDLED_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)  # by the commands, for the rest of the process
+# The commands handle these for the rest of the process.
+_HANDLED_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 
 
 def run_command(*words):

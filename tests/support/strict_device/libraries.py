@@ -66,7 +66,11 @@ def _nccl(device):
         return call
 
     return mock.patch.multiple(
-        dist, new_group=new_group, all_reduce=collective(dist.all_reduce), broadcast=collective(dist.broadcast)
+        dist,
+        is_nccl_available=lambda: True,
+        new_group=new_group,
+        all_reduce=collective(dist.all_reduce),
+        broadcast=collective(dist.broadcast),
     )
 
 
