@@ -8,7 +8,7 @@
 #     --report   by default gpu-report.txt
 #
 # `python` must have a CUDA or ROCm build of torch. What is missing goes into a temporary folder, and `python` stays as
-# it is. A part that fails or runs out of time does not stop the others.
+# it is. A part that fails or runs out of time does not stop the others. Each part is added to the report as it ends.
 set -uo pipefail
 
 ROOT="$(cd "$(dirname "$0")/.." && pwd)"
@@ -16,22 +16,25 @@ STEPS=3000
 GRACE_SECONDS=3 # between asking a late part to stop, and killing it
 TIMED_OUT=124
 KILLED=137
+GPU_TESTS=(backends/test_gpu.py backends/test_losses.py backends/test_models.py backends/test_rasterizers.py scene/test_store.py)
 
 # The second by which each part must end. What a part does not need goes to the next.
-# Building, which takes longest, runs beside the parts before it that need no gsplat.
+# Building, which takes longest, starts after the first result, and runs beside the parts that need no gsplat.
 declare -A DEADLINE=(
     [machine]=20
     [install]=80
-    [cpu-demo]=190
-    [train-triton]=260
-    [build-gsplat]=270
-    [doctor]=315
-    [train-gsplat-fused]=350
-    [train-gsplat-alone]=395
-    [tests]=470
+    [check-triton]=130
+    [install-pytest]=150
+    [scene]=160
+    [train-triton]=230
+    [cpu-demo]=300
+    [build-gsplat]=310
+    [doctor]=350
+    [train-gsplat-fused]=380
+    [train-gsplat-alone]=420
+    [tests]=485
     [benchmark]=530
 )
-PARTS=(machine install cpu-demo train-triton build-gsplat doctor train-gsplat-fused train-gsplat-alone tests benchmark)
 SECONDS="${CHECK_GPU_SECONDS_SPENT:-0}" # the tests start the clock late
 
 die() {
@@ -53,37 +56,61 @@ while [ $# -gt 0 ]; do
 done
 [ -z "$wheels" ] || [ -d "$wheels" ] || die "--wheels needs a folder of wheels, and '$wheels' is no folder."
 [ -z "$scene" ] || [ -e "$scene" ] || die "--scene needs a scene, and '$scene' does not exist."
-touch -- "$report" 2>/dev/null || die "cannot write '$report'. Give another file with --report."
 command -v python >/dev/null || die "there is no python on PATH. Activate the environment that has torch."
+touch -- "$report" 2>/dev/null || die "cannot write '$report'. Give another file with --report."
+echo "splattrain's GPU check, $(date -u '+%Y-%m-%d %H:%M') UTC" >"$report"
 
 WORK="$(mktemp -d)"
-trap 'kill $(jobs -p) 2>/dev/null; rm -rf "$WORK"' EXIT
-scene="${scene:-$WORK/demo/scene}"
 export ROOT WORK wheels
 export PYTHONUNBUFFERED=1 PYTHONPATH="$ROOT${PYTHONPATH:+:$PYTHONPATH}" TORCH_EXTENSIONS_DIR="$WORK/extensions"
+export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 # the tests need none, and an image's own could break them
+
+# record NAME RESULT: one write, since two parts may end at once.
+record() {
+    local line
+    line="$(printf '%-20s %s' "$1" "$2")"
+    echo "$line" | tee -a "$WORK/summary"
+    printf '\n==== %s\n%s\n' "$line" "$(cat "$WORK/$1.log" 2>/dev/null)" >"$WORK/$1.section"
+    cat "$WORK/$1.section" >>"$report"
+}
 
 # part NAME COMMAND...
 part() {
     local name="$1" started="$SECONDS" status="$TIMED_OUT" result
     local limit=$((DEADLINE[$name] - started))
     shift
-    : >"$WORK/$name.log"
     if [ "$limit" -gt 0 ]; then
-        timeout --kill-after "$GRACE_SECONDS" "$limit" "$@" >"$WORK/$name.log" 2>&1 </dev/null
+        # In the background, since a signal ends `wait` at once, but not a command in the foreground.
+        timeout --kill-after "$GRACE_SECONDS" "$limit" "$@" >"$WORK/$name.log" 2>&1 </dev/null &
+        echo $! >"$WORK/$name.pid"
+        wait $!
         status=$?
+        rm "$WORK/$name.pid" 2>/dev/null || return # `finish` has recorded it
     fi
     case "$status" in
     0) result=passed ;;
     "$TIMED_OUT" | "$KILLED") result="FAILED: out of time or killed" ;;
     *) result="FAILED with status $status" ;;
     esac
-    printf '%-20s %s (%d s)\n' "$name" "$result" $((SECONDS - started)) | tee "$WORK/$name.result"
+    record "$name" "$result ($((SECONDS - started)) s)"
 }
 
-skip() {
-    printf '%-20s skipped: %s\n' "$1" "$2" | tee "$WORK/$1.result"
-    : >"$WORK/$1.log"
+# However the script ends, this stops the parts that still run, and keeps what they have printed.
+finish() {
+    local file process
+    for file in "$WORK"/*.pid; do
+        process="$(cat "$file" 2>/dev/null)" || continue
+        rm "$file"
+        kill "$process" 2>/dev/null
+        record "$(basename "$file" .pid)" "FAILED: cut off"
+    done
+    printf '\n==== summary, after %d s\n%s\n' "$SECONDS" "$(cat "$WORK/summary")" >>"$report"
+    echo "Wrote $report"
+    wait
+    rm -rf "$WORK"
 }
+trap finish EXIT
+trap 'exit 1' INT TERM HUP
 
 describe_machine() {
     uname -srm
@@ -106,28 +133,46 @@ enter_temporary_environment() {
     export PATH="$WORK/env/bin:$PATH"
 }
 
-install_missing() {
-    local source=()
-    [ -z "$wheels" ] || source=(--no-index --find-links "$wheels")
-    python - >"$WORK/needed.txt" <<'PYTHON' || return
-import os
-import re
-from pathlib import Path
-
-import torch
-
-project = Path(os.environ["ROOT"], "pyproject.toml").read_text()
-dependencies = re.search(r"^dependencies = \[(.*?)^\]", project, re.DOTALL | re.MULTILINE)[1]
-print(*re.findall(r'^ *"(.*?)"', dependencies, re.MULTILINE), "pytest", "hypothesis", sep="\n")
-if torch.version.cuda:  # AMD's gsplat comes from scripts/install-rocm.sh
-    print("gsplat==1.5.3", "packaging", "setuptools", sep="\n")
-PYTHON
-    python -m pip install --quiet --no-compile "${source[@]}" --requirement "$WORK/needed.txt"
+# If pip cannot have them all, it installs none. So each is then tried by itself.
+install_packages() {
+    local pip=(python -m pip install --quiet --no-compile) requirement status=0
+    [ -z "$wheels" ] || pip+=(--no-index --find-links "$wheels")
+    "${pip[@]}" "$@" && return
+    for requirement in "$@"; do
+        "${pip[@]}" "$requirement" || status=1
+    done
+    return "$status"
 }
 
-# gsplat compiles when it is first used, unless it came with its kernels.
+install_dependencies() {
+    local dependencies
+    mapfile -t dependencies < <(sed -n '/^dependencies = \[/,/^\]/ s/^ *"\([^"]*\)".*/\1/p' "$ROOT/pyproject.toml")
+    install_packages "${dependencies[@]}"
+}
+
+check_triton() {
+    python - <<'PYTHON'
+from splattrain.backends import select
+from splattrain.backends.backend import BackendOptions
+from splattrain.backends.gpu import timing
+
+options = BackendOptions(rasterizer="triton", with_exposure=True)
+backend = select.open_backend(select.parse_device("cuda", "--device"), options, print)
+print(f"Triton's kernels match the reference on {backend.description}")
+print(f"A trial step takes {timing.milliseconds_per_step(backend):.1f} ms")
+PYTHON
+}
+
+# gsplat compiles when it is first used, unless it came with its kernels. AMD's comes from scripts/install-rocm.sh.
 build_gsplat() {
-    python -c "from splattrain.backends.gpu import devices; raise SystemExit(devices.gsplat_fault())"
+    if [ "$has_cuda" = True ]; then
+        install_packages gsplat==1.5.3 packaging setuptools
+    fi
+    nice python -c "from splattrain.backends.gpu import devices; raise SystemExit(devices.gsplat_fault())"
+}
+
+write_scene() {
+    python -c "import pathlib, sys, splattrain.scene.synthetic as s; s.write_demo_scene(pathlib.Path(sys.argv[1]))" "$1"
 }
 
 train() {
@@ -136,47 +181,40 @@ train() {
     part "$name" python -m splattrain train "$scene" --eval -n "$STEPS" --device cuda -o "$WORK/$name/splat.ply" "$@"
 }
 
-write_report() {
-    local name
-    echo "splattrain's GPU check, $(date -u '+%Y-%m-%d %H:%M') UTC, $SECONDS s"
-    for name in "${PARTS[@]}"; do
-        cat "$WORK/$name.result"
-    done
-    for name in "${PARTS[@]}"; do
-        printf '\n==== %s\n' "$name"
-        cat "$WORK/$name.log"
-    done
-}
-
-export -f describe_machine install_missing build_gsplat
+export -f describe_machine install_packages install_dependencies check_triton build_gsplat write_scene
 part machine bash -c describe_machine
 enter_temporary_environment
-part install bash -c install_missing
+part install bash -c install_dependencies
+part check-triton bash -c check_triton
+part install-pytest bash -c "install_packages pytest"
 
 unset TORCH_CUDA_ARCH_LIST # torch then builds for the GPUs that it sees
 export MAX_JOBS="${MAX_JOBS:-$(nproc)}"
+has_cuda="$(python -c "import torch; print(bool(torch.version.cuda))")"
 has_gsplat="$(python -c "import importlib.util; print(bool(importlib.util.find_spec('gsplat')))")"
-if [ "$has_gsplat" = True ]; then
+export has_cuda
+if [ "$has_cuda" = True ] || [ "$has_gsplat" = True ]; then
     part build-gsplat bash -c build_gsplat &
 else
-    skip build-gsplat "gsplat is not installed"
+    record build-gsplat "skipped: AMD's gsplat is not installed"
 fi
-part cpu-demo python -m splattrain demo --device cpu -n 100 -o "$WORK/demo"
+if [ -z "$scene" ]; then
+    scene="$WORK/scene"
+    part scene bash -c 'write_scene "$@"' write_scene "$scene"
+fi
 train train-triton --rasterizer triton
+part cpu-demo python -m splattrain demo --device cpu -n 100 -o "$WORK/demo"
 wait
 
 part doctor python -m splattrain doctor
-if grep -q passed "$WORK/build-gsplat.result"; then
+if grep -q '^build-gsplat *passed' "$WORK/summary"; then
     train train-gsplat-fused --rasterizer gsplat
     train train-gsplat-alone --optimizer torch
 else
-    skip train-gsplat-fused "there is no gsplat with kernels"
-    skip train-gsplat-alone "there is no gsplat with kernels"
+    record train-gsplat-fused "skipped: there is no gsplat with kernels"
+    record train-gsplat-alone "skipped: there is no gsplat with kernels"
 fi
-part tests python -m pytest -m gpu -q -ra --tb=short -p no:cacheprovider \
-    "$ROOT/tests/backends" "$ROOT/tests/scene/test_store.py"
+part tests python -m pytest -m gpu -q -ra --tb=short -p no:cacheprovider "${GPU_TESTS[@]/#/$ROOT/tests/}"
 part benchmark python "$ROOT/scripts/benchmark_gpu.py" --counts 2000000
 
-write_report >"$report"
-echo "Wrote $report"
-! grep -q FAILED "$WORK"/*.result
+! grep -q FAILED "$WORK/summary"

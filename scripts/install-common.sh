@@ -35,9 +35,9 @@ install_splattrain() {
     imports "triton, splattrain.api" || die "Triton and splattrain do not both import. See the error above."
 }
 
-# What `python -m pytest -m gpu` imports. The dev extra would also install NVIDIA's gsplat, on AMD too.
+# What the tests of scripts/check-gpu.sh import. The dev extra would also install NVIDIA's gsplat, on AMD too.
 install_test_tools() {
-    pip_install pytest hypothesis playwright packaging setuptools
+    pip_install pytest packaging setuptools
 }
 
 install_gsplat_if_possible() {

@@ -1,19 +1,27 @@
+import contextlib
 import shutil
 import sys
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
 
 from splattrain.backends.gpu import devices, trial
 from splattrain.backends.gpu.paths import GpuPath, factory_for
 from tests.support import gpu_paths, on_change, ptx
 from tests.support.scenes import make_scene
 
-settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+with contextlib.suppress(ImportError):  # scripts/check-gpu.sh runs tests without it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=60,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 if sys.platform == "win32":  # these use POSIX's terminals, signals and limits

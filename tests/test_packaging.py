@@ -71,3 +71,12 @@ def test_the_package_accepts_the_torch_of_each_image(dockerfile):
     (torch,) = [requirement for requirement in declared_requirements() if requirement.name == "torch"]
     versions = re.findall(r"(?:pytorch/pytorch:|pytorch_release_)([\d.]+)", (ROOT / dockerfile).read_text())
     assert versions and all(version in torch.specifier for version in versions)
+
+
+def test_every_documented_container_keeps_the_images_compiled_kernels():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/**/*.md"))
+    commands = re.findall(r"^docker run (?:.*\\\n)*.*", pages, re.MULTILINE)
+    assert commands and all('-v "splattrain-$(id -u):/cache"' in command for command in commands)
+    for dockerfile in ROOT.glob("Dockerfile.*"):
+        folders = re.findall(r"(?:HOME|NUMBA_CACHE_DIR|TRITON_CACHE_DIR)=(\S+)", dockerfile.read_text())
+        assert len(folders) == 3 and all(folder.startswith("/cache") for folder in folders)
