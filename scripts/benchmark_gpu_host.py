@@ -5,7 +5,7 @@
 
 Each checkout runs `splattrain train -n 30000` on the Triton path. The kernels are compiled for sm_90, and launched
 through Triton's own Python to a driver that does nothing. Tensors are on the CPU, so CUDA's cost for each call is left
-out, and so are pinned memory and events. Times are processor time, which other programs on the machine hardly change.
+out, and so are pinned memory and events. Times are processor time, and the least of several runs.
 
 - Compiling: all the kernels of a default run, from an empty cache, with ptxas.
 - A step: the mean over ten stretches of a run, without densifying. Its scene is tiny, so torch's operators cost
@@ -25,6 +25,8 @@ from benchmarking import ROOT, new_parser, print_header, print_machine, print_ro
 from splattrain.scene.synthetic import write_demo_scene
 
 TINY_SCENE = {"count": 185, "width": 24, "height": 16}
+STEP_RUNS = 3
+SET_UP_RUNS = 2
 FIGURES = {
     "compile": "Compiling, s",
     "step": "A step, ms",
@@ -33,12 +35,17 @@ FIGURES = {
 }
 
 
-def measure(checkout: Path, tiny_scene: Path, scene: Path) -> dict[str, float]:
-    figures = {}
-    with tempfile.TemporaryDirectory() as cache:
-        for stage, folder in (("steps", tiny_scene), ("set-up", scene)):
-            command = [sys.executable, ROOT / "scripts/gpu_host/measure.py", checkout, stage, folder]
-            figures |= json.loads(run(*command, TRITON_CACHE_DIR=cache).lines[-1].text)
+def measure(checkouts: list[Path], tiny_scene: Path, scene: Path) -> list[dict[str, float]]:
+    """The checkouts take turns, and each figure is the least of its runs. Only a checkout's first run compiles."""
+    figures: list[dict[str, float]] = [{} for _ in checkouts]
+    with tempfile.TemporaryDirectory() as caches:
+        for stage, folder in [("steps", tiny_scene)] * STEP_RUNS + [("set-up", scene)] * SET_UP_RUNS:
+            for index, (checkout, least) in enumerate(zip(checkouts, figures, strict=True)):
+                command = [sys.executable, ROOT / "scripts/gpu_host/measure.py", checkout, stage, folder]
+                found = json.loads(run(*command, TRITON_CACHE_DIR=f"{caches}/{index}").lines[-1].text)
+                if "compile" in least:
+                    found.pop("compile", None)
+                least |= {key: min(value, least.get(key, value)) for key, value in found.items()}
     return figures
 
 
@@ -53,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         tiny_scene = Path(folder)
         write_demo_scene(tiny_scene, **TINY_SCENE)
-        before, now = (measure(checkout, tiny_scene, arguments.scene) for checkout in (arguments.baseline, ROOT))
+        before, now = measure([arguments.baseline, ROOT], tiny_scene, arguments.scene)
     print_header(["", "Baseline", "This checkout", "Ratio"])
     for key, title in FIGURES.items():
         print_row(title, f"{before[key]:.2f}", f"{now[key]:.2f}", f"{now[key] / before[key]:.2f}")

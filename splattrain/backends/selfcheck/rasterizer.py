@@ -86,7 +86,9 @@ def measure(
     motion = reference.CameraMotion(*(torch.zeros(3, dtype=torch.float64, requires_grad=True) for _ in range(2)))
     right = reference.render(exact, settings, BACKGROUND, motion)
     outputs = [output for output in (right.colour, right.alpha, right.depth) if output is not None][: len(given)]
-    right_rows, *right_camera = torch.autograd.grad(outputs, [exact, *motion], [plane.double() for plane in given])
+    # One sum, because giving autograd the outputs' gradients makes torch import SymPy, which takes most of a second.
+    total = torch.stack([(output * plane).sum() for output, plane in zip(outputs, given, strict=True)]).sum()
+    right_rows, *right_camera = torch.autograd.grad(total, [exact, *motion])
 
     model = backend.model
     projector = backend.rasterizer.projector

@@ -86,7 +86,7 @@ class _StepCase:
         offsets = reference.pixel_offsets(projected.centres, camera)
         weights = reference.blend_weights(offsets, projected.conics, projected.opacities)
         image = reference.composite(weights, projected, BACKGROUND).colour
-        self.gradients, by_pixel = torch.autograd.grad(image, [exact, offsets], self.d_image.double())
+        self.gradients, by_pixel = torch.autograd.grad((image * self.d_image).sum(), [exact, offsets])
         by_pixel = by_pixel * torch.tensor([camera.width, camera.height]) / 2
         columns = {
             VIEWS: (weights.sum((1, 2)) > 0).double(),

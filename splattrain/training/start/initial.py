@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from splattrain.editing.aligning import in_scene
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.scene.model import FEW_POINTS, Points
@@ -37,6 +36,8 @@ def given_splat(scene: Scene, config: Config, warn: Callable[[str], None]) -> Ga
         if len(scene.points.positions):
             _check_seen(scene, scene.points.positions, "its points", "Export both from the same reconstruction.")
         return None
+    from splattrain.editing.aligning import in_scene  # which imports Numba, and a GPU's run needs none
+
     splat = in_scene(open_splat(config.init, warn, needs_cameras=False).splat, scene, config.init).gaussians
     _check_seen(scene, splat.means, str(config.init), "Give --init a splat in this scene's coordinates.")
     return splat
@@ -89,5 +90,5 @@ def initial_gaussians(
         points = _joined(points, stereo_points(store, stereo_count, points.positions, random, threads))
         seed_count = min(seed_count, _seed_count(len(points.positions), config, budget))
     if seed_count:
-        points = _joined(points, seed_points(store, seed_count, points.positions, random))
+        points = _joined(points, seed_points(store, seed_count, points.positions, random, threads))
     return gaussians_at(points, scene.extent, config, threads)

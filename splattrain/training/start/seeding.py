@@ -13,6 +13,7 @@ from splattrain.geometry.camera import project
 from splattrain.scene.model import Points
 from splattrain.scene.photos.store import ImageStore
 from splattrain.support.sampling import spaced
+from splattrain.support.threads import in_order
 from splattrain.training.thumbnails import Thumbnail, thumbnail
 
 _PHOTOS = 64  # how many are used
@@ -79,21 +80,29 @@ def _judges(poses: np.ndarray, pose: np.ndarray) -> np.ndarray:
     return others[: 2 * _JUDGES : 2]
 
 
-def seed_points(store: ImageStore, count: int, known: np.ndarray, random: np.random.Generator) -> Points:
+def seed_points(
+    store: ImageStore, count: int, known: np.ndarray, random: np.random.Generator, threads: int = 1
+) -> Points:
     """`count` more points, from the training photos and the `known` positions."""
     cameras = [view.camera for view in store.views]
     distance = extent.viewing_distance(cameras, known) or extent.focus_distance(cameras)
-    photos = [thumbnail(store, index, _SIDE) for index in spaced(len(cameras), min(_PHOTOS, count))]
+    chosen = spaced(len(cameras), min(_PHOTOS, count))
+    photos = list(in_order(lambda index: thumbnail(store, index, _SIDE), chosen, threads))
     poses = np.array([[photo.camera.position / distance, photo.camera.rotation[2]] for photo in photos])
     known = known[spaced(len(known), _MOST_KNOWN_POINTS)]
     per_photo = count // len(photos)
-    positions = []
-    colours = []
-    for photo, pose in zip(photos, poses, strict=True):
-        candidates, colour = _candidates(photo, per_photo, known, distance, random)
+
+    def drawn(index: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+        """All that takes random numbers, which one thread draws in a fixed order."""
+        candidates, colours = _candidates(photos[index], per_photo, known, distance, random)
         cost = random.random(candidates.shape[:2])  # where the photos cannot tell, any depth will do
-        for judge in _judges(poses, pose):
-            cost += _mismatch(photos[judge], candidates, colour)
-        positions.append(candidates[np.arange(per_photo), cost.argmin(1)])
-        colours.append(colour.astype(np.uint8))
+        return index, candidates, colours, cost
+
+    def judged(draw: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        index, candidates, colours, cost = draw
+        for judge in _judges(poses, poses[index]):
+            cost += _mismatch(photos[judge], candidates, colours)
+        return candidates[np.arange(per_photo), cost.argmin(1)], colours.astype(np.uint8)
+
+    positions, colours = zip(*in_order(judged, map(drawn, range(len(photos))), threads), strict=True)
     return Points(np.concatenate(positions), np.concatenate(colours))
