@@ -249,6 +249,7 @@ def exit_with_parent() -> None:
 
 
 if __name__ == "__main__":
+    pycolmap.logging.logtostderr = True  # and not to files in the temporary folder, which nothing would remove
     step, arguments = json.loads(sys.stdin.readline())
     threading.Thread(target=exit_with_parent, daemon=True).start()
     print("\n@" + json.dumps(_STEPS[step](**arguments)), flush=True)

@@ -87,7 +87,8 @@ def test_the_order_of_frames_tells_apart_two_sides_that_look_alike(tmp_path):
     assert np.sqrt(squared_error) < 0.03
 
 
-def test_photos_of_nothing_leave_nothing(tmp_path):
+def test_photos_of_nothing_leave_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     for index in range(3):
         save(tmp_path / f"photos/{index}.png", np.zeros((32, 32, 3), np.uint8))
     fail("prepare", "photos", "-o", "scene", cwd=tmp_path, says=["No camera poses", "photos"])
