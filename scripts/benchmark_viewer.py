@@ -8,32 +8,27 @@ drawing is not the trainer's cost.
 
 import contextlib
 import json
-import socket
 import sys
 import tempfile
 import threading
 import urllib.request
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarking import SPLATTRAIN, WARM_UP_STEPS, new_parser, parse_with_train_flags, print_machine, run
 
-HOST = "127.0.0.1"
+ANNOUNCEMENT = "Viewer at "
 POLL_SECONDS = 0.3
 MEGABYTE = 1e6
 
 
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def watch(port: int, run_is_over: threading.Event) -> int:
+def watch(url: str, run_is_over: threading.Event) -> int:
     """Fetch each new state of the splat until the run is over, and count the bytes."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def fetch(path: str) -> bytes:
-        with opener.open(f"http://{HOST}:{port}/{path}") as response:
+        with opener.open(url + path) as response:
             return response.read()
 
     received = 0
@@ -47,23 +42,29 @@ def watch(port: int, run_is_over: threading.Event) -> int:
     return received
 
 
-def train(flags: list[object], steps: int) -> float:
+def train(flags: list[object], steps: int, listen: Callable[[str], None] = lambda _line: None) -> float:
     """The seconds of training."""
     with tempfile.TemporaryDirectory() as folder:
-        return run(*SPLATTRAIN, "train", *flags, "-n", steps, "-o", Path(folder, "splat.ply")).training_seconds
+        return run(
+            *SPLATTRAIN, "train", *flags, "-n", steps, "-o", Path(folder, "splat.ply"), listen=listen
+        ).training_seconds
 
 
 def train_watched(flags: list[object], steps: int) -> tuple[float, int]:
     """The seconds of training, and the bytes that the client got."""
-    port = free_port()
+    clients = []
     run_is_over = threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        client = pool.submit(watch, port, run_is_over)
+
+        def listen(line: str) -> None:
+            if line.startswith(ANNOUNCEMENT):
+                clients.append(pool.submit(watch, line.removeprefix(ANNOUNCEMENT), run_is_over))
+
         try:
-            seconds = train([*flags, "--view", "--host", HOST, "--port", port], steps)
+            seconds = train([*flags, "--view", "--port", 0], steps, listen)
         finally:
             run_is_over.set()
-    received = client.result()
+    received = sum(client.result() for client in clients)
     if received == 0:
         sys.exit("Error: the run ended before the client got anything. Give it more steps.")
     return seconds, received

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def _peak_bytes(pid: int) -> int:
     return 1024 * int(found[1]) if found else 0
 
 
-def run(*command: object, **variables: str) -> Run:
+def run(*command: object, listen: Callable[[str], None] = lambda _line: None, **variables: str) -> Run:
     """Run a command with further environment variables. If it fails, exit with the end of its output."""
     words = [str(word) for word in command]
     lines = []
@@ -75,6 +75,7 @@ def run(*command: object, **variables: str) -> Run:
     with process:
         for text in process.stdout:
             lines.append(Line(time.perf_counter() - started, text.rstrip()))
+            listen(text.rstrip())
             peak_bytes = max(peak_bytes, _peak_bytes(process.pid))
     if process.returncode != 0:
         sys.exit("\n".join(line.text for line in lines[-ERROR_LINES:]))

@@ -15,6 +15,7 @@ from splattrain.editing.edits import Editor, Edits
 from splattrain.editing.evidence import TrainingPhotos
 from splattrain.events import Control, Event, Score
 from splattrain.export.page import write_page
+from splattrain.export.presenting import presented
 from splattrain.export.write import write_output
 from splattrain.formats.splat import Encoding, check_format
 from splattrain.geometry.camera import Camera, NamedCamera
@@ -182,9 +183,18 @@ def save_splat(
 
 
 def save_page(
-    gaussians: Gaussians, path: PathLike, *, cameras: Sequence[Camera] = (), overwrite: bool = False
+    gaussians: Gaussians,
+    path: PathLike,
+    *,
+    cameras: Sequence[Camera] = (),
+    title: str | None = None,
+    background: Colour = (0.0, 0.0, 0.0),
+    free_camera: bool = False,
+    overwrite: bool = False,
 ) -> list[Path]:
-    """Write one HTML file that shows the splat. The `cameras` tell which way is up, and where to start."""
+    """Write one HTML file that shows the splat. The `cameras` tell which way is up, and where a visitor may go."""
+    splat = presented(_with_cameras(gaussians, cameras), title, None, free_camera)
+    colour = Config().replace(background=background).background
     with OverwritePolicy(Path(path), _warn, overwrite=overwrite).writing() as files:
-        write_page(files, Path(path), _with_cameras(gaussians, cameras), Config().background)
+        write_page(files, Path(path), splat, colour)
     return files.written

@@ -9,6 +9,7 @@ from plyfile import PlyData
 import splattrain
 from splattrain import Config
 from splattrain.editing.aligning import in_scene
+from splattrain.geometry.presentation import Viewpoint
 from splattrain.storage.open import open_splat
 from splattrain.storage.record import read_record
 from splattrain.training.output import checkpoint
@@ -61,6 +62,13 @@ def test_a_version_4_checkpoint_resumes_with_its_terms(tiny, tmp_path):
         for name in set(before) - {"run.json"}:
             np.testing.assert_array_equal(after[name], before[name])
     assert train(tiny, resume=path)[0].step == 40
+
+
+def test_a_version_3_record_opens_whole():
+    presentation = open_splat(FIXTURES / "record-v3/shown.ply", pytest.fail).splat.presentation
+    assert (presentation.title, presentation.background, presentation.free_camera) == ("Mühle", (1, 0.5, 0), True)
+    assert presentation.opening == Viewpoint(position=(0, -1, -6), target=(0, -1, 0), across=0.5, upward=0.25)
+    assert [(each.name, each.position) for each in presentation.viewpoints] == [("Gate", (6, -1, 0))]
 
 
 def test_a_version_2_record_opens_whole(tiny):

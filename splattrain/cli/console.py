@@ -129,6 +129,11 @@ class TrainingLog(Meter):
         if progress.step == progress.total:
             self.close()
 
+    def show_pause(self, step: int) -> None:
+        """The next progress starts a new bar, whose speed leaves the pause out."""
+        self.close()
+        say(f"Paused at step {step}. Press Resume in the viewer to go on")
+
     def _print_progress(self, progress: Progress) -> None:
         say(f"Step {progress.step}: {progress.loss:.6f} ({100 * progress.step // progress.total}%)")
         if progress.seconds_left and time.monotonic() >= self._next_time_left:

@@ -77,7 +77,7 @@ def _inputs(opened: "SplatFile", gps: Path | None) -> Iterator[Path]:
         yield from read_scene(gps, Config()).input_files()
 
 
-@takes_settings(["device"], with_files=False)
+@takes_settings(["background", "device"], with_files=False)
 def edit(
     settings: Given,
     source: options.Source,
@@ -93,6 +93,8 @@ def edit(
     move: Move = "0,0,0",
     max_gaussians: MaxGaussians = None,
     sh_degree: ShDegree = None,
+    title: options.Title = None,
+    free_camera: options.FreeCamera = False,
     scene: options.CameraScene = None,
     images: options.CameraImages = None,
     model: options.CameraModel = None,
@@ -104,6 +106,7 @@ def edit(
     from splattrain.cli.splat_output import write_and_report
     from splattrain.editing.edits import Editor, Edits
     from splattrain.editing.evidence import training_photos
+    from splattrain.export.presenting import presented
     from splattrain.export.write import check_output
     from splattrain.storage.overwrite import OverwritePolicy
     from splattrain.storage.save import SaveOptions
@@ -127,6 +130,7 @@ def edit(
         )
     check_output(OverwritePolicy(target, console.say, inputs=[source]))
     opened, loaded = open_with_cameras(source, scene, images, model, prefers_own=clean)
+    opened = replace(opened, splat=presented(opened.splat, title, settings.background(), free_camera))
     photos = training_photos(opened, loaded) if clean else None
     policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps), overwrite=overwrite)
     policy.check_allowed(target)

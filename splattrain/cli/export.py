@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from splattrain.cli import console, options
+from splattrain.cli.flags import Given, takes_settings
 from splattrain.support.errors import SplatTrainError
 
 YUp = Annotated[
@@ -29,9 +30,13 @@ FullRecord = Annotated[
 NoRecord = Annotated[bool, Option("--no-record", help="Write the splat alone, with no record beside it.")]
 
 
+@takes_settings(["background"], with_files=False)
 def export(
+    settings: Given,
     source: options.Source,
     target: options.Target,
+    title: options.Title = None,
+    free_camera: options.FreeCamera = False,
     y_up: YUp = None,
     spz_version: SpzVersion = None,
     keep_location: KeepLocation = False,
@@ -42,7 +47,9 @@ def export(
     """Convert a splat to another format, or to a page that any browser opens."""
     if full_record and no_record:
         raise SplatTrainError("--full-record contradicts --no-record. Give only one of them.")
+    background = settings.background()
     from splattrain.cli.splat_output import write_and_report
+    from splattrain.export.presenting import presented
     from splattrain.export.write import check_output, is_page
     from splattrain.formats.splat import Encoding
     from splattrain.storage import privacy
@@ -57,6 +64,7 @@ def export(
     if is_page(target) and (keep_location or full_record):
         console.warn("--keep-location and --full-record have no effect: a page has no record")
     opened = open_splat(source, console.warn)
+    opened = replace(opened, splat=presented(opened.splat, title, background, free_camera))
     policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=overwrite)
     drops_location = privacy.has_location(opened.splat) and not (keep_location or full_record)
     if drops_location:

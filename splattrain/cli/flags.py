@@ -64,6 +64,10 @@ class Given:
             changes.append({table: {name: value} if dot else value})
         return changes
 
+    def background(self) -> tuple[float, float, float] | None:
+        """None unless it was given, for a command that otherwise takes the splat's own."""
+        return self.over(Config()).background if "background" in self.flags else None
+
     def over(self, base: Config) -> Config:
         """`base`, then the config file, then --set, then the other flags. The later one wins."""
         config = base if self.config_file is None else apply_file(base, self.config_file)

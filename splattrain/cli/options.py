@@ -35,6 +35,13 @@ OverwriteOutput = Annotated[
         "--overwrite", help="Replace OUT even if it is not an earlier output. Without it, that moves to earlier-runs/."
     ),
 ]
+Title = Annotated[
+    str | None,
+    Option("--title", metavar="TEXT", help="The title of a page.  [default: its file's name]", show_default=False),
+]
+FreeCamera = Annotated[
+    bool, Option("--free-camera", help="Let a page's visitors go anywhere, and not only near the photos.")
+]
 CameraScene = Annotated[
     Path | None, Option("--scene", help="Take the cameras from this scene, not from the splat's record.")
 ]
@@ -43,9 +50,7 @@ CameraModel = Annotated[Path | None, Option("--model", help="The COLMAP model or
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier run's files. Without it they move to earlier-runs/.")
 ]
-Host = Annotated[
-    str, Option("--host", help="The address that the viewer listens on. It has no password.", rich_help_panel=VIEWER)
-]
+Host = Annotated[str, Option("--host", help="The address that the viewer listens on.", rich_help_panel=VIEWER)]
 Port = Annotated[
     int, Option("--port", min=0, max=65535, help="The viewer's port, or the next free one.", rich_help_panel=VIEWER)
 ]

@@ -41,7 +41,7 @@ Width = Annotated[
     int | None,
     typer.Option(min=2, max=limits.IMAGE_SIDE, help="In pixels.  [default: the cameras']", show_default=False),
 ]
-Orbit = Annotated[bool, typer.Option("--orbit", help="Circle the subject.")]
+Orbit = Annotated[bool, typer.Option("--orbit", help="Circle the subject, as far round as the photos go.")]
 Keyframes = Annotated[
     Path | None, typer.Option("--path", metavar="FILE", help="Go through the keyframes that the viewer saved here.")
 ]
@@ -73,7 +73,9 @@ def _inputs(opened: "SplatFile", keyframes: Path | None) -> Iterator[Path]:
             yield from recorded_scene(opened).input_files()
 
 
-def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None) -> list["NamedCamera"]:
+def _stops(
+    splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None, is_one_still: bool
+) -> list["NamedCamera"]:
     """The cameras of the stills, or with `frames`, those of a video."""
     from splattrain.formats.keyframes import read_keyframes
     from splattrain.geometry.bounds import up_of
@@ -86,7 +88,8 @@ def _stops(splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | No
         keys = read_keyframes(keyframes, splat)
         return [NamedCamera("keyframe", camera) for camera in (path_through(keys, frames) if frames else keys)]
     if orbit or not splat.cameras:
-        return [NamedCamera("orbit", camera) for camera in ring(splat, frames or _ORBIT_STILLS)]
+        cameras = ring(splat, frames or _ORBIT_STILLS, returns=frames is not None or is_one_still)
+        return [NamedCamera("orbit", camera) for camera in cameras]
     if frames:
         cameras = upright_together(splat.plain_cameras, up_of(splat))
         return [NamedCamera("frame", camera) for camera in fly_through(cameras, frames)]
@@ -144,17 +147,18 @@ def render(
     opened, _ = open_with_cameras(file, scene, images, model)
     policy = OverwritePolicy(named, console.say, inputs=_inputs(opened, keyframes))
     policy.check_allowed(named)
+    background = settings.background() or opened.splat.presentation.background or config.background
 
     def outputs_of(splat: "Splat") -> Outputs:
         renderer = Renderer(splat.gaussians, config.device, console.warn, config.rasterizer)
-        return Outputs(renderer, policy, config.background, depth, alpha)
+        return Outputs(renderer, policy, background, depth, alpha)
 
     splat = opened.splat
     if as_map:
         plan = plan_map(splat, width)
         outputs_of(plan.splat).write_map(path, plan)
         return
-    stops = _stops(splat, orbit, keyframes, max(2, round(seconds * fps)) if is_video else None)
+    stops = _stops(splat, orbit, keyframes, max(2, round(seconds * fps)) if is_video else None, is_still)
     cameras = [camera for _, camera in stops]
     if width is not None:
         cameras = [camera.resized(width, max(1, round(width * camera.height / camera.width))) for camera in cameras]

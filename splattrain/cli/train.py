@@ -73,13 +73,12 @@ def _say_nothing_was_written() -> None:
     console.say("Stopped before the first step; nothing was written")
 
 
-def _open_viewer(job: "Job", control: Control, address: tuple[str, int], cleanup: contextlib.ExitStack) -> "LiveViewer":
-    from splattrain.training.output.paths import DEFAULT_OUTPUT
+def _open_viewer(
+    job: "Job", control: Control, address: tuple[str, int], log: console.TrainingLog, cleanup: contextlib.ExitStack
+) -> "LiveViewer":
     from splattrain.viewer.live import LiveViewer
 
-    config = job.config or job.scene.config
-    live = LiveViewer(job.scene, config, job.output or DEFAULT_OUTPUT, control, address, console.warn)
-    cleanup.enter_context(live)
+    live = cleanup.enter_context(LiveViewer(job, control, address, console.is_terminal(), log.show_pause))
     console.say(f"Viewer at {live.viewer.url}")
     return live
 
@@ -94,9 +93,10 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
     control = Control()
     group = join_group(config.rank_timeout)
     with contextlib.ExitStack() as cleanup:
-        listeners: list[Listener] = [cleanup.enter_context(contextlib.closing(console.TrainingLog()))]
+        log = cleanup.enter_context(contextlib.closing(console.TrainingLog()))
+        listeners: list[Listener] = [log]
         live = group.run_on_all_ranks(
-            lambda: _open_viewer(job, control, address, cleanup) if address and group.is_main_process else None
+            lambda: _open_viewer(job, control, address, log, cleanup) if address and group.is_main_process else None
         )
         if live is not None:
             listeners.append(live)
@@ -118,6 +118,8 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
                 console.say("The viewer stays open until Ctrl-C")
                 with contextlib.suppress(SystemExit):
                     live.viewer.wait()
+            elif outcome.saved:
+                console.say(f"The viewer closes. To see and edit the splat: {live.view_command}")
     if exit_code:
         raise typer.Exit(exit_code)
     return outcome

@@ -24,7 +24,7 @@ def view(
     photos = Photos(lambda: loaded or recorded_scene(opened))
     status = None if opened.run is None else RunStatus.of_record(opened.run)
     with (
-        closing(Viewer(file, photos, opened.background, status, (host, port), console.warn)) as viewer,
+        closing(Viewer(file, photos, opened.background, status, (host, port))) as viewer,
         suppress(SystemExit),
     ):
         viewer.show_for_editing(opened, loaded)

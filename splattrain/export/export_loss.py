@@ -12,7 +12,7 @@ from splattrain.formats.splat import read_rows
 from splattrain.geometry.camera import Camera, project
 from splattrain.geometry.gaussians import MEAN, SCALE, Gaussians
 from splattrain.geometry.splat import Splat
-from splattrain.rendering.initial_view import overview
+from splattrain.rendering.orbit import orbit
 from splattrain.rendering.renderer import Renderer
 from splattrain.storage.run import Run
 from splattrain.support.sampling import spaced
@@ -59,7 +59,7 @@ def loss_warning(splat: Splat, path: Path, run: Run | None) -> str | None:
     if not is_drawable(gaussians.table).all():
         gaussians = replace(gaussians, table=gaussians.table[is_drawable(gaussians.table)])
     sample = replace(gaussians, table=gaussians.table[:: 1 + len(gaussians) // _MOST_DRAWN])
-    cameras = splat.plain_cameras or [overview(replace(splat, gaussians=sample))]
+    cameras = splat.plain_cameras or orbit(replace(splat, gaussians=sample), 1)
     is_large = len(gaussians) > _VIEWS * _MOST_DRAWN
     share = math.sqrt(_MOST_DRAWN / _VIEWS / len(gaussians)) if is_large else 1
     cameras = [cameras[index] for index in spaced(len(cameras), _VIEWS)]

@@ -7,17 +7,17 @@ this is no stored format, and may change.
 
 import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 import torch
 from scipy.special import expit
 
-from splattrain.geometry.camera import Camera
+from splattrain.geometry.camera import Camera, near_plane
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.morton import morton_order
-from splattrain.rendering.initial_view import InitialView
+from splattrain.rendering.navigation.limits import CameraLimits
 
 _POSITION_STEPS = 32  # a position is rounded to about so many steps of the Gaussian's middle scale
 _LOG_SCALE_STEP = 1 / 32
@@ -32,8 +32,25 @@ def describe_camera(camera: Camera) -> dict[str, Any]:
     return {**lens, "rotation": camera.rotation.tolist(), "position": camera.position.tolist()}
 
 
-def describe_initial_view(view: InitialView) -> dict[str, Any]:
-    return {"camera": describe_camera(view.camera), "distance": view.distance, "up": view.up.tolist()}
+def _as_lists(fields: NamedTuple) -> dict[str, Any]:
+    return {name: np.asarray(values, float).tolist() for name, values in fields._asdict().items()}
+
+
+def describe_limits(limits: CameraLimits) -> dict[str, Any]:
+    return {
+        "kind": limits.kind,
+        "axes": limits.axes.tolist(),
+        "centre": limits.centre.tolist(),
+        "bearing": float(limits.bearing),
+        "places": _as_lists(limits.places),
+        "arc": _as_lists(limits.arc),
+        "elevations": _as_lists(limits.elevations),
+        "distances": _as_lists(limits.distances),
+        "floors": limits.floors.tolist(),
+        "frame": _as_lists(limits.frame),
+        "depth": limits.depth,
+        "near": near_plane(limits.depth),
+    }
 
 
 def _in_steps(values: np.ndarray, step: float, kind: str) -> np.ndarray:

@@ -54,7 +54,7 @@ def write_output(opened: SplatFile, policy: OverwritePolicy, options: SaveOption
         if is_page(path):
             write_page(files, path, splat, opened.background)
         else:
-            save_splat(files, path, splat.gaussians, splat.cameras, opened.run, options)
+            save_splat(files, path, splat.gaussians, splat.cameras, opened.run, options, splat.presentation)
     return files.written
 
 

@@ -65,6 +65,7 @@ def moved(splat: Splat, motion: Similarity, offset: np.ndarray | None = None) ->
     return Splat(
         replace(gaussians, table=moved_table(gaussians, local), offset=offset, world=splat.world.after(motion)),
         [NamedCamera(name, moved_camera(camera, local)) for name, camera in splat.cameras],
+        splat.presentation.after(local),
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians, turned_about_x
+from splattrain.geometry.presentation import PLAIN_PRESENTATION, Presentation
 from splattrain.geometry.world import LEVEL_UP, Similarity, World
 
 _HALF_TURN_ABOUT_X = Similarity(rotation_vector=(math.pi, 0, 0))
@@ -26,10 +27,11 @@ def mode_of(gaussians: Gaussians) -> RenderMode:
 
 @dataclass(frozen=True, eq=False)
 class Splat:
-    """The cameras' positions are relative to `gaussians.offset`, as the means are."""
+    """The positions of the cameras and the viewpoints are relative to `gaussians.offset`, as the means are."""
 
     gaussians: Gaussians
     cameras: list[NamedCamera] = field(default_factory=list)
+    presentation: Presentation = PLAIN_PRESENTATION
 
     @property
     def world(self) -> World:
@@ -66,4 +68,5 @@ def turned_y_up(splat: Splat) -> Splat:
     world = splat.world
     if not cameras and world.up is None:  # nothing else would tell that it has turned
         world = msgspec.structs.replace(world, up=LEVEL_UP)
-    return Splat(turned_about_x(splat.gaussians), cameras).with_world(world.after(_HALF_TURN_ABOUT_X))
+    presentation = splat.presentation.after(_HALF_TURN_ABOUT_X)
+    return Splat(turned_about_x(splat.gaussians), cameras, presentation).with_world(world.after(_HALF_TURN_ABOUT_X))

@@ -44,7 +44,7 @@ def _strides(positions: np.ndarray, order: np.ndarray) -> np.ndarray:
     return is_stride
 
 
-def _without_strays(cameras: list[Camera]) -> list[Camera]:
+def without_strays(cameras: list[Camera]) -> list[Camera]:
     """Leave out cameras that stand far from all the rest, alone or as a pair. Their poses are most likely wrong."""
     # The views of one panorama share a position, and count once.
     positions, position_of = np.unique([camera.position for camera in cameras], axis=0, return_inverse=True)
@@ -103,7 +103,7 @@ def _nearest_rotations(matrices: np.ndarray) -> np.ndarray:
 
 def fly_through(cameras: list[Camera], frames: int) -> list[Camera]:
     """A path near the cameras, smoothed and at a steady pace, with the lens of the first that is not stray."""
-    keys = _without_strays([cameras[index] for index in spaced(len(cameras), _KEYS)])
+    keys = without_strays([cameras[index] for index in spaced(len(cameras), _KEYS)])
     lens = replace(keys[0], cx=keys[0].width / 2, cy=keys[0].height / 2)
     if len(keys) < 2:
         return [lens] * frames

@@ -1,29 +1,44 @@
-"""A ring of cameras around a splat's subject."""
+"""The cameras of an orbit: those that a visitor of the splat's page passes by dragging sideways."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from splattrain.geometry.camera import Camera, look_at, near_plane, upright_together
+from splattrain.geometry.camera import Camera, upright_together
 from splattrain.geometry.splat import Splat
-from splattrain.geometry.subject import subject_box
-from splattrain.rendering.initial_view import overview
+from splattrain.rendering.navigation.angles import FULL_TURN, direction
+from splattrain.rendering.navigation.kinds import camera_limits
+from splattrain.rendering.navigation.limits import CameraLimits, filled
 
-_ELEVATIONS = (math.radians(10), math.radians(45))
+_STEP_ASIDE = 0.5  # of the free space about a camera in a room. It circles in that, since turning alone shows no depth
 
 
-def orbit(splat: Splat, count: int) -> list[Camera]:
-    """Level, and as far away and about as high as the splat's cameras were. It starts on the side of the first."""
-    box = subject_box(splat)
-    centre = (box.low + box.high) / 2 @ box.axes
-    cameras = upright_together(splat.plain_cameras or [overview(splat)], -box.axes[1])
-    x, down, z = box.axes @ (np.array([camera.position for camera in cameras]) - centre).T
-    half_diagonal = float(np.linalg.norm((box.high - box.low)[[0, 2]])) / 2
-    distance = max(float(np.median(np.sqrt(x**2 + down**2 + z**2))), half_diagonal) or 1.0
-    elevation = np.clip(np.median(np.arctan2(-down, np.hypot(x, z))), *_ELEVATIONS)
-    bearings = math.atan2(z[0], x[0]) + np.linspace(0, 2 * math.pi, count, endpoint=False)
-    directions = np.stack([np.cos(bearings), np.full(count, -math.tan(elevation)), np.sin(bearings)], 1)
-    positions = centre + distance * math.cos(elevation) * directions @ box.axes
-    lens = replace(cameras[0], cx=cameras[0].width / 2, cy=cameras[0].height / 2, near=near_plane(distance))
-    return [replace(lens, rotation=look_at(place, centre, -box.axes[1]), position=place) for place in positions]
+def _bearings(limits: CameraLimits, count: int, returns: bool) -> np.ndarray:
+    arc = limits.arc
+    phases = np.linspace(0, FULL_TURN, count, endpoint=False)
+    if arc.is_closed:
+        return limits.bearing + phases
+    if not returns:
+        return arc.spaced(count)
+    first_phase = math.asin(np.clip((limits.bearing - arc.middle) / (arc.span / 2), -1, 1))
+    return np.asarray(arc.middle + arc.span / 2 * np.sin(first_phase + phases))
+
+
+def _centres(limits: CameraLimits, bearings: np.ndarray) -> np.ndarray:
+    radius = 0.0
+    if limits.kind == "inside":
+        place = np.linalg.norm(limits.places.centres - limits.centre, axis=1).argmin()
+        radius = _STEP_ASIDE * limits.places.radii[place] / 2
+    return np.asarray(limits.centre + radius * (direction(bearings, 0) - direction(limits.bearing, 0)))
+
+
+def orbit(splat: Splat, count: int, returns: bool = True) -> list[Camera]:
+    """From the page's opening view, with pictures of the photos' size.
+
+    If the photos do not go all the way round, it swings to and fro. Without `returns` it then goes from end to end.
+    """
+    limits = camera_limits(splat)
+    size = upright_together(splat.plain_cameras, limits.axes[2])[0] if splat.cameras else limits.opening
+    bearings = _bearings(limits, count, returns)
+    cameras = map(limits.camera_at, bearings, _centres(limits, bearings))
+    return [filled(camera, size.width, size.height) for camera in cameras]

@@ -14,7 +14,7 @@ from splattrain.formats.splat import files_of, gaussians_in, holds_offset, is_sp
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, shifted
-from splattrain.geometry.world import IDENTITY, UNKNOWN_WORLD, World
+from splattrain.geometry.world import IDENTITY, UNKNOWN_WORLD, Similarity, World
 from splattrain.scene.load import read_scene
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
@@ -48,9 +48,10 @@ def _with_record(opened: SplatFile, path: Path, record: Record, offset_was_dropp
         world=_completed(record.world, gaussians.world),
     )
     cameras = shifted(cameras_json.from_entries(record.cameras), offset - gaussians.offset)
+    presentation = record.presentation.after(Similarity.of(translation=offset - gaussians.offset))
     run = record.run
     config = None if run is None else migrated(run.settings, run.settings_version, str(path), warn)
-    return SplatFile(with_scene_poses(Splat(gaussians, cameras)), run, config, opened.sources)
+    return SplatFile(with_scene_poses(Splat(gaussians, cameras, presentation)), run, config, opened.sources)
 
 
 def _with_record_of_original(opened: SplatFile, folder: Path, warn: Warn) -> SplatFile:

@@ -17,6 +17,7 @@ import numpy as np
 
 from splattrain.formats.cameras_json import CameraEntry, from_entries
 from splattrain.formats.splat import is_splat_name
+from splattrain.geometry.presentation import PLAIN_PRESENTATION, Presentation
 from splattrain.geometry.world import UNKNOWN_WORLD, Vector, World
 from splattrain.storage.run import Run, with_absolute_paths, with_relative_paths
 from splattrain.support.documents import DocumentFormat
@@ -24,7 +25,7 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import drafts_of
 
 FORMAT = "splattrain record"
-VERSION = 2
+VERSION = 3
 _ENDING = ".json"
 _FINGERPRINT_BYTES = 2**20
 
@@ -32,7 +33,7 @@ Kind = Literal["result", "snapshot", "edit", "export"]
 
 
 class Record(msgspec.Struct, kw_only=True):
-    """Version 1 lacks only fields that have a default."""
+    """Earlier versions lack only fields that have a default."""
 
     format: str = FORMAT
     version: int = VERSION
@@ -44,6 +45,7 @@ class Record(msgspec.Struct, kw_only=True):
     offset: Vector
     world: World = UNKNOWN_WORLD
     antialiased: bool = False
+    presentation: Presentation = PLAIN_PRESENTATION
     anchors: list[Vector]  # some Gaussians' means, by which a converted or cropped copy is known
     cameras: list[CameraEntry]
 

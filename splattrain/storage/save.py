@@ -20,6 +20,7 @@ from splattrain.formats.splat import (
 )
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.presentation import PLAIN_PRESENTATION, Presentation
 from splattrain.geometry.world import Vector, as_vector
 from splattrain.storage.anchors import candidates_in, choose_anchors
 from splattrain.storage.overwrite import IsReplaceable, OutputFiles
@@ -126,6 +127,7 @@ def save_splat(
     cameras: list[NamedCamera],
     run: Run | None,
     options: SaveOptions,
+    presentation: Presentation = PLAIN_PRESENTATION,
 ) -> Record:
     """Every caller saves a splat with this. `Rows` are written as they come, so training needs no second copy."""
     check_format(path, options.encoding)
@@ -140,6 +142,7 @@ def save_splat(
         offset=as_vector(source.offset),
         world=source.world,
         antialiased=bool(source.antialiased),
+        presentation=presentation,
         anchors=anchors,
         cameras=to_entries(cameras),
     )

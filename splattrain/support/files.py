@@ -1,6 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
 import contextlib
+import errno
 import glob
 import os
 import secrets
@@ -17,10 +18,14 @@ _NAME_IN_DRAFT = 48  # characters of the file's name, so that the draft's name f
 _TOKEN_DIGITS = 8
 _IN_USE = (5, 32, 1224)  # Windows's errors for a file that another program has open, or mapped
 _PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds. A virus scanner or an indexer soon lets go
+_REMEDIES = {
+    **dict.fromkeys([errno.ENOSPC, errno.EDQUOT, errno.EFBIG], "Free some space there"),
+    **dict.fromkeys([errno.EACCES, errno.EPERM, errno.EROFS], "Get the right to write there"),
+}
 
 
-def cannot_write(path: Path, cause: str, remedy: str = "Free some space there") -> SplatTrainError:
-    return SplatTrainError(f"Cannot write {path}: {cause}. {remedy}, or choose another output with -o.")
+def cannot_write(path: Path, cause: str, remedy: str = "Move that away") -> SplatTrainError:
+    return SplatTrainError(f"Cannot write {path}: {cause}. {remedy}, or choose another output.")
 
 
 def _is_in_use(error: OSError) -> bool:
@@ -76,7 +81,8 @@ def naming_failures(path: Path) -> Iterator[None]:
         if _is_in_use(error):
             cause = "another program has it open, or it is read-only"
             raise cannot_write(path, cause, "Close that program or allow writing") from error
-        raise cannot_write(path, reason(error)) from error
+        remedy = _REMEDIES.get(error.errno or 0, "Check its name and its folder")
+        raise cannot_write(path, reason(error), remedy) from error
 
 
 @contextlib.contextmanager

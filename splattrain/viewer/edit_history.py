@@ -1,7 +1,7 @@
 """The viewer's edits, their undoing, and saving.
 
-The splat stays in the frame that it was opened in, and an edit only chooses its rows or marks it as level. So undoing
-costs next to no memory, and the page's camera, crop box and keyframes hold through every edit.
+The splat stays in the frame that it was opened in, and an edit only chooses its rows, sets its up or marks it as level.
+So undoing costs next to no memory, and the page's camera, crop box and viewpoints hold through every edit.
 """
 
 import contextlib
@@ -15,12 +15,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from splattrain.editing.aligning import levelled
+from splattrain.editing.aligning import levelled, with_up
 from splattrain.editing.edits import Editor
 from splattrain.editing.evidence import training_photos
-from splattrain.export.write import check_output, warn_of_losses, write_output
+from splattrain.export.write import check_output, is_page, warn_of_losses, write_output
 from splattrain.formats.splat import stem_of
 from splattrain.geometry.bounds import is_background, tilt_of, up_of
+from splattrain.geometry.presentation import Presentation
 from splattrain.geometry.regions import Box
 from splattrain.geometry.splat import Splat, selected
 from splattrain.geometry.world import as_vector
@@ -41,7 +42,8 @@ _LEVEL_DEGREES = 0.1
 
 class _Version(NamedTuple):
     is_kept: np.ndarray
-    is_level: bool
+    is_level: bool = False
+    up: np.ndarray | None = None  # if it was set by hand
 
 
 class EditHistory:
@@ -60,19 +62,34 @@ class EditHistory:
         self._path = path
         self._show = show
         self._warn = warn
-        self._versions = [_Version(np.ones(len(splat.gaussians), bool), is_level=False)]
+        self._versions = [_Version(np.ones(len(splat.gaussians), bool))]
+        self._undone: list[_Version] = []
+        self._on_disk = [(self._versions[0].is_kept, path)]  # files that hold these rows without loss
         self._editor = Editor(warn=warn, progress=self._show_progress)
         self._lock = threading.Lock()
         self._busy = ""
         self.splat = self._opened
 
+    @property
+    def _up_is_a_guess(self) -> bool:
+        """Without cameras, nothing tells up from down."""
+        splat = self._file.splat
+        version = self._versions[-1]
+        return not splat.cameras and splat.world.up is None and version.up is None and not version.is_level
+
+    def _describe_tilt(self) -> str:
+        if self._up_is_a_guess:
+            return "up is a guess"
+        tilt = 0 if self._versions[-1].is_level else tilt_of(self.splat)
+        return "level" if tilt < _LEVEL_DEGREES else f"saves {tilt:.1f}° off level"
+
     def describe(self) -> dict[str, object]:
-        tilt = 0 if self._versions[-1].is_level else tilt_of(self._opened)
         return {
             "name": printable(f"{stem_of(self._path)}-edited"),
             "endings": _ENDINGS,
-            "tilt": "level" if tilt < _LEVEL_DEGREES else f"saves {tilt:.1f}° off level",
+            "tilt": self._describe_tilt(),
             "canUndo": len(self._versions) > 1,
+            "canRedo": bool(self._undone),
             "busy": self._busy,
         }
 
@@ -89,9 +106,14 @@ class EditHistory:
                 self._busy = ""
 
     def _show_version(self) -> None:
-        is_kept = self._versions[-1].is_kept
-        self.splat = self._opened if is_kept.all() else selected(self._opened, is_kept)
+        is_kept, _, up = self._versions[-1]
+        splat = self._opened if up is None else with_up(self._opened, up)
+        self.splat = splat if is_kept.all() else selected(splat, is_kept)
         self._show(self.splat)
+
+    def _add(self, version: _Version) -> None:
+        self._versions.append(version)
+        self._undone.clear()
 
     def _remove(self, job: str, is_removed: np.ndarray) -> str:
         if is_removed.all():
@@ -99,7 +121,7 @@ class EditHistory:
         if is_removed.any():
             is_kept = self._versions[-1].is_kept.copy()
             is_kept[is_kept] = ~is_removed
-            self._versions.append(self._versions[-1]._replace(is_kept=is_kept))
+            self._add(self._versions[-1]._replace(is_kept=is_kept))
             self._show_version()
         return f"{job} removed {is_removed.sum():,} of {len(is_removed):,} gaussians"
 
@@ -120,18 +142,45 @@ class EditHistory:
         with self._working("Levelling"):
             if self._versions[-1].is_level:
                 return "It is level already"
-            self._versions.append(self._versions[-1]._replace(is_level=True))
-            return f"Turned by {tilt_of(self._opened):.1f}°, so that it is saved as upright as it is shown"
+            self._add(self._versions[-1]._replace(is_level=True))
+            return f"Turned by {tilt_of(self.splat):.1f}°, so that it is saved as upright as it is shown"
+
+    def set_up(self, direction: np.ndarray) -> str:
+        with self._working("Turning"):
+            self._add(self._versions[-1]._replace(up=direction))
+            self._show_version()
+            if self._versions[-1].is_level:
+                return "Up is set"
+            return "Up is set. Level also turns the saved splat, so that other programs show it upright"
 
     def undo(self) -> str:
         with self._working("Undoing"):
             if len(self._versions) == 1:
                 return "There is nothing to undo"
-            self._versions.pop()
+            self._undone.append(self._versions.pop())
             self._show_version()
             return "Undone"
 
-    def save(self, name: str) -> str:
+    def redo(self) -> str:
+        with self._working("Redoing"):
+            if not self._undone:
+                return "There is nothing to redo"
+            self._versions.append(self._undone.pop())
+            self._show_version()
+            return "Redone"
+
+    def file_on_disk(self) -> Path | None:
+        """One that holds just the Gaussians that are shown."""
+        is_kept = self._versions[-1].is_kept
+        return next((path for rows, path in self._on_disk if rows is is_kept and path.exists()), None)
+
+    def _as_saved(self, path: Path, presentation: Presentation) -> Splat:
+        splat = replace(self.splat, presentation=presentation)
+        if self._up_is_a_guess and not is_page(path):  # a record would pass it off as known
+            return splat.with_world(self._file.splat.world)
+        return levelled(splat) if self._versions[-1].is_level else splat
+
+    def save(self, name: str, presentation: Presentation) -> str:
         """Only to a new file beside the opened one."""
         if not _PLAIN_NAME.fullmatch(name) or not name.isprintable():
             raise SplatTrainError(f"Cannot save as {excerpt(name)}. Give a plain file name, with no folder.")
@@ -139,10 +188,11 @@ class EditHistory:
         options = SaveOptions(kind="edit")
         check_output(policy)
         with self._working("Saving"):
-            splat = levelled(self.splat) if self._versions[-1].is_level else self.splat
-            edited = replace(self._file, splat=splat)
+            edited = replace(self._file, splat=self._as_saved(policy.output, presentation))
             path, *records = write_output(edited, policy, options)
             warn_of_losses(edited, path, options, self._warn)
-        saved = [f"Saved {name}: {len(splat.gaussians):,} gaussians, {size_text(path.stat().st_size)}"]
+            if name == f"{stem_of(path)}.ply":
+                self._on_disk.append((self._versions[-1].is_kept, path))
+        saved = [f"Saved {name}: {len(edited.splat.gaussians):,} gaussians, {size_text(path.stat().st_size)}"]
         saved += [f"Saved {record.name}: {describe_record(edited)}" for record in records]
         return ". ".join(saved)

@@ -32,9 +32,14 @@ class Photos:
         """The uint8 picture, and which of its pixels count."""
         name = cameras[index].name
         face = sum(each.name == name for each in cameras[:index])  # the views of a 360° photo share its name
-        views = [view for view in self._scene.views if view.name == name]
+        try:
+            views = [view for view in self._scene.views if view.name == name]
+        except SplatTrainError as error:
+            raise SplatTrainError(f"Cannot show the photo {name}. {error}") from error
         if face >= len(views):
-            raise SplatTrainError(f"{self._scene.label} has no photo {name}. Give the splat's own scene with --scene.")
+            raise SplatTrainError(
+                f"{self._scene.label} has no photo {name}. Put it back, or give the splat's scene with --scene."
+            )
         try:
             (photo,) = Decoder().read([views[face]])
         except UnreadablePhotoError as error:

@@ -8,14 +8,19 @@ from tqdm import tqdm
 
 from splattrain.events import Control, Score, mean_score
 from splattrain.storage.run import Run
-from splattrain.support.sampling import spaced
 from splattrain.support.text import counted
 
 _CURVE_POINTS = 200
 
 
 def _thinned(curve: list[tuple[int, float]]) -> list[tuple[int, float]]:
-    return [curve[index] for index in spaced(len(curve), _CURVE_POINTS) if 0 < curve[index][1] < math.inf]
+    """Evenly by step, since the part of a curve from before a resume has fewer points."""
+    drawable = [(step, value) for step, value in curve if 0 < value < math.inf]
+    if not drawable:
+        return []
+    span = math.ceil(drawable[-1][0] / _CURVE_POINTS) or 1
+    last_of_each_span = {math.ceil(step / span): (step, value) for step, value in drawable[1:]}
+    return [drawable[0], *last_of_each_span.values()]
 
 
 @dataclass
@@ -35,6 +40,8 @@ class RunStatus:
     is_saving: bool = False
     save_failed: bool = False
     pause_wanted: bool = False
+    advice: str = ""  # on how to edit the splat
+    advice_once_gone: str = ""  # the same, for a page that has lost its server
 
     @staticmethod
     def of_record(run: Run) -> "RunStatus":
@@ -98,4 +105,6 @@ class RunStatus:
             "score": self.score,
             "saved": self.saved,
             "saveFailed": self.save_failed,
+            "advice": self.advice,
+            "adviceOnceGone": self.advice_once_gone,
         }

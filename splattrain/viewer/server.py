@@ -1,7 +1,6 @@
-"""The viewer's web server, and the checks that keep other web pages from driving it."""
+"""The viewer's web server, and the checks that keep other users and other web pages from driving it."""
 
 import contextlib
-import ipaddress
 import secrets
 import socket
 import socketserver
@@ -16,6 +15,7 @@ import msgspec
 
 from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
 
+_SECRET_BYTES = 16
 _PORTS_TRIED = 100
 _LAST_PORT = 65_535
 _ANY_PORT = 0
@@ -35,6 +35,7 @@ class Reply(NamedTuple):
     body: bytes
     content_type: str
     status: HTTPStatus = HTTPStatus.OK
+    location: str | None = None
 
 
 def text_reply(text: str, status: HTTPStatus = HTTPStatus.OK) -> Reply:
@@ -52,14 +53,6 @@ def _is_ipv6(host: str) -> bool:
     return ":" in host
 
 
-def _is_local_name(name: str) -> bool:
-    """Whether no web site can have this name. One that could might point it at this machine, and so pass for us."""
-    with contextlib.suppress(ValueError):
-        ipaddress.ip_address(name)
-        return True
-    return "." not in name or name.endswith((".localhost", ".local"))
-
-
 class _Handler(BaseHTTPRequestHandler):
     server: "Server"
     timeout = _IDLE_SECONDS
@@ -74,13 +67,12 @@ class _Handler(BaseHTTPRequestHandler):
         return origin is None or urlsplit(origin).netloc == self.headers["Host"]
 
     def _answer(self) -> Reply:
-        path = urlsplit(self.path).path
-        name = urlsplit(f"//{self.headers['Host'] or ''}").hostname or ""
-        if path.startswith(self.server.secret_path):
-            path = "/" + path.removeprefix(self.server.secret_path)
-        elif name != self.server.host.lower() and not _is_local_name(name):
-            self.server.explain_secret_path()
-            return text_reply("The viewer does not know this name. Its terminal says what to do.", HTTPStatus.FORBIDDEN)
+        secret, slash, rest = urlsplit(self.path).path.removeprefix("/").partition("/")
+        if not secrets.compare_digest(secret.encode(), self.server.secret.encode()):
+            return text_reply("Open the whole address that splattrain printed, with its secret.", HTTPStatus.FORBIDDEN)
+        if not slash:  # the page's requests are relative to its address
+            return Reply(b"", "text/plain", HTTPStatus.TEMPORARY_REDIRECT, location=f"{secret}/")
+        path = f"/{rest}"
         route = self.server.routes.get(f"{self.command} {path}")
         if route is None:
             return text_reply("There is no such page.", HTTPStatus.NOT_FOUND)
@@ -105,6 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(reply.status)
         for name, value in {**_HEADERS, "Content-Type": reply.content_type, "Content-Length": len(reply.body)}.items():
             self.send_header(name, str(value))
+        if reply.location:
+            self.send_header("Location", reply.location)
         self.end_headers()
         self.wfile.write(reply.body)
 
@@ -116,21 +110,21 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Listens from the moment that it is made, at the first free port from `port` on."""
+    """Listens from the moment that it is made, at the first free port from `port` on.
+
+    Every path starts with a secret, since the other users of a machine can reach its ports.
+    """
 
     daemon_threads = True
 
-    def __init__(self, routes: Routes, host: str, port: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, routes: Routes, host: str, port: int) -> None:
         self.routes = routes
-        self.host = host
-        self.secret_path = f"/{secrets.token_urlsafe(12)}/"
-        self._warn = warn
-        self._has_explained = False
+        self.secret = secrets.token_hex(_SECRET_BYTES)
         super().__init__((host, port), _Handler, bind_and_activate=False)
         self.socket.close()
         self.socket = self._listen(host, port)
         address = f"[{host}]" if _is_ipv6(host) else host
-        self.url = f"http://{address}:{self.socket.getsockname()[1]}"
+        self.url = f"http://{address}:{self.socket.getsockname()[1]}/{self.secret}/"
         threading.Thread(target=self.serve_forever, args=[_SHUTDOWN_POLL], daemon=True).start()
 
     @staticmethod
@@ -144,11 +138,6 @@ class Server(socketserver.ThreadingTCPServer):
         raise SplatTrainError(
             f"The viewer cannot listen on {host}: {cause}. Give --host an address of this machine, such as 127.0.0.1."
         )
-
-    def explain_secret_path(self) -> None:
-        if not self._has_explained:
-            self._has_explained = True
-            self._warn(f"The viewer was asked for by an unknown name. If that was you, add {self.secret_path} to it")
 
     def close(self) -> None:
         self.shutdown()

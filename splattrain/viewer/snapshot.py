@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 
 from splattrain.editing.shrinking import prominence
-from splattrain.export.packing import describe_camera, describe_initial_view, pack
+from splattrain.export.packing import describe_camera, describe_limits, pack
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.splat import Splat, selected
 from splattrain.photo import Colour
-from splattrain.rendering.initial_view import InitialView
+from splattrain.rendering.navigation.limits import CameraLimits
 from splattrain.rendering.renderer import Renderer
 from splattrain.support.text import printable
 
@@ -20,19 +20,17 @@ MOST_SENT = 2_000_000  # Gaussians. With more, the server draws the whole splat 
 
 
 class SplatSnapshot:
-    def __init__(
-        self, splat: Splat, revision: int, background: Colour, initial_view: Callable[[], InitialView]
-    ) -> None:
+    def __init__(self, splat: Splat, revision: int, background: Colour, limits: Callable[[], CameraLimits]) -> None:
         self.splat = splat
         self.revision = revision
         self.background = background
         self.packing_seconds = 0.0
-        self._initial_view = initial_view
+        self._limits = limits
         self._drawing = threading.Lock()
 
     @cached_property
     def packed(self) -> bytes:
-        initial_view = self._initial_view()
+        limits = self._limits()
         started = time.thread_time()
         sent = self.splat
         is_partial = len(sent.gaussians) > MOST_SENT
@@ -44,7 +42,7 @@ class SplatSnapshot:
             revision=self.revision,
             isPartial=is_partial,
             background=self.background,
-            opening=describe_initial_view(initial_view),
+            limits=describe_limits(limits),
             cameras=[{"name": printable(name), **describe_camera(camera)} for name, camera in sent.cameras],
         )
         self.packing_seconds = time.thread_time() - started
@@ -55,6 +53,6 @@ class SplatSnapshot:
         """On the CPU, so that it takes no memory from a run on a GPU."""
         return Renderer(self.splat.gaussians, "cpu", warn=lambda _text: None)
 
-    def draw(self, camera: Camera) -> np.ndarray:
+    def draw(self, camera: Camera, background: Colour) -> np.ndarray:
         with self._drawing:
-            return self._renderer.draw(camera, self.background)
+            return self._renderer.draw(camera, background)

@@ -7,13 +7,10 @@ from scipy.spatial.distance import cdist
 
 from splattrain import Renderer
 from splattrain.formats.keyframes import read_keyframes
-from splattrain.geometry.camera import project
-from splattrain.geometry.motion import moved_camera
 from splattrain.rendering.fly_through import fly_through
 from splattrain.rendering.keyframe_path import path_through
-from splattrain.rendering.orbit import orbit
 from splattrain.scene.synthetic import ring_of_cameras
-from tests.support.house import TILT, house, tilted_house
+from tests.support.house import house
 from tests.support.runs import train
 
 
@@ -75,17 +72,6 @@ def test_cameras_that_are_really_far_apart_are_all_visited(distances):
     cameras = [replace(camera, position=np.array([distance, 0, 0])) for distance in distances]
     visited = [each.position[0] for each in fly_through(cameras, 50)]
     assert np.ptp(visited) > 0.85 * np.ptp(distances)
-
-
-def test_an_orbit_is_level_and_keeps_the_subject_in_the_middle():
-    ring = [moved_camera(camera, TILT.inverse()) for camera in orbit(tilted_house(), 36)]
-    heights = [-camera.position[1] for camera in ring]
-    assert min(heights) > 1 and np.ptp(heights) < 0.2
-    assert np.abs([camera.rotation[0, 1] for camera in ring]).max() < 0.01
-    assert np.ptp([np.arctan2(camera.position[0], camera.position[2]) for camera in ring]) > 6
-    for camera in ring:
-        middle = project(camera, np.array([[0, -1.2, 0]]))
-        assert np.hypot(middle.u - camera.cx, middle.v - camera.cy) < 0.15 * camera.width
 
 
 @pytest.mark.parametrize("chosen", [[0, 3], [0, 1, 5, 8], [2, 2, 4]])

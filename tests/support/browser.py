@@ -1,16 +1,16 @@
-"""A real headless Chromium, and what its pages show."""
+"""A real headless Chromium, and what its pages or those of Firefox show."""
 
 import contextlib
 import io
 import shutil
 
 import numpy as np
-import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from splattrain import Camera
+from splattrain import Camera, save_page
 from splattrain.export.packing import describe_camera
+from tests.support.firefox import Firefox
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 FLAGS = [
@@ -19,10 +19,10 @@ FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-gpu-watchdog",  # on a busy machine it would end the drawing process, and with that WebGL
     "--enable-unsafe-swiftshader",
 ]
 PATIENCE = 60_000  # milliseconds
-needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
 expect.set_options(timeout=PATIENCE)
 
 
@@ -36,6 +36,8 @@ def chromium():
 
 def open_page(browser, url, width, height, **options):
     """The page's `complaints` are its errors, its console's lines, and its requests for any other address."""
+    if isinstance(browser, Firefox):
+        return browser.open_page(url, width, height, **options)
     page = browser.new_page(viewport={"width": width, "height": height}, **options)
     page.complaints = []
 
@@ -47,12 +49,42 @@ def open_page(browser, url, width, height, **options):
         if "GPU stall due to ReadPixels" not in message.text:  # of Chromium's own screenshots
             page.complaints.append(message.text)
 
-    page.route(lambda address: not address.startswith((url, "blob:", "data:")), refuse)
+    page.route(lambda address: not address.startswith((url, "file:", "blob:", "data:")), refuse)
     page.on("console", note)
     page.on("pageerror", lambda error: page.complaints.append(str(error)))
     page.set_default_timeout(PATIENCE)
     page.goto(url)
     return page
+
+
+def page_of(browser, folder, splat, width, height, **options):
+    save_page(splat.gaussians, folder / "a.html", cameras=splat.plain_cameras)
+    return open_page(browser, (folder / "a.html").as_uri(), width, height, **options)
+
+
+def close_pages(browser):
+    if isinstance(browser, Firefox):
+        browser.close_pages()
+        return
+    for context in browser.contexts:
+        context.close()
+
+
+def text_of(page, selector):
+    """None unless it is displayed."""
+    return page.evaluate(
+        "s => document.querySelector(s).checkVisibility() ? document.querySelector(s).textContent : null", selector
+    )
+
+
+def box_of(page, selector):
+    box = page.evaluate("selector => document.querySelector(selector).getBoundingClientRect().toJSON()", selector)
+    return {name: box[name] for name in ("x", "y", "width", "height")}
+
+
+def click(page, selector):
+    box = box_of(page, selector)
+    page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
 
 
 def wait_until(page, expression):
@@ -61,15 +93,18 @@ def wait_until(page, expression):
         if page.evaluate(f"Boolean({expression})"):
             return
         page.wait_for_timeout(50)
-    raise AssertionError(f"never true: {expression}. {page.locator('#notice').text_content()} {page.complaints}")
+    notice = page.evaluate("document.querySelector('#notice')?.textContent")
+    raise AssertionError(f"never true: {expression}. {notice} {getattr(page, 'complaints', '')}")
 
 
 def shown(page):
     """The picture at rest, without the lines and words over it."""
     wait_until(page, "window.splatView?.isAtRest")
-    show_words = "value => document.querySelectorAll('header, footer, #overlay').forEach(e => e.style.opacity = value)"
+    show_words = (
+        "value => document.querySelectorAll('header, footer, #overlay, .handle').forEach(e => e.style.opacity = value)"
+    )
     page.evaluate(show_words, 0)
-    pixels = page.screenshot(clip=page.locator("#splat").bounding_box())
+    pixels = page.screenshot(clip=box_of(page, "#splat"))
     page.evaluate(show_words, 1)
     return np.asarray(Image.open(io.BytesIO(pixels)).convert("RGB"))
 

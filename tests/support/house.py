@@ -57,6 +57,11 @@ def house(width=96):
     return Splat(Gaussians(np.concatenate([ground.table, sky.table])), cameras)
 
 
+def walked_round_house():
+    cameras = [NamedCamera(street.name_of(index), camera) for index, camera in enumerate(street.walk_around(24, 96))]
+    return replace(house(), cameras=cameras)
+
+
 def tilted_house(width=96):
     """It does not know that it has been moved."""
     tilted = moved(house(width), TILT)

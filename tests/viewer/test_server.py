@@ -21,14 +21,13 @@ JSON = {"Content-Type": "application/json"}
 @pytest.fixture
 def viewer(tmp_path):
     write_splat(house(), path := tmp_path / "run/a.ply")
-    warnings = []
-    with closing(Viewer(path, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0), warnings.append)) as viewer:
+    with closing(Viewer(path, Photos(pytest.fail), (0, 0, 0), None, ("127.0.0.1", 0))) as viewer:
         viewer.show_for_editing(SplatFile(house()))
-        viewer.terminal = warnings
         yield viewer
 
 
-def ask(viewer, path, body=None, headers=JSON):
+def ask(viewer, path, body=None, headers=JSON, secret=None):
+    path = (urlsplit(viewer.url).path.rstrip("/") if secret is None else secret) + path
     with closing(http.client.HTTPConnection(urlsplit(viewer.url).netloc)) as connection:
         connection.request("GET" if body is None else "POST", path, body and json.dumps(body), headers)
         response = connection.getresponse()
@@ -59,13 +58,12 @@ def test_it_writes_only_new_splats_beside_the_opened_one(viewer, tmp_path, name)
         JSON | {"Origin": "null"},
         JSON | {"Sec-Fetch-Site": "cross-site"},
         JSON | {"Sec-Fetch-Site": "same-site"},
-        JSON | {"Host": "other.example", "Origin": "http://other.example", "Sec-Fetch-Site": "same-origin"},
     ],
 )
 def test_another_page_cannot_drive_it(viewer, tmp_path, headers):
     assert ask(viewer, "/save", {"name": "b.ply"}, headers)[0] == 403
     assert not (tmp_path / "run/b.ply").exists()
-    assert ask(viewer, "/save", {"name": "b.ply"}, JSON | {"Origin": viewer.url})[0] == 200
+    assert ask(viewer, "/save", {"name": "b.ply"}, JSON | {"Origin": f"http://{urlsplit(viewer.url).netloc}"})[0] == 200
 
 
 def test_another_page_cannot_frame_it_or_read_it(viewer):
@@ -73,16 +71,27 @@ def test_another_page_cannot_frame_it_or_read_it(viewer):
     assert ask(viewer, "/splat", headers={"Sec-Fetch-Site": "cross-site"})[0] == 403
 
 
-def test_a_proxy_needs_the_path_that_only_the_terminal_shows(viewer):
-    status, text, _ = ask(viewer, "/state", headers={"Host": "proxy.example"})
-    secret = re.search(r"/\S+/", viewer.terminal[0])[0]
-    assert status == 403 and secret not in text
-    assert ask(viewer, f"{secret}state", headers={"Host": "proxy.example"})[0] == 200
+def test_nothing_is_answered_without_the_secret(viewer, tmp_path):
+    secret = urlsplit(viewer.url).path.rstrip("/")
+    assert re.fullmatch("/[0-9a-f]{32}", secret)
+    for wrong in ("", secret[:-1], f"{secret}0", "/%C3%A9"):
+        for path, body in [("/", None), ("/state", None), ("/splat", None), ("/save", {"name": "b.ply"})]:
+            status, text, headers = ask(viewer, path, body, secret=wrong)
+            assert status == 403 and secret[1:] not in f"{text}{headers}"
+    assert not (tmp_path / "run/b.ply").exists()
+    assert ask(viewer, "/state", headers={"Host": "proxy.example"})[0] == 200
+    assert ask(viewer, "")[2]["Location"] == f"{secret[1:]}/"
 
 
 @pytest.mark.parametrize(
     ("path", "body"),
-    [("/edit", {"action": "paint"}), ("/picture", {"index": 99, "kind": "photo"}), ("/still", {"width": 10**9})],
+    [
+        ("/edit", {"action": "paint"}),
+        ("/picture", {"index": 99, "kind": "photo"}),
+        ("/still", {"width": 10**9}),
+        ("/up", {"direction": [0, 0, 0]}),
+        ("/work", {"presentation": {"background": [2, 0, 0]}}),
+    ],
 )
 def test_nonsense_gets_an_answer(viewer, path, body):
     assert ask(viewer, path, body)[0] == 400
@@ -90,5 +99,6 @@ def test_nonsense_gets_an_answer(viewer, path, body):
 
 def test_a_second_viewer_takes_another_port(viewer, tmp_path):
     address = ("127.0.0.1", urlsplit(viewer.url).port)
-    with closing(Viewer(tmp_path / "b.ply", Photos(pytest.fail), (0, 0, 0), None, address, pytest.fail)) as second:
+    with closing(Viewer(tmp_path / "b.ply", Photos(pytest.fail), (0, 0, 0), None, address)) as second:
         assert [json.loads(ask(each, "/state")[1])["name"] for each in (viewer, second)] == ["a.ply", "b.ply"]
+        assert urlsplit(second.url).path != urlsplit(viewer.url).path

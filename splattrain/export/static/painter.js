@@ -4,6 +4,7 @@ const TEXTURE_WIDTH = 4096;
 const QUAD_CORNERS = [0, 1, 2, 2, 1, 3];
 const GAUSSIANS_UNIT = 0;
 const ORDER_UNIT = 1;
+const TOO_LARGE = "The scene is too large for this device. Open it on a computer, or ask for a smaller copy.";
 
 class Painter {
   #gl;
@@ -70,7 +71,7 @@ class Painter {
     gl.texParameteri(gl.TEXTURE_2D, gl.TEXTURE_MAG_FILTER, gl.NEAREST);
     gl.texStorage2D(gl.TEXTURE_2D, 1, format, width, Math.ceil(texels / width));
     if ([gl.OUT_OF_MEMORY, gl.INVALID_VALUE].includes(gl.getError())) {
-      throw new Error("The scene is too large for this device. Open it on a computer, or ask for a smaller copy.");
+      throw new Error(TOO_LARGE);
     }
   }
 
@@ -121,7 +122,17 @@ class Painter {
     }
   }
 
-  draw(camera) {
+  #keepBright(box) {
+    const gl = this.#gl;
+    gl.uniform1i(this.#uniform("hasBox"), box !== null);
+    if (!box) return;
+    gl.uniformMatrix3fv(this.#uniform("toBox"), true, box.axes.flat());
+    gl.uniform3fv(this.#uniform("boxLow"), box.low);
+    gl.uniform3fv(this.#uniform("boxHigh"), box.high);
+  }
+
+  /** What lies outside `box` is dimmed, unless that is null. */
+  draw(camera, background, box) {
     const gl = this.#gl;
     const { width, height } = camera;
     if (!this.#splat) return;
@@ -132,7 +143,8 @@ class Painter {
     gl.uniform2f(this.#uniform("focal"), camera.fx, camera.fy);
     gl.uniform2f(this.#uniform("centre"), camera.cx, camera.cy);
     gl.uniform1f(this.#uniform("near"), camera.near);
-    gl.clearColor(...this.#splat.background, 1);
+    this.#keepBright(box);
+    gl.clearColor(...background, 1);
     gl.clear(gl.COLOR_BUFFER_BIT);
     const instances = Math.ceil(this.#splat.count / QUADS_PER_INSTANCE);
     gl.drawElementsInstanced(gl.TRIANGLES, QUADS_PER_INSTANCE * QUAD_CORNERS.length, gl.UNSIGNED_SHORT, 0, instances);

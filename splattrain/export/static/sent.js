@@ -1,4 +1,6 @@
-// The page to send: its splat is inside it, gzipped and in base64.
+// The page to send: its splat follows this script, gzipped and in base64.
+
+const DAMAGED = "This file is damaged. It may have been cut short, so download it again, or ask for a new copy.";
 
 function decodePiece(piece) {
   const text = atob(piece.textContent);
@@ -10,8 +12,21 @@ function decodePiece(piece) {
   return bytes;
 }
 
+async function readSplat() {
+  if (!window.DecompressionStream) throw new Error("This browser is too old to open the scene. Update it, or try another.");
+  try {
+    const compressed = new Blob([...document.querySelectorAll("script.splat")].map(decodePiece));
+    const expanded = new Response(compressed.stream().pipeThrough(new DecompressionStream("gzip")));
+    return await expanded.arrayBuffer();
+  } catch (error) {
+    throw new Error(error instanceof RangeError ? TOO_LARGE : DAMAGED);
+  }
+}
+
 start(async (view) => {
-  const compressed = new Blob([...document.querySelectorAll("script.splat")].map(decodePiece));
-  const expanded = new Response(compressed.stream().pipeThrough(new DecompressionStream("gzip")));
-  view.show(unpack(await expanded.arrayBuffer()));
+  if (window.top !== window) setUpEmbedding(view);
+  await new Promise((resolve) => document.addEventListener("DOMContentLoaded", resolve));
+  const splat = unpack(await readSplat());
+  view.present(splat.presentation);
+  view.show(splat);
 });

@@ -16,6 +16,9 @@ uniform mat3 toCamera;
 uniform vec3 eye;
 uniform vec2 size, focal, centre;
 uniform float near;
+uniform bool hasBox;
+uniform mat3 toBox;
+uniform vec3 boxLow, boxHigh;
 
 out vec2 deviations; // from the Gaussian's centre, along its axes on the screen
 flat out vec4 colourAndOpacity;
@@ -23,6 +26,8 @@ flat out vec4 colourAndOpacity;
 const float BLUR = 0.3;
 const float SMALLEST_ALPHA = 1.0 / 255.0;
 const float JACOBIAN_MARGIN = 0.15;
+const float DIMMED_OPACITY = 0.15; // so that the box's contents show through
+const float DIMMED_BRIGHTNESS = 0.3;
 
 uvec4 texel(usampler2D table, int index) {
   int width = textureSize(table, 0).x;
@@ -77,6 +82,11 @@ mat3 rotationOf(vec4 quaternion) {
     2.0 * (x * z + w * y), 2.0 * (y * z - w * x), 1.0 - 2.0 * (x * x + y * y));
 }
 
+bool isOutsideBox(vec3 mean) {
+  vec3 coordinates = toBox * mean;
+  return hasBox && (any(lessThan(coordinates, boxLow)) || any(greaterThan(coordinates, boxHigh)));
+}
+
 void main() {
   gl_Position = vec4(0, 0, 2, 1); // clipped, unless it is set again
   int place = gl_InstanceID * ${QUADS_PER_INSTANCE} + gl_VertexID / 4;
@@ -101,6 +111,8 @@ void main() {
 
   float opacity = float((looks.y >> 16) & 0xFFu) / 255.0;
   if (antialiased) opacity *= sqrt(sharpDeterminant / blurredDeterminant);
+  bool isDimmed = isOutsideBox(uintBitsToFloat(pose.xyz));
+  if (isDimmed) opacity *= DIMMED_OPACITY;
   if (!(opacity > SMALLEST_ALPHA)) return;
   float reach = sqrt(2.0 * log(opacity / SMALLEST_ALPHA));
   float halfGap = length(vec2((xx - yy) / 2.0, xy));
@@ -116,7 +128,8 @@ void main() {
   gl_Position = vec4((2.0 * pixel / size - 1.0) * vec2(1, -1), 0, 1);
 
   vec3 fromGreen = 0.28209479 * baseColourStep * shortsOf(looks.zw) + harmonicStep * harmonicsOf(row, normalize(ray));
-  colourAndOpacity = vec4(max(0.5 + fromGreen.x + vec3(fromGreen.y, 0, fromGreen.z), 0.0), opacity);
+  vec3 colour = max(0.5 + fromGreen.x + vec3(fromGreen.y, 0, fromGreen.z), 0.0);
+  colourAndOpacity = vec4(isDimmed ? DIMMED_BRIGHTNESS * colour.ggg : colour, opacity);
 }`;
 
 const SPLAT_FRAGMENT_SHADER = `#version 300 es

@@ -3,7 +3,6 @@
 const TEXEL_BYTES = 16;
 
 // A Gaussian's place in the texture, in bytes. Each entry is a plane, in the order in which they are packed.
-const range = (start, count) => Array.from({ length: count }, (_, index) => start + index);
 const POSITION_BYTES = range(0, 12);
 const QUATERNION_BYTES = range(12, 4);
 const LOG_SCALE_BYTES = range(16, 6);

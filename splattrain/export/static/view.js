@@ -1,18 +1,23 @@
 // The splat on its canvas. It is drawn only when something has changed.
 
 const MOST_PIXELS = 2560 * 1440; // a phone's or a 4K screen's own pixels would cost more than they show
+const NO_PRESENTATION = { title: null, background: null, opening: null, viewpoints: [], free_camera: false };
 
-function notify(text) {
-  element("notice").textContent = text;
-  element("notice").hidden = !text;
-}
-
-/** Fires "change" when the view or the splat changes, "frame" when it is drawn, and "rest" once the picture is complete. */
+/**
+ * Fires "change" when the view or the splat changes, "frame" when it is drawn, "rest" once the picture is complete,
+ * "gesture" when the visitor moves the camera, and "presentation" when that changes.
+ */
 class SplatView extends EventTarget {
   canvas = element("splat");
   splat = null;
   rig = null;
+  presentation = NO_PRESENTATION;
+  isEngaged = true; // false while gestures belong to an outer page
   isAtRest = false;
+  tour = new Tour(this);
+  hint = new Hint(this);
+  #movesFreely = false;
+  #keptBox = null;
   #painter = new Painter(this.canvas);
   #sorter = new Sorter();
   #sorted = {}; // the splat and the direction that the painter's order is for
@@ -36,34 +41,75 @@ class SplatView extends EventTarget {
 
   show(splat) {
     this.splat = splat;
-    this.rig ??= new Rig(splat.opening, () => this.#changed());
-    this.rig.opening = splat.opening;
+    this.#updateRig();
+  }
+
+  present(presentation) {
+    this.presentation = presentation;
+    this.dispatchEvent(new Event("presentation"));
+    this.#updateRig();
+  }
+
+  /** Lifts the camera's limits here, whatever the presentation says of visitors. */
+  moveFreely(isFree) {
+    this.#movesFreely = isFree;
+    this.#updateRig();
+  }
+
+  /** Dims what lies outside a box, or with null, nothing. */
+  dimOutside(box) {
+    this.#keptBox = box;
+    this.#changed();
+  }
+
+  get isDimmed() {
+    return this.#keptBox !== null;
+  }
+
+  get background() {
+    return this.presentation.background ?? this.splat.background;
+  }
+
+  #updateRig() {
+    if (!this.splat) return;
+    const { opening, free_camera: isFreeForAll } = this.presentation;
+    const nearPhotos = new Limits(this.splat.limits);
+    const limits = this.#movesFreely || isFreeForAll ? nearPhotos.lifted() : nearPhotos;
+    this.rig ??= new Rig(limits, opening, () => this.#changed());
+    this.rig.update(limits, opening);
     this.#changed();
   }
 
   /** In CSS pixels. */
   screenCamera() {
-    return fitted(this.rig.camera, this.canvas.clientWidth, this.canvas.clientHeight);
+    return this.rig.camera(this.canvas.clientWidth, this.canvas.clientHeight);
   }
 
-  /** In the pixels that are drawn. */
-  drawingCamera() {
+  /** The width and height in the pixels that are drawn. */
+  drawingSize() {
     const { clientWidth, clientHeight } = this.canvas;
     const density = Math.min(devicePixelRatio, Math.sqrt(MOST_PIXELS / (clientWidth * clientHeight)));
-    const [width, height] = [clientWidth, clientHeight].map((side) => Math.max(1, Math.round(side * density)));
-    return fitted(this.rig.camera, width, height);
+    return [clientWidth, clientHeight].map((side) => Math.max(1, Math.round(side * density)));
+  }
+
+  drawingCamera() {
+    return this.rig.camera(...this.drawingSize());
   }
 
   #changed() {
-    if (!this.splat) return;
+    if (!this.rig) return;
     this.isAtRest = false;
     this.dispatchEvent(new Event("change"));
     this.#sort().catch((error) => notify(error.message));
     this.#requestFrame();
   }
 
+  get #forward() {
+    return this.drawingCamera().rotation[2];
+  }
+
   #isSorted() {
-    return this.#sorted.splat === this.splat && this.#sorted.forward === this.rig.camera.rotation[2];
+    return this.#sorted.splat === this.splat && distanceBetween(this.#sorted.forward, this.#forward) < 1e-9;
   }
 
   /** While the camera turns, frames are drawn in the latest order that there is. */
@@ -72,7 +118,7 @@ class SplatView extends EventTarget {
     this.#isSorting = true;
     while (!this.#isSorted()) {
       const { splat } = this;
-      const forward = this.rig.camera.rotation[2];
+      const forward = this.#forward;
       const order = await this.#sorter.sort(splat.means, forward);
       this.#painter.show(splat, order);
       this.#sorted = { splat, forward };
@@ -87,9 +133,9 @@ class SplatView extends EventTarget {
     this.#frameIsDue = true;
     requestAnimationFrame(() => {
       this.#frameIsDue = false;
-      this.#painter.draw(this.drawingCamera());
+      this.#painter.draw(this.drawingCamera(), this.background, this.#keptBox);
       this.dispatchEvent(new Event("frame"));
-      this.isAtRest = this.#isSorted();
+      this.isAtRest = this.#isSorted() && !this.rig.isGliding;
       if (this.isAtRest) this.dispatchEvent(new Event("rest"));
     });
   }

@@ -1,6 +1,6 @@
 // The photos' cameras: their outlines, looking through one, and the pictures that the server makes.
 
-const OUTLINE_DEPTH = 0.02; // in opening distances
+const OUTLINE_DEPTH = 0.02; // in the limits' depths
 const NEAREST_OUTLINE = 20; // in outline depths from the eye
 const MOST_OUTLINES = 1000;
 const OUTLINE_COLOUR = "rgb(255 179 64 / 60%)";
@@ -27,20 +27,28 @@ function setUpCameras(view, overlay) {
   let isFetching = false;
 
   function outlined(eye) {
-    const depth = OUTLINE_DEPTH * view.rig.opening.distance;
+    const depth = OUTLINE_DEPTH * view.rig.limits.depth;
     const stride = Math.ceil(cameras.length / MOST_OUTLINES);
     const isShown = (camera, index) => index % stride === 0 && inCameraAxes(eye, camera.position)[2] > NEAREST_OUTLINE * depth;
-    return element("outlines").checked && !chosen ? cameras.filter(isShown) : [];
+    return element("outlines").checked && !chosen && !view.isDimmed ? cameras.filter(isShown) : [];
   }
 
   function choose(index) {
     chosen = { index, camera: cameras[index] };
+    view.tour.leave();
     view.rig.lookThrough(chosen.camera);
+    checkPhoto(index);
+  }
+
+  async function checkPhoto(index) {
+    setText("photo-note", "");
+    const fault = await ask("photo-check", { index }).then((response) => response.text(), () => "");
+    if (chosen?.index === index) setText("photo-note", fault);
   }
 
   function request() {
     if (chosen && kind !== "render") return ["picture", { index: chosen.index, kind }];
-    return view.splat.isPartial ? ["still", view.drawingCamera()] : null;
+    return view.splat.isPartial && !view.isDimmed ? ["still", view.drawingCamera()] : null;
   }
 
   /** One at a time, so that a slow server is never asked for views that have been left. */
@@ -58,21 +66,29 @@ function setUpCameras(view, overlay) {
         picture.dataset.wanted = mine;
       }
     } catch (error) {
-      tell(error.message, true);
+      picture.hidden = true;
+      if (chosen) setText("photo-note", error.message);
+      else tell(error.message, true);
     }
     isFetching = false;
     if (mine !== wanted) fetchPicture();
   }
 
   function update(keepPicture) {
-    if (chosen?.camera !== view.rig.camera) chosen = null;
+    if (chosen?.camera !== view.rig.exactCamera) chosen = null;
+    if (!chosen) setText("photo-note", "");
     wanted++;
-    picture.hidden ||= !keepPicture;
+    picture.hidden ||= !keepPicture || !request();
     list.value = chosen?.index ?? "";
     for (const button of element("pictures").children) {
-      button.setAttribute("aria-pressed", button.value === (chosen ? kind : "render"));
+      setPressed(button, button.value === (chosen ? kind : "render"));
     }
   }
+
+  const kept = keptInTab("cameras", () => ({ index: chosen?.index, kind, hasOutlines: element("outlines").checked }));
+  kind = kept?.kind ?? kind;
+  element("outlines").checked = kept?.hasOutlines ?? true;
+  onFirstFrame(view, () => kept?.index in cameras && choose(kept.index));
 
   let restTimer;
   let lastView = "";
@@ -100,10 +116,9 @@ function setUpCameras(view, overlay) {
     button.addEventListener("click", () => {
       kind = button.value;
       if (!chosen && kind !== "render") {
-        const away = cameras.map(({ position }) => Math.hypot(...subtract(position, view.rig.camera.position)));
-        choose(away.reduce((best, distance, index) => (distance < away[best] ? index : best), 0));
+        choose(indexOfLeast(cameras.map(({ position }) => distanceBetween(position, view.rig.viewpoint.position))));
       }
-      update(request() !== null);
+      update(true);
       fetchPicture();
     });
   }
@@ -113,14 +128,14 @@ function setUpCameras(view, overlay) {
   view.canvas.addEventListener("click", (event) => {
     if (!view.rig || Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY) > CLICK_PIXELS) return;
     const eye = view.screenCamera();
-    const miss = ({ position }) => Math.hypot(...subtract(toPixel(eye, inCameraAxes(eye, position)), [event.offsetX, event.offsetY]));
+    const miss = ({ position }) => distanceBetween(toPixel(eye, inCameraAxes(eye, position)), [event.offsetX, event.offsetY]);
     const [nearest] = outlined(eye).sort((a, b) => miss(a) - miss(b));
     if (nearest && miss(nearest) < PICKING_PIXELS) choose(cameras.indexOf(nearest));
   });
 
   element("outlines").addEventListener("change", () => overlay.draw());
   overlay.add((eye) => {
-    const depth = OUTLINE_DEPTH * view.rig.opening.distance;
+    const depth = OUTLINE_DEPTH * view.rig.limits.depth;
     overlay.lines(eye, outlined(eye).flatMap((camera) => outlineOf(camera, depth)), OUTLINE_COLOUR);
   });
 }

@@ -1,41 +1,83 @@
 // The edit buttons. The server makes the edits, and the page gets the result as a new splat.
 
-/** Gives the function that shows the server's state. */
-function setUpEditing(view, overlay) {
-  const cropBox = new CropBox(view, overlay);
+const ROLL_STEP = radians(1);
 
-  onClick("level", () => command("edit", { action: "level" }));
-  onClick("clean", () => command("edit", { action: "clean" }));
-  onClick("no-sky", () => command("edit", { action: "no-sky" }));
-  onClick("undo", () => command("edit", { action: "undo" }));
-  onClick("box", async () => {
-    try {
-      cropBox.show(cropBox.box ? null : await (await ask("box")).json());
-    } catch (error) {
-      tell(error.message, true);
-    }
+function setUpUp(view) {
+  let asked = null; // the last up that was asked for, which holds until another splat arrives
+  const currentUp = () => (asked?.splat === view.splat ? asked.direction : view.rig.limits.up);
+
+  function setUp(direction) {
+    asked = { splat: view.splat, direction };
+    return command("up", { direction });
+  }
+
+  /** Rolls the picture clockwise. */
+  function roll(angle) {
+    const up = currentUp();
+    const [right] = lookingAlong(view.screenCamera().rotation[2], up);
+    return setUp(subtract(scaled(up, Math.cos(angle)), scaled(right, Math.sin(angle))));
+  }
+
+  onClick("flip", exclusive(() => setUp(scaled(currentUp(), -1))));
+  onClick("roll-left", () => roll(-ROLL_STEP));
+  onClick("roll-right", () => roll(ROLL_STEP));
+  element("up-axis").addEventListener("change", ({ target }) => setUp(JSON.parse(target.value)));
+  view.addEventListener("change", () => {
+    const isUp = ({ value }) => value && dot(JSON.parse(value), view.rig.limits.up) > 1 - 1e-9;
+    setValue(element("up-axis"), [...element("up-axis").options].find(isUp)?.value ?? "");
   });
-  onClick("crop", async () => {
-    if (await command("crop", cropBox.box)) cropBox.show(null);
-  });
-  element("saving").addEventListener("submit", (event) => {
+}
+
+function setUpUndoing() {
+  const edit = (action) => command("edit", { action });
+  onClick("undo", () => edit("undo"));
+  onClick("redo", () => edit("redo"));
+  document.addEventListener("keydown", (event) => {
+    if (!(event.ctrlKey || event.metaKey) || event.target.matches("input")) return;
+    const action = { z: event.shiftKey ? "redo" : "undo", y: "redo" }[event.key.toLowerCase()];
+    if (!action) return;
     event.preventDefault();
-    const name = element("name").value.trim();
-    const hasEnding = [...element("ending").options].some(({ value }) => name.toLowerCase().endsWith(value));
-    tell("Saving…");
-    command("save", { name: hasEnding ? name : name + element("ending").value });
+    element(action).click();
   });
+}
+
+/** Gives the function that shows the server's state. */
+function setUpEditing(view, work, cropBox) {
+  const name = element("name");
+  const ending = element("ending");
+  const kept = keptInTab("saving", () => ending.length ? { name: name.value, ending: ending.value } : null);
+
+  /** A crop box that is on screen is applied first. */
+  async function save() {
+    if (!name.reportValidity() || !(await cropBox.apply())) return;
+    await work.sent;
+    const given = name.value.trim();
+    const hasEnding = [...ending.options].some(({ value }) => given.toLowerCase().endsWith(value));
+    tell("Saving…");
+    await command("save", { name: hasEnding ? given : given + ending.value });
+  }
+
+  for (const action of ["level", "clean", "no-sky"]) {
+    onClick(action, exclusive(() => command("edit", { action })));
+  }
+  onClick("box", exclusive(async () => (cropBox.box ? cropBox.close() : cropBox.open(await (await ask("box")).json()))));
+  onClick("crop", exclusive(() => cropBox.apply()));
+  onClick("save", exclusive(save));
+  element("saving").addEventListener("submit", (event) => event.preventDefault());
+  setUpUp(view);
+  setUpUndoing();
 
   return ({ editing }) => {
-    element("editing").disabled = !editing || Boolean(editing.busy);
-    element("tilt").textContent = editing?.tilt ?? "when the run has finished";
+    element("editing").disabled = !editing || !view.rig;
+    element("saving-fields").disabled = !editing;
+    element("editing").ariaBusy = Boolean(editing?.busy);
+    setText("tilt", editing?.tilt ?? "");
     if (!editing) return;
-    if (!element("ending").length) {
-      element("ending").append(...editing.endings.map((ending) => new Option(ending)));
-      element("name").value = editing.name;
+    if (!ending.length) {
+      ending.append(...editing.endings.map((each) => new Option(each, each, false, each === kept?.ending)));
+      name.value = kept?.name ?? editing.name;
     }
     element("undo").disabled = !editing.canUndo;
-    element("crop").disabled = !cropBox.box;
-    element("state").textContent = editing.busy || element("state").textContent;
+    element("redo").disabled = !editing.canRedo;
   };
 }

@@ -1,34 +1,46 @@
 // Keyframes, for `splattrain render --path`.
 
-function setUpKeyframes(view) {
-  const keyframes = [];
-  let current = -1;
+function setUpKeyframes(view, work, cropBox) {
+  const list = element("keyframes");
+  let chosen = Infinity;
+  const current = () => Math.min(chosen, work.keyframes.length - 1);
 
-  function list() {
-    const buttons = keyframes.map((keyframe, index) => {
-      const button = make("button", { textContent: index + 1, title: `Keyframe ${index + 1}` });
-      button.setAttribute("aria-pressed", index === current);
-      button.addEventListener("click", () => {
-        current = index;
-        view.rig.lookThrough(keyframe.camera, keyframe.distance);
-        list();
-      });
-      return button;
+  function newButton(index) {
+    const button = make("button", { textContent: index + 1, title: `Keyframe ${index + 1}` });
+    button.addEventListener("click", () => {
+      chosen = index;
+      view.tour.leave();
+      view.rig.jumpTo(work.keyframes[index]);
+      showButtons();
     });
-    element("keyframes").replaceChildren(...buttons);
-    element("remove-keyframe").disabled = element("save-keyframes").disabled = !keyframes.length;
+    return button;
   }
 
-  onClick("add-keyframe", () => {
-    if (!view.rig) return;
-    current++;
-    keyframes.splice(current, 0, { camera: view.rig.camera, distance: view.rig.distance });
-    list();
-  });
-  onClick("remove-keyframe", () => {
-    keyframes.splice(current, 1);
-    current = Math.min(current, keyframes.length - 1);
-    list();
-  });
-  onClick("save-keyframes", () => command("keyframes", keyframes.map(({ camera }) => camera)));
+  function showButtons() {
+    const count = work.keyframes.length;
+    while (list.children.length > count) list.lastElementChild.remove();
+    while (list.children.length < count) list.append(newButton(list.children.length));
+    [...list.children].forEach((button, index) => setPressed(button, index === current()));
+    element("remove-keyframe").disabled = !count;
+    element("save-keyframes").disabled = !count;
+  }
+
+  function addKeyframe() {
+    chosen = current() + 1;
+    work.change({ keyframes: work.keyframes.toSpliced(chosen, 0, takeViewpoint(view)) });
+  }
+
+  /** Each with the picture's size and lens, as it is shown now. */
+  async function save() {
+    if (!(await cropBox.apply())) return;
+    await work.sent;
+    tell("Saving…");
+    await command("keyframes", work.keyframes.map((keyframe) => view.rig.cameraAt(keyframe, ...view.drawingSize())));
+  }
+
+  work.addEventListener("change", showButtons);
+  onFirstFrame(view, () => (element("filming").disabled = false));
+  onClick("add-keyframe", single(addKeyframe));
+  onClick("remove-keyframe", single(() => work.change({ keyframes: work.keyframes.toSpliced(current(), 1) })));
+  onClick("save-keyframes", exclusive(save));
 }

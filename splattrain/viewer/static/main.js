@@ -4,8 +4,9 @@ const POLL_MILLISECONDS = 300;
 
 function showSummary(state) {
   const count = state.count ? `${counted(state.count)} gaussians` : "";
-  element("state").textContent = "Ready";
-  element("count").textContent = count;
+  setText("state", state.editing?.busy || state.run?.state || "Ready");
+  setText("count", count);
+  setText("title", state.work.presentation.title ?? state.name);
   document.title = [state.name, count].filter(Boolean).join(" · ");
   const warnings = element("warnings");
   if (warnings.textContent !== state.warnings.join("")) {
@@ -15,17 +16,34 @@ function showSummary(state) {
 
 function showDisconnected(last) {
   const hasEnded = last?.run && !last.run.isLive;
-  element("state").textContent = hasEnded ? `${last.run.state}. Disconnected` : "Disconnected";
-  element("run-buttons").hidden = true;
+  setText("state", hasEnded ? `${last.run.state}. Disconnected` : "Disconnected");
+  setText("tilt", "");
+  if (last?.run) showRun({ run: { ...last.run, isLive: false, timeLeft: "", advice: last.run.adviceOnceGone } });
   element("editing").disabled = true;
-  element("tilt").textContent = "";
+  element("saving-fields").disabled = true;
+}
+
+/** The camera, and whether it moves freely, stay through a reload. */
+function setUpMoving(view) {
+  const freely = element("move-freely");
+  const hasMoved = () => view.rig && view.rig.viewpoint !== view.rig.opening;
+  const kept = keptInTab("moving", () => ({ isFree: freely.checked, viewpoint: hasMoved() ? view.rig.viewpoint : null }));
+  freely.addEventListener("change", () => view.moveFreely(freely.checked));
+  freely.checked = kept?.isFree ?? false;
+  view.moveFreely(freely.checked);
+  if (kept?.viewpoint) onFirstFrame(view, () => view.rig.jumpTo(kept.viewpoint));
 }
 
 start(async (view) => {
   const overlay = new Overlay(view);
+  const work = new Work();
+  const cropBox = new CropBox(view, overlay);
+  setUpMoving(view);
   setUpCameras(view, overlay);
-  setUpKeyframes(view);
-  const parts = [showSummary, setUpRun(), setUpEditing(view, overlay)];
+  setUpPresenting(view, work);
+  setUpKeyframes(view, work, cropBox);
+  setUpRun();
+  const showEditing = setUpEditing(view, work, cropBox);
   let state;
   let download = null;
 
@@ -39,13 +57,15 @@ start(async (view) => {
   }
 
   while (true) {
-    try {
-      const newState = await (await ask("state")).json();
-      if (state && newState.server !== state.server) return location.reload(); // another viewer has the port now
+    const newState = await ask("state").then((response) => response.json()).catch(() => null);
+    if (newState) {
       state = newState;
-      parts.forEach((show) => show(state));
+      work.receive(state.work);
+      showSummary(state);
+      showRun(state);
+      showEditing(state);
       if (state.revision && state.revision !== view.splat?.revision && !document.hidden) download ??= fetchSplat();
-    } catch {
+    } else {
       showDisconnected(state);
     }
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));

@@ -9,7 +9,7 @@ async function ask(path, body) {
 }
 
 function tell(text, failed = false) {
-  element("outcome").textContent = text;
+  setText("outcome", text);
   element("outcome").classList.toggle("failed", failed);
 }
 
@@ -24,9 +24,23 @@ async function command(path, body) {
   }
 }
 
-function make(tag, properties) {
-  return Object.assign(document.createElement(tag), properties);
+/** Wraps a listener so that it runs once for a double click. */
+const single = (listener) => (event) => event.detail > 1 || listener(event);
+
+let isWorking = false;
+
+/** The same for the server's work, which also does not start while other such work goes on. */
+function exclusive(work) {
+  return single(async (event) => {
+    if (isWorking) return;
+    isWorking = true;
+    try {
+      await work(event);
+    } catch (error) {
+      tell(error.message, true);
+    }
+    isWorking = false;
+  });
 }
 
-const onClick = (id, listener) => element(id).addEventListener("click", listener);
 const counted = (count) => count.toLocaleString("en");

@@ -20,24 +20,23 @@ function plot(id, caption, points, total, scale) {
   figure.replaceChildren(make("figcaption", { textContent: caption(points[0][1], points.at(-1)[1]) }), svg);
 }
 
-/** Gives the function that shows the server's state. */
-function setUpRun() {
-  onClick("pause", ({ target }) => command("run", { action: target.textContent.toLowerCase() }));
-  onClick("save-run", () => command("run", { action: "save" }));
+function showRun({ run }) {
+  element("run").hidden = !run;
+  if (!run) return;
+  element("progress").value = run.step / run.total;
+  setText("step", `Step ${counted(run.step)} of ${counted(run.total)}${run.timeLeft}`);
+  plot("loss", (first, last) => `Loss: ${first.toFixed(4)} to ${last.toFixed(4)}`, run.loss, run.total, Math.log);
+  const heldOut = (first, last) => `${run.heldOutTitle}: ${first.toFixed(1)} to ${last.toFixed(1)} dB`;
+  plot("held-out", heldOut, run.heldOut, run.total, (psnr) => psnr);
+  setText("score", run.score);
+  element("run-buttons").hidden = !run.isLive;
+  setText("pause", run.pauseWanted ? "Resume" : "Pause");
+  setText("saved", run.saved);
+  element("saved").classList.toggle("failed", run.saveFailed);
+  setText("advice", run.advice);
+}
 
-  return ({ run }) => {
-    element("run").hidden = !run;
-    if (!run) return;
-    element("state").textContent = run.state;
-    element("progress").value = run.step / run.total;
-    element("step").textContent = `Step ${counted(run.step)} of ${counted(run.total)}${run.timeLeft}`;
-    plot("loss", (first, last) => `Loss: ${first.toFixed(4)} to ${last.toFixed(4)}`, run.loss, run.total, Math.log);
-    const heldOut = (first, last) => `${run.heldOutTitle}: ${first.toFixed(1)} to ${last.toFixed(1)} dB`;
-    plot("held-out", heldOut, run.heldOut, run.total, (psnr) => psnr);
-    element("score").textContent = run.score;
-    element("run-buttons").hidden = !run.isLive;
-    element("pause").textContent = run.pauseWanted ? "Resume" : "Pause";
-    element("saved").textContent = run.saved;
-    element("saved").classList.toggle("failed", run.saveFailed);
-  };
+function setUpRun() {
+  onClick("pause", exclusive(({ target }) => command("run", { action: target.textContent.toLowerCase() })));
+  onClick("save-run", exclusive(() => command("run", { action: "save" })));
 }
