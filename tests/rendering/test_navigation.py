@@ -50,6 +50,15 @@ def test_an_orbit_keeps_to_the_half_that_was_photographed(returns):
     assert (np.diff(np.arctan2(positions[:, 2], positions[:, 0])) > 0).all() != returns
 
 
+def test_a_cropped_subject_stays_whole_all_the_way_round():
+    splat = capture("a statue in a room").splat
+    means = splat.gaussians.means
+    statue = selected(splat, (np.abs(means[:, :2]).max(1) < 0.31) & (means[:, 2] > 0.01) & (means[:, 2] < 2))
+    statue.gaussians.means[:, 0] += 0.3 * statue.gaussians.means[:, 2]  # it leans
+    for camera in orbit(statue, 12):
+        assert project(camera, statue.gaussians.means).in_view.all()
+
+
 def test_a_stray_camera_changes_nothing():
     splat = walked_round_house()
     stray = replace(splat.plain_cameras[3], position=40 * splat.plain_cameras[3].position)

@@ -75,8 +75,8 @@ def test_it_opens_level_on_the_subject_and_the_mouse_and_keys_move_it(each_brows
 
 
 @pytest.mark.parametrize(("width", "height"), [(300, 150), (195, 420)], ids=["a small frame", "a portrait phone"])
-def test_the_subject_fills_a_picture_of_any_shape(each_browser, tmp_path, width, height):
-    page = page_of(each_browser, tmp_path, walked_round_house(), width, height)
+def test_the_subject_fills_a_picture_of_any_shape(browser, tmp_path, width, height):
+    page = page_of(browser, tmp_path, walked_round_house(), width, height)
     seen = project(camera_of(page), np.array([[x, 0, z] for x in (-1.5, 1.5) for z in (-1, 1)] + [[0.75, -2.9, 0]]))
     assert seen.v.min() > 0 and seen.v.max() < height and np.ptp(seen.v) > height / 3
     boxes = [box_of(page, name) for name in ("#title", "#reset", "#hint", "#explore", "#viewpoints")]

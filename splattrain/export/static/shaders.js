@@ -27,7 +27,7 @@ const float BLUR = 0.3;
 const float SMALLEST_ALPHA = 1.0 / 255.0;
 const float JACOBIAN_MARGIN = 0.15;
 const float DIMMED_OPACITY = 0.15; // so that the box's contents show through
-const float DIMMED_BRIGHTNESS = 0.3;
+const float DIMMED_BRIGHTNESS = 0.4;
 
 uvec4 texel(usampler2D table, int index) {
   int width = textureSize(table, 0).x;

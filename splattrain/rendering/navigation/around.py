@@ -20,6 +20,8 @@ _SPIRE_SHARE = 0.001  # of the points, from the top. They count, however few the
 _NEARLY_AS_GOOD = 0.95  # the first photo that shows this share of what the best one shows gives the opening view
 _GROUND_SHOWN = 0.7  # of what a photo shows below the focus
 _MARGIN = 1.2
+_SIDES_FRAMED = 13
+_MOST_WIDENING = (1.5, 1.2)  # across and upward, for their sake
 _TANGENTS = (0.02, 0.9)  # of a frame's half angles
 
 
@@ -76,6 +78,19 @@ def _frame(capture: Capture, subject: np.ndarray, eye: np.ndarray, centre: np.nd
     return Frame(*np.clip(_MARGIN * np.tan(half_angles), *_TANGENTS).tolist())
 
 
+def _frame_for_the_orbit(capture: Capture, subject: np.ndarray, limits: CameraLimits) -> Frame:
+    """That of the opening view. A subject with nothing round it gets room for its other sides too."""
+
+    def frame_at(bearing: float) -> Frame:
+        return _frame(capture, subject, capture.axes @ limits.camera_at(bearing).position, limits.centre)
+
+    opening = frame_at(limits.bearing)
+    if not _is_alone(capture, subject):
+        return opening
+    widest = np.max([opening, *map(frame_at, limits.arc.spaced(_SIDES_FRAMED))], 0)
+    return Frame(*np.minimum(widest, np.multiply(_MOST_WIDENING, opening)).tolist())
+
+
 def limits_around(capture: Capture) -> CameraLimits:
     assert capture.focus is not None
     subject = _subject(capture, capture.focus)
@@ -83,4 +98,4 @@ def limits_around(capture: Capture) -> CameraLimits:
     best_photo = capture.positions[np.argmax(counts >= _NEARLY_AS_GOOD * counts.max())]
     centre = _centre(capture, subject, best_photo)
     limits = limits_about(capture, "around", centre, best_photo)
-    return replace(limits, frame=_frame(capture, subject, capture.axes @ limits.opening.position, centre))
+    return replace(limits, frame=_frame_for_the_orbit(capture, subject, limits))

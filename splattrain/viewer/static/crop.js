@@ -2,7 +2,6 @@
 
 const BOX_COLOUR = "#fff";
 const THINNEST_BOX = 0.01; // in the limits' depths
-const BOX_MARGIN = 1.15; // of the distance from which the box just fits the view
 const BOX_ELEVATION = radians(25); // the least, from which it is seen
 const KEY_SHARE = 0.02; // of the box's side, by which an arrow key moves a face
 const OUTWARD_BY_KEY = { ArrowUp: 1, ArrowRight: 1, ArrowDown: -1, ArrowLeft: -1 };
@@ -99,13 +98,13 @@ class CropBox {
     return hasCropped;
   }
 
-  /** From above and at an angle, and so far back that every handle can be reached. */
+  /** From above and at an angle, and so far back that all of the box shows. */
   #viewpointForHandles() {
     const { axes, frame } = this.#view.rig.limits;
     const eye = this.#view.screenCamera();
-    const radius = Math.max(...subtract(this.box.high, this.box.low)) / 2;
+    const radius = distanceBetween(this.box.high, this.box.low) / 2;
     const { fx } = fillingLens(frame, eye.width, eye.height);
-    const distance = (BOX_MARGIN * radius) / Math.sin(Math.atan(Math.min(eye.width, eye.height) / fx / 2));
+    const distance = radius / Math.sin(Math.atan(Math.min(eye.width, eye.height) / fx / 2));
     const backward = coordinatesAlong(axes, scaled(eye.rotation[2], -1));
     const elevation = clamp(elevationOf(backward), BOX_ELEVATION, 2 * BOX_ELEVATION);
     const target = combined(this.box.axes, middleOf(this.box));
