@@ -116,7 +116,7 @@ def test_other_trainers_flags(tiny, tmp_path):
         (["--device", "cuda"], ["needs a GPU", "--device cpu"]),
         (["--data-device", "cuda"], ["needs a GPU", "--data-device cpu"]),
         (["--optimizer", "apex"], ["Apex", "only on a GPU"]),
-        (["-o", "file/splat.ply"], ["Cannot write file/splat.ply", "-o"]),
+        (["-o", "file/splat.ply"], ["Cannot write file/splat.ply", "Check its name and its folder"]),
         (["-o", "splat.obj"], ["splat.obj", ".ply"]),
         (["--resume", "file"], ["file is damaged"]),
         (["--init", "none.ply"], ["none.ply", "No such file"]),
