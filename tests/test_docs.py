@@ -24,7 +24,7 @@ def name_of(page):
 
 
 def test_the_public_api_is_documented():
-    page = (ROOT / "docs/api.md").read_text()
+    page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in splattrain.__all__ if f"`{name}" not in page] == []
     assert all(
         inspect.getmodule(getattr(splattrain, name)).__name__.startswith("splattrain") for name in splattrain.__all__
@@ -32,7 +32,7 @@ def test_the_public_api_is_documented():
 
 
 def test_every_command_and_flag_is_documented():
-    manual = "\n".join(page.read_text() for page in MANUAL)
+    manual = "\n".join(page.read_text("utf-8") for page in MANUAL)
     documented = {"--help", *LONG_FLAG.findall(manual)}
     overview = succeed("--help")
     commands = re.findall(r"^  (\w+)  ", overview.partition("Commands:")[2], re.MULTILINE)
@@ -49,7 +49,7 @@ def anchors_of(page):
     """As GitHub makes them from the headings. A repeated one gets -1, -2 and so on."""
     anchors = set()
     seen = Counter()
-    for heading in re.findall(r"^#+ +(.+)", CODE_BLOCK.sub("", page.read_text()), re.MULTILINE):
+    for heading in re.findall(r"^#+ +(.+)", CODE_BLOCK.sub("", page.read_text("utf-8")), re.MULTILINE):
         anchor = re.sub(r"[^\w -]", "", heading.strip().lower()).replace(" ", "-")
         anchors.add(f"{anchor}-{seen[anchor]}" if seen[anchor] else anchor)
         seen[anchor] += 1
@@ -66,14 +66,16 @@ def leads_somewhere(page, link):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_to_a_file_and_a_heading(page):
-    links = re.findall(r"\]\((?!https?:)([^)\s]+)", CODE_BLOCK.sub("", page.read_text()))
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)", CODE_BLOCK.sub("", page.read_text("utf-8")))
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
 @pytest.mark.slow
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     write_demo_scene(tmp_path / "demo/scene", 10, 48, 36)
-    examples = [code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
+    examples = [
+        code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    ]
     assert len(examples) >= 3
     monkeypatch.chdir(tmp_path)
     exec("\n".join(examples), {"__name__": "__main__"})
@@ -82,7 +84,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
 
 
 def test_the_toml_examples_load(tmp_path):
-    examples = [text for page in PAGES for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL)]
+    examples = [text for page in PAGES for text in re.findall(r"```toml\n(.*?)```", page.read_text("utf-8"), re.DOTALL)]
     assert examples
     for text in examples:
         (tmp_path / "a.toml").write_text(text)

@@ -126,7 +126,7 @@ def spellings(name: str) -> list[str]:
     found = [name]
     with contextlib.suppress(UnicodeError):
         if name != name.encode(errors="replace").decode():  # it has bytes that are not UTF-8, as Excel saves them
-            found += [os.fsencode(name).decode(code_page) for code_page in ("cp437", "cp1252")]
+            found += [name.encode(errors="surrogateescape").decode(code_page) for code_page in ("cp437", "cp1252")]
     for code_page in _ZIP_CODE_PAGES:
         with contextlib.suppress(UnicodeError):
             found.append(_composed(name).encode(code_page).decode(_ZIP_CODE_PAGES[0]))

@@ -1,6 +1,5 @@
 """A photo in the new scene's folder, and how it is written there."""
 
-import os
 import re
 from collections.abc import Hashable
 from pathlib import Path, PurePath
@@ -41,7 +40,7 @@ class Gathered(NamedTuple):
 
 def utf8_name(name: PurePath) -> str:
     """The name with each byte that is not UTF-8 written as %xx, since a COLMAP model holds names as text."""
-    return _STRAY_BYTE.sub(lambda stray: "%" + os.fsencode(stray[0]).hex(), str(name))
+    return _STRAY_BYTE.sub(lambda stray: "%" + stray[0].encode(errors="surrogateescape").hex(), str(name))
 
 
 def name_in_scene(prefix: str, name: PurePath, part: RigPart | None) -> str:

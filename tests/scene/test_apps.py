@@ -1,6 +1,7 @@
 """Other apps' exports, written here from each format's own description, and scenes in zip files."""
 
 import shutil
+import sys
 import zipfile
 
 import cv2
@@ -168,6 +169,7 @@ def test_what_is_not_read_is_named_truly(folder, name, text, says):
     refused(folder, says)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="there, to terminate a process is to kill it")
 def test_a_zip_trains_and_leaves_nothing_behind(tiny, tmp_path, monkeypatch):
     archive = shutil.make_archive(tmp_path / "a", "zip", tiny)
     (temporary := tmp_path / "temporary").mkdir()

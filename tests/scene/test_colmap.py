@@ -1,5 +1,6 @@
 """Our COLMAP reader against pycolmap on valid files, and alone on damaged ones."""
 
+import os
 import struct
 
 import numpy as np
@@ -173,7 +174,7 @@ def test_limits(scene, monkeypatch, limit, says, binary):
     if binary:
         to_binary(scene)
     monkeypatch.setattr(limits, limit, 5)
-    refused(scene, "sparse/0", says)
+    refused(scene, os.path.join("sparse", "0"), says)
 
 
 def test_a_huge_photo_is_refused_from_its_header(scene):

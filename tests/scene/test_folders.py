@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import unicodedata
 
 import numpy as np
@@ -46,7 +47,7 @@ def test_model_places(scene, place, given):
     shutil.rmtree(scene / "sparse")
     shutil.copytree(scene / "staging", scene / place, dirs_exist_ok=True)
     assert_same_cameras(loaded := load(scene if given == "scene" else scene / place))
-    assert f"Model: {scene / place}\nImages: {scene / 'images'}" in notes(loaded)
+    assert f"Model: {scene / place}\nImages: {scene / 'images'}".lower() in notes(loaded).lower()
 
 
 def test_relative_paths(scene, monkeypatch):
@@ -58,7 +59,7 @@ def test_relative_paths(scene, monkeypatch):
 def test_no_model(scene, tmp_path):
     refused(tmp_path / "nowhere", "nowhere", "does not exist")
     (scene / "sparse/0/cameras.txt").unlink()
-    refused(scene, "sparse/0 lacks cameras.bin")
+    refused(scene, f"sparse{os.sep}0 lacks cameras.bin")
     shutil.rmtree(scene / "sparse")
     refused(scene, "colmap/sparse", "transforms.json", "splattrain prepare")
     refused(scene / "images", "splattrain prepare")
@@ -94,7 +95,7 @@ def test_sub_models(scene):
     shutil.copytree(scene / "sparse/0", scene / "sparse/1")
     edit(scene, "images", lambda text: "\n".join(text.split("\n")[:6]))
     assert_same_cameras(loaded := load(scene))
-    assert "sparse/0 (3 photos)" in notes(loaded)
+    assert f"sparse{os.sep}0 (3 photos)" in notes(loaded)
     for choice in ("0", "sparse/0", scene / "sparse/0"):
         smaller = load(scene, model=choice)
         assert len(smaller.views) == 3 and "Only 3 of the 10 photos" in smaller.warnings[0]
@@ -155,7 +156,9 @@ def test_photos_smaller_than_their_camera(scene):
         ("0\\1.png", "0\\1.png"),
         ("0été 写真.png", "0été 写真.png"),
         (unicodedata.normalize("NFC", "0é/é.png"), unicodedata.normalize("NFD", "0é/é.png")),
-        (os.fsdecode(b"0\xe9.png"), os.fsdecode(b"0\xe9.png")),
+        pytest.param(
+            "0\udce9.png", "0\udce9.png", marks=pytest.mark.skipif(sys.platform != "linux", reason="not UTF-8")
+        ),
         ("0A.PNG", "0a.png"),
         ("0CAM/A.JPG", "0cam/a.png"),
     ],
@@ -166,7 +169,7 @@ def test_names(scene, tiny, named, stored):
     loaded = load(scene)
     index = [view.name for view in loaded.views].index(named)
     np.testing.assert_array_equal(pixels(loaded, index), picture(tiny / "images/0001.png"))
-    assert notes(loaded).count("another spelling") == (named != stored)
+    assert notes(loaded).count("another spelling") == (not (scene / "images" / named).exists())
 
 
 def test_equal_names_in_sub_folders_stay_apart(scene, tiny):

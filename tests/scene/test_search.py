@@ -11,6 +11,7 @@ import pytest
 from splattrain.scene.search import search
 from tests.support import exports
 from tests.support.exports import WRITERS
+from tests.support.links import symlink
 from tests.support.scenes import (
     CAMERAS,
     NAMES,
@@ -47,7 +48,7 @@ def test_the_search_says_what_it_leaves_out(tmp_path):
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).touch()
     for name, target in {"linked": "../card", "loop": "..", "again": "images"}.items():
-        (top / name).symlink_to(target)
+        symlink(target, top / name)
     found = search(top)
     assert found.names(found.photos) == [*kept, "linked/1.jpg"] and found.names(found.videos) == ["day_2/a.MP4"]
     assert all(name.split("/")[0] in "".join(found.notes()) for name in others[:-1])
@@ -148,7 +149,7 @@ def test_a_zip_with_names_in_a_windows_code_page(scene, tmp_path, word, code_pag
     raw = word.encode(code_page)
     with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
         for file in scene.rglob("*.*"):
-            name = str(file.relative_to(scene)).replace("images/", "images/" + "@" * len(raw))
+            name = file.relative_to(scene).as_posix().replace("images/", "images/" + "@" * len(raw))
             archive.writestr(name, file.read_bytes(), zipfile.ZIP_DEFLATED if file.suffix == ".txt" else None)
     path.write_bytes(path.read_bytes().replace(b"images/" + b"@" * len(raw), b"images/" + raw))
     assert_same_cameras(load(path))
@@ -171,7 +172,7 @@ def test_the_newest_run_is_used_and_the_other_is_named(folder, tmp_path, newer):
         os.utime(run, (1.7e9, 1.7e9 + 3600 * (name == newer)))
     for path in (folder, shutil.make_archive(tmp_path / "packed", "zip", folder)):
         assert_same_cameras(scene := load(path))
-        assert all(f"{name}/cameras.sfm" in notes(scene) for name in ("1a", "e7"))
+        assert all(f"{name}/cameras.sfm" in notes(scene).replace(os.sep, "/") for name in ("1a", "e7"))
 
 
 def test_models_of_other_kinds_are_named(scene):

@@ -51,7 +51,8 @@ def test_every_tier_gives_the_same_pixels(scene, tmp_path, monkeypatch, tier):
                 assert planes(found) == planes(right) and found.kept == right.kept
                 assert found.pixels.shape == (3, camera.height, camera.width) == (3, 36 // factor, 48 // factor)
                 assert factor > 1 or planes(found) == planes(photo(loaded, index))
-        assert set(tmp_path.iterdir()) == before
+        assert set(tmp_path.iterdir()) == before or sys.platform == "win32"  # where an open file has a name
+    assert set(tmp_path.iterdir()) == before
 
 
 def test_reduced_photos_are_pillows(tiny):

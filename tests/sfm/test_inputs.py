@@ -1,6 +1,7 @@
 """What `prepare` takes from its sources: which photos, which cameras, and a drone's positions."""
 
 import math
+import os
 import shutil
 
 import av
@@ -55,7 +56,14 @@ def test_a_zip_is_unpacked_and_named(tmp_path):
     for name in ("1.jpg", "b/2.jpg"):
         save(tmp_path / "wrapper/trip" / name, PHOTO)
     shutil.make_archive(tmp_path / "photos", "zip", tmp_path, "wrapper")
-    fail("prepare", "photos.zip", "-o", "out", cwd=tmp_path, says=["photos.zip/wrapper/trip gives 2 usable photos"])
+    fail(
+        "prepare",
+        "photos.zip",
+        "-o",
+        "out",
+        cwd=tmp_path,
+        says=[os.path.join("photos.zip", "wrapper", "trip"), "gives 2 usable photos"],
+    )
 
 
 def exif_with(details):

@@ -14,6 +14,7 @@ from splattrain.storage.open import open_splat
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.support import cleanup
 from tests.support.house import house
+from tests.support.links import symlink
 from tests.support.storage import contents, write_splat
 
 FIRST = selected(house(), slice(0, 300))
@@ -83,7 +84,7 @@ def test_a_renamed_splat_keeps_its_record_when_its_old_name_is_used_again(tmp_pa
     assert [camera_count(tmp_path / name) for name in ("kept.ply", "a.ply")] == [len(FIRST.cameras), 3]
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", [symlink, os.link])
 def test_an_input_is_refused_under_any_name(tmp_path, link):
     write_splat(FIRST, source := tmp_path / "a.ply")
     link(source, target := tmp_path / "b.ply")
