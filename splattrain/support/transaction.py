@@ -52,7 +52,7 @@ class Transaction(contextlib.ExitStack):
                 rename(self.drafts[last], followed(last))
 
     def _move(self, source: Path, target: Path) -> None:
-        self._undo_steps.append(lambda: source.exists() or _move_file(target, source))
+        self._undo_steps.append(lambda: None if source.exists() else _move_file(target, source))
         with naming_failures(source):
             _move_file(source, target)
 

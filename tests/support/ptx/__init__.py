@@ -3,7 +3,7 @@
 Inside `running()`, the product's launches go through Triton's real argument binding, specialisation, cache and
 compiler, with the block sizes of a real card. Only the driver is replaced: where it would hand the binary to a card,
 the PTX runs here, on CPU tensors, with one array element for each thread. With an empty Triton cache, the kernels
-first compile for about half a minute.
+first compile for about ten seconds.
 
 A launch raises `KernelFault` for:
 
