@@ -16,7 +16,9 @@ class Score:
     psnr: float
     ssim: float
     fitted_psnr: float | None = None
-    """After the render's exposure, colour and vignetting are fitted to the photo. The other two are raw."""
+    """After the render's exposure, colour and vignetting are fitted to the photo. The first two are raw."""
+    aligned_psnr: float | None = None
+    """With the camera moved to where the render fits the photo best. Only where the poses are rough or refined."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,14 @@ def score_some(progress: Progress, views: int) -> list[Score]:
     return progress._score_some(views)
 
 
+def _mean_of_known(values: list[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None
+
+
 def mean_score(scores: list[Score]) -> Score:
     psnr = statistics.fmean(score.psnr for score in scores)
     ssim = statistics.fmean(score.ssim for score in scores)
-    fitted = [score.fitted_psnr for score in scores if score.fitted_psnr is not None]
-    return Score("mean", psnr, ssim, statistics.fmean(fitted) if fitted else None)
+    fitted_psnr = _mean_of_known([score.fitted_psnr for score in scores])
+    aligned_psnr = _mean_of_known([score.aligned_psnr for score in scores])
+    return Score("mean", psnr, ssim, fitted_psnr, aligned_psnr)

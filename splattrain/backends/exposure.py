@@ -4,33 +4,35 @@ A render is multiplied by a gain for each channel, and by exp(-falloff * r²) at
 r is in units of the picture's longer side, and r² is measured from its mean over the picture.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from splattrain.geometry.camera import Camera
 from splattrain.photo import Photo
 
-CLIPPED = 250 / 255  # a brighter value tells nothing of the exposure
+CLIPPED = 250 / 255  # a brighter value tells only that the render should be no darker
+CLIPPED_WEIGHT = 0.01  # so such pixels decide only in a photo that has hardly any others
 TYPICAL_ERROR = 0.05  # a pixel that is off by more counts for less
-DIMMEST = 1e-4  # a mean square value. With a darker render the fit takes smaller steps
-LARGEST_STEP = 0.5  # of a log gain
+DIMMEST = 1e-8  # a mean square value. With a darker render the fit takes smaller steps
+LARGEST_RATIO = 10.0  # by which one fit may change a gain
+LARGEST_FALLOFF_STEP = 0.5
+LARGEST_SURPRISE = 0.3  # of a log gain: how far one photo's fit counts as differing from the bias
+
+# A correction is always pulled weakly towards none, and strongly while it is slight.
+WEAK_PULL = 0.03
+STRONG_PULL = 0.5
+SLIGHT_FALLOFF = 0.15
 
 
 class ExposureSettings(NamedTuple):
-    # The share of the way to its fitted value that each goes in a step.
+    """The share of the way to its fitted value that each goes in a step."""
+
     gain_rate: float
     bias_rate: float
     falloff_rate: float
-    # A correction is pulled back to its start by `weak_pull`, and also by `strong_pull` while it is slight.
-    weak_pull: float
-    strong_pull: float
-    slight_log_gain: float  # root mean square over the photos
-    slight_falloff: float
 
 
 class Shot(NamedTuple):
@@ -59,6 +61,10 @@ class ExposureFit(NamedTuple):
     change: Tensor  # [3]: what this step adds to the photo's log gains
 
 
+def pull_strength(mean_square: Tensor, slight: float) -> Tensor:
+    return WEAK_PULL + STRONG_PULL / (1 + (mean_square / slight**2).square())
+
+
 @lru_cache(maxsize=16)
 def _squared_offsets(size: int, centre: float, longer_side: int, device: torch.device) -> Tensor:
     squares = ((torch.arange(size, device=device) + 0.5 - centre) / longer_side).square()
@@ -77,44 +83,36 @@ def _gauss_newton_step(render: Tensor, photo: Photo, rows: slice, columns: slice
     """Of the log gains and of the falloff. `render`, `[3, h, w]`, and `radii`, r², hold those rows and columns."""
     target = photo.pixels[:, rows, columns] / 255
     differences = target - render
-    weights = (target < CLIPPED) / (1 + (differences.abs().mean(0) / TYPICAL_ERROR).square())
+    weights = torch.where(target < CLIPPED, 1, CLIPPED_WEIGHT * (differences > 0))
+    weights /= 1 + (differences.abs().mean(0) / TYPICAL_ERROR).square()
     if photo.keep is not None:
         weights *= photo.keep[rows, columns]
     if photo.alpha is not None:
         weights *= photo.alpha[rows, columns] == 255
     pulls = weights * render * differences
     stiffness = weights * render.square()
-    log_gains = pulls.mean((1, 2)) / (stiffness.mean((1, 2)) + DIMMEST)
-    pulls -= stiffness * log_gains[:, None, None]
-    falloff = -(pulls * radii).mean() / ((stiffness * radii.square()).mean() + DIMMEST * radii.square().mean())
-    return [step.nan_to_num(0, 0, 0).clamp(-LARGEST_STEP, LARGEST_STEP) for step in (log_gains, falloff)]
+    excesses = pulls.mean((1, 2)) / (stiffness.mean((1, 2)) + DIMMEST)  # of the photo over the render, as a share
+    pulls -= stiffness * excesses[:, None, None]
+    falloff = -(pulls * radii).mean() / ((stiffness + DIMMEST) * radii.square()).mean()
+    log_gains = (1 + excesses.nan_to_num(0, 0, 0)).clamp(1 / LARGEST_RATIO, LARGEST_RATIO).log()
+    return [log_gains, falloff.nan_to_num(0, 0, 0).clamp(-LARGEST_FALLOFF_STEP, LARGEST_FALLOFF_STEP)]
 
 
 class ExposureModel:
     """Each photo's gains and each lens's falloff, on any device. A back end may supply a faster subclass."""
 
-    def __init__(
-        self,
-        first_log_gains: np.ndarray,
-        trained_photo_ids: Sequence[int],
-        lens_count: int,
-        settings: ExposureSettings,
-        device: torch.device,
-    ) -> None:
-        """`first_log_gains` has one number for each photo."""
+    def __init__(self, photo_count: int, lens_count: int, settings: ExposureSettings, device: torch.device) -> None:
         self._settings = settings
-        self._start = torch.tensor(first_log_gains, dtype=torch.float32, device=device)[:, None].repeat(1, 3)
-        self.log_gains = self._start.clone()
+        self.log_gains = torch.zeros(photo_count, 3, device=device)
+        # The model only reads these two.
+        self.pulls = torch.zeros_like(self.log_gains)  # how much of a photo's misfit its gains leave to the splat
+        self.strengths = torch.ones(photo_count, device=device)  # the share of its log gains that `correct` applies
         self.falloffs = torch.zeros(lens_count, device=device)
         # What the recent fits have in common is the splat's error, not the photos' exposure.
         self.bias = torch.zeros(3, device=device)
-        is_trained = torch.zeros(len(first_log_gains), 1)
-        is_trained[list(trained_photo_ids)] = 1
-        self._is_trained = is_trained.to(device)
-        self._trained_count = float(is_trained.sum())
 
-    def _pull(self, mean_square: Tensor, slight: float) -> Tensor:
-        return self._settings.weak_pull + self._settings.strong_pull / (1 + (mean_square / slight**2).square())
+    def state(self) -> dict[str, Tensor]:
+        return {name: getattr(self, name) for name in ("log_gains", "pulls", "strengths", "falloffs", "bias")}
 
     def _falloff(self, shot: Shot) -> Tensor:
         return self.falloffs[shot.lens_id] if shot.has_vignetting else self.falloffs.new_zeros(())
@@ -128,21 +126,18 @@ class ExposureModel:
         log_gains = self.log_gains[shot.photo_id]
         render = image[:, rows, columns] * (log_gains[:, None, None] - self._falloff(shot) * radii).exp()
         gain_steps, falloff_step = _gauss_newton_step(render, shot.photo, rows, columns, radii)
-
-        mean_square = (self.log_gains - self._start).square().sum() / (3 * self._trained_count)
-        pull = self._pull(mean_square, self._settings.slight_log_gain) * (self._start[shot.photo_id] - log_gains)
-        change = self._settings.gain_rate * (gain_steps - self.bias + pull)
+        change = self._settings.gain_rate * (gain_steps - self.bias - self.pulls[shot.photo_id])
         return ExposureFit(gain_steps, falloff_step, change)
 
     def correct(self, image: Tensor, shot: Shot, fit: ExposureFit | None) -> Tensor:
         """The render as the photo would show it, with the gains as they will be after the fit's change."""
-        down, across = _squared_radius_parts(shot.camera, image.device)
-        falloff = self._falloff(shot)
         log_gains = self.log_gains[shot.photo_id]
         if fit is not None:
             log_gains = log_gains + fit.change
-        corrected = image * (log_gains[:, None, None] - falloff * down).exp()
-        corrected *= (-falloff * across).exp()
+        corrected = image * (self.strengths[shot.photo_id] * log_gains).exp()[:, None, None]
+        if shot.has_vignetting:
+            for squares in _squared_radius_parts(shot.camera, image.device):
+                corrected *= (-self.falloffs[shot.lens_id] * squares).exp()
         if shot.photo.alpha is not None:  # the background was never exposed
             corrected = image.lerp(corrected, shot.photo.alpha / 255)
         return corrected.clamp_(max=1)
@@ -158,16 +153,15 @@ class ExposureModel:
         of_gains[shot.photo_id] = fit.change
         if shot.has_vignetting:
             falloff = self.falloffs[shot.lens_id]
-            pull = self._pull(falloff.square(), self._settings.slight_falloff) * falloff
+            pull = pull_strength(falloff.square(), SLIGHT_FALLOFF) * falloff
             of_falloffs[shot.lens_id] = self._settings.falloff_rate * (fit.falloff - pull)
-        of_bias += self._settings.bias_rate * (fit.log_gains - self.bias)
+        of_bias += self._settings.bias_rate * (fit.log_gains - self.bias).clamp(-LARGEST_SURPRISE, LARGEST_SURPRISE)
         return changes
 
     def add(self, changes: Tensor, fit_count: int) -> None:
-        """Apply the sum of the changes of so many fits. The trained photos' log gains then average zero."""
+        """Apply the sum of the changes of so many fits."""
         of_gains, of_falloffs, of_bias = self._split(changes)
         self.log_gains += of_gains
-        self.log_gains -= self._is_trained * self.log_gains.sum(0) / self._trained_count
         self.falloffs += of_falloffs / fit_count
         self.bias += of_bias / fit_count
 

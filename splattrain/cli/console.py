@@ -106,8 +106,10 @@ class Meter:
         self._job = ""
 
 
-def fitted_line(mean: Score) -> str:
-    return f"Those are raw scores. With each render's colours fitted to its photo: {mean.fitted_psnr:.2f} dB"
+def say_adjusted_scores(mean: Score) -> None:
+    say(f"Those are raw scores. With each render's colours fitted to its photo: {mean.fitted_psnr:.2f} dB")
+    if mean.aligned_psnr is not None:
+        say(f"They are from the cameras as given. With each camera aligned to its photo: {mean.aligned_psnr:.2f} dB")
 
 
 def _scores_text(scores: list[Score]) -> str:
@@ -163,4 +165,4 @@ class TrainingLog(Meter):
                 say(f"Held out at step {step}: {_scores_text(scores)}")
             case Evaluated(scores):
                 say(f"Held out: {_scores_text(scores)}")
-                say(fitted_line(mean_score(scores)))
+                say_adjusted_scores(mean_score(scores))

@@ -66,6 +66,13 @@ def evaluate(
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="FOLDER", help="Where scores.json and the pictures go.")
     ] = Path("eval"),
+    align: Annotated[
+        bool,
+        typer.Option(
+            "--align",
+            help="Also score with each camera aligned to its photo. That is done anyway for rough or refined poses.",
+        ),
+    ] = False,
 ) -> None:
     """Score any tool's splat on the held-out photos: every 8th, or the data set's own test split."""
     settings.over(Config())  # a bad flag is refused before anything is read
@@ -97,9 +104,10 @@ def evaluate(
     console.say(f"Scoring at {camera.width}x{camera.height}{full_size}")
     name_width = max(len(view.label) for view in loaded.held_out_views)
     console.say(f"{'photo':<{name_width}}   PSNR    SSIM")
+    was_refined = opened.config is not None and bool(opened.config.refine_poses)
     scores: dict[str, Score] = {}  # by the name of the picture
     with policy.writing() as files:
-        for index, comparison in enumerate(renderer.compare(loaded)):
+        for index, comparison in enumerate(renderer.compare(loaded, align or was_refined)):
             picture = file_name(index, comparison.score.name)
             save_picture(files, output / picture, with_error(to_bytes(comparison.photo), to_bytes(comparison.render)))
             scores[picture] = comparison.score
@@ -108,7 +116,7 @@ def evaluate(
             raise SplatTrainError(f"None of the held-out photos of {scene} can be read. Replace them.")
         mean = mean_score(list(scores.values()))
         _say_score(mean, name_width)
-        console.say(console.fitted_line(mean))
+        console.say_adjusted_scores(mean)
         earlier_pictures = scores_json.pictures_listed_in(scores_path)
         remove_if_own(files, *(earlier_pictures or []))
         with files.create(scores_path, lambda _present: earlier_pictures is not None) as scores_file:

@@ -1,5 +1,6 @@
 """`scores.json`, which `splattrain eval` writes."""
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -12,19 +13,21 @@ from splattrain.support.errors import SplatTrainError
 FILE_NAME = "scores.json"
 
 
-class _View(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class _View(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     name: str
     psnr: float
     ssim: float
     fitted_psnr: float | None = None
+    aligned_psnr: float | None = None
     picture: str
 
 
-class _Scores(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+class _Scores(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     version: int
     psnr: float
     ssim: float
     fitted_psnr: float | None = None
+    aligned_psnr: float | None = None
     gaussians: int
     views: list[_View]
 
@@ -34,16 +37,14 @@ _FORMAT = DocumentFormat(name="splattrain scores", version=1, struct=_Scores, re
 
 def encode_scores(scores: dict[str, Score], gaussians: int) -> bytes:
     """`scores` has each view's under the name of its picture."""
-    views = [
-        _View(name=score.name, psnr=score.psnr, ssim=score.ssim, fitted_psnr=score.fitted_psnr, picture=picture)
-        for picture, score in scores.items()
-    ]
+    views = [_View(**dataclasses.asdict(score), picture=picture) for picture, score in scores.items()]
     mean = mean_score(list(scores.values()))
     document = _Scores(
         version=_FORMAT.version,
         psnr=mean.psnr,
         ssim=mean.ssim,
         fitted_psnr=mean.fitted_psnr,
+        aligned_psnr=mean.aligned_psnr,
         gaussians=gaussians,
         views=views,
     )

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from splattrain.backends.rasterizer import RasterSettings
 from splattrain.backends.select import open_rasterizer
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
@@ -53,9 +52,8 @@ class Renderer:
 
     def layers(self, camera: Camera, background: Colour) -> Layers:
         _check_size(camera)
-        rasterizer, parameters, mode = self._drawable
         with one_torch_thread():
-            frame = rasterizer.draw(parameters, RasterSettings(camera, parameters.sh_degree, mode), background)
+            frame = self._drawable.frame(camera, background)
             return Layers(to_bytes(frame.colour), to_bytes(frame.alpha[None])[..., 0])
 
     @cached_property
@@ -67,8 +65,12 @@ class Renderer:
         _check_size(camera)
         return self._surface.draw(camera).astype(np.float32)
 
-    def compare(self, scene: Scene) -> Iterator[Comparison]:
+    def compare(self, scene: Scene, align: bool = False) -> Iterator[Comparison]:
+        """`align` asks for the aligned score even if the scene's poses are neither rough nor to be refined."""
         if not scene.held_out_views:
             raise SplatTrainError(f"No photo of {scene.label} is held out. Load the scene with Config(eval=True).")
         with one_torch_thread():
-            yield from compare_views(self._drawable, scene.held_out_views, scene.config.background, self._warn)
+            align = align or scene.has_rough_poses or bool(scene.config.refine_poses)
+            yield from compare_views(
+                self._drawable, scene.held_out_views, scene.config.background, self._warn, align=align
+            )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import torch
 
 from splattrain.backends.model import Parameters
 from splattrain.backends.photometric import ssim_map
-from splattrain.backends.rasterizer import Rasterizer, RasterSettings
+from splattrain.backends.rasterizer import Frame, Rasterizer, RasterSettings
 from splattrain.events import Score
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Colour, Photo
+from splattrain.rendering.alignment import aligned
 from splattrain.scene.model import View
 from splattrain.scene.photos.decode import Decoder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
@@ -30,8 +32,11 @@ class Drawable(NamedTuple):
     mode: RenderMode
 
     def draw(self, camera: Camera, background: Colour) -> torch.Tensor:
+        return self.frame(camera, background).colour
+
+    def frame(self, camera: Camera, background: Colour, with_depth: bool = False) -> Frame:
         raster_settings = RasterSettings(camera, self.parameters.sh_degree, self.mode)
-        return self.rasterizer.draw(self.parameters, raster_settings, background).colour
+        return self.rasterizer.draw(self.parameters, raster_settings, background, with_depth)
 
 
 class Comparison(NamedTuple):
@@ -64,8 +69,12 @@ def colour_fitted(render: torch.Tensor, truth: torch.Tensor, keep: torch.Tensor,
     return torch.stack(channels).clamp(0, 1).float()
 
 
+def _keep(photo: Photo, device: torch.device) -> torch.Tensor:
+    return (torch.ones(()) if photo.keep is None else photo.keep).to(device)
+
+
 def _compare(view: View, render: torch.Tensor, photo: Photo, background: Colour, ssim_weight: float) -> Comparison:
-    keep = (torch.ones(()) if photo.keep is None else photo.keep).to(render.device)
+    keep = _keep(photo, render.device)
     truth = photo.over(background).to(render.device) * keep
     render = render.clamp(0, 1) * keep
     values = 3 * photo.counted
@@ -77,8 +86,24 @@ def _compare(view: View, render: torch.Tensor, photo: Photo, background: Colour,
     return Comparison(Score(view.label, psnr, ssim, fitted_psnr), loss, truth, render)
 
 
+def _with_aligned_psnr(
+    comparison: Comparison, drawable: Drawable, view: View, photo: Photo, background: Colour
+) -> Comparison:
+    keep = _keep(photo, comparison.photo.device)
+    camera = aligned(view.camera, lambda each: drawable.frame(each, background, True), comparison.photo, keep)
+    render = drawable.draw(camera, background).clamp(0, 1) * keep
+    psnr = _psnr(float((render - comparison.photo).square().sum()) / (3 * photo.counted))
+    # The camera as it was given is one of the poses that the search has tried.
+    return comparison._replace(score=replace(comparison.score, aligned_psnr=max(psnr, comparison.score.psnr)))
+
+
 def compare_views(
-    drawable: Drawable, views: list[View], background: Colour, warn: Callable[[str], None], ssim_weight: float = 0.2
+    drawable: Drawable,
+    views: list[View],
+    background: Colour,
+    warn: Callable[[str], None],
+    ssim_weight: float = 0.2,
+    align: bool = False,
 ) -> Iterator[Comparison]:
     """Renders are clamped to [0, 1]. Ignored pixels, and those without a source, do not count."""
     decoder = Decoder()
@@ -91,4 +116,5 @@ def compare_views(
         if photo.kept == 0:
             warn(f"Cannot score {view.label}: its mask excludes every pixel")
             continue
-        yield _compare(view, drawable.draw(view.camera, background), photo, background, ssim_weight)
+        comparison = _compare(view, drawable.draw(view.camera, background), photo, background, ssim_weight)
+        yield _with_aligned_psnr(comparison, drawable, view, photo, background) if align else comparison

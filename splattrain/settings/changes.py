@@ -24,6 +24,7 @@ ADDED: dict[str, Any] = {
     "eval_every": 0,
     "sky": False,
     "exposure": False,
+    "vignetting": True,  # no effect without exposure
     "refine_poses": False,
     "ignore_passers_by": False,
     "antialias": False,
@@ -35,6 +36,9 @@ ADDED: dict[str, Any] = {
     "recipe.opacity_noise": 0.0,
     "recipe.opacity_noise_views": 20,  # no effect without opacity_noise
     "recipe.long_run_noise_views": 0,
+    "recipe.long_run_dropout": 0.0,
+    "recipe.long_run_aspect": 0.0,
+    "recipe.few_photos_damping": 0.0,
     "recipe.start_opacity": 0.1,
     "recipe.start_scale": 1.0,
     "recipe.seed_share": 0.0,
@@ -51,7 +55,9 @@ ADDED: dict[str, Any] = {
     "recipe.floater_views": 0,
     "recipe.smallest_width": 0.0,
     "recipe.largest_size": 0.0,
+    "recipe.largest_size_from": 5000,
     "recipe.free_space_weight": 0.0,
+    "recipe.correct_drift": True,
     "recipe.depth_weight": 0.3,  # no effect with no_depths
 }
 

@@ -77,9 +77,16 @@ class Config:
     )
     exposure: bool = setting(
         True,
-        "Compensate for each photo's exposure and white balance, and for the lens's vignetting.",
+        "Compensate for each photo's exposure and white balance.",
         group=CAPTURE,
         other_flags=("--no-exposure",),
+    )
+    vignetting: bool = setting(
+        False,
+        "Also compensate for the dark corners of each lens. The splat is then evenly lit, as a map should be, and "
+        "less like its photos. It has no effect with --no-exposure.",
+        group=CAPTURE,
+        other_flags=("--no-vignetting",),
     )
     refine_poses: bool | None = setting(
         None,

@@ -47,6 +47,18 @@ class Recipe:
         "With dense Adam, every Gaussian counts as seen in all photos.",
         group=FINE_TUNING,
     )
+    long_run_dropout: Annotated[float, between(0, 0.9)] = setting(
+        0.15,
+        "In long runs, the chance that a Gaussian with the full opacity noise is left out of a step. "
+        "It rises from nothing at 3,000 steps to this at 30,000, and falls with the noise.",
+        group=FINE_TUNING,
+    )
+    long_run_aspect: Annotated[float, between(0, 10**6)] = setting(
+        6.0,
+        "Prevents shards in long runs: the largest ratio of length to width of a Gaussian with the full opacity "
+        "noise, at 30,000 steps or more. It is looser with more photos or fewer steps. 0 is no limit.",
+        group=FINE_TUNING,
+    )
 
     start_opacity: Annotated[float, between(0.01, 0.99)] = setting(0.3, "The initial opacity of the Gaussians.")
     start_scale: Annotated[float, between(0.001, 100)] = setting(
@@ -108,6 +120,12 @@ class Recipe:
         0.15,
         "Lowers the learning rates of long runs: all are multiplied by (3,000 / steps) to this power, and by 1.25 at "
         "most.",
+        group=FINE_TUNING,
+    )
+    few_photos_damping: Fraction = setting(
+        0.5,
+        "Is added to long_run_damping in a run of over 3,000 steps on up to 60 photos. "
+        "With more photos, it is multiplied by the square of (60 / photos).",
         group=FINE_TUNING,
     )
     cooldown: Fraction = setting(
@@ -176,12 +194,21 @@ class Recipe:
     largest_size: Annotated[float, between(0, 10)] = setting(
         0.1,
         "Prevents haze: the largest standard deviation of a Gaussian, as a fraction of the scene's extent, or of its "
-        "distance from the cameras if that is larger. It applies from step 5,000. 0 is no limit.",
+        "distance from the cameras if that is larger. 0 is no limit.",
+    )
+    largest_size_from: Annotated[int, between(0, 10**9)] = setting(
+        5000,
+        "The step from which largest_size applies. Until then, large Gaussians stand in for what is not yet densified.",
     )
     free_space_weight: Annotated[float, between(0, 10)] = setting(
         0.05,
         "Removes haze and floaters: the weight of a loss on anything rendered in front of the scene's points. "
         "0 turns it off.",
+    )
+    correct_drift: bool = setting(
+        False,
+        "Lets pose refinement also correct the drift that neighbouring cameras share. "
+        "The splat is then sharper, but can be a few pixels out of line with the poses as they were given.",
     )
     depth_weight: Annotated[float, between(0, 100)] = setting(
         0.3,
@@ -191,6 +218,8 @@ class Recipe:
 
     def __post_init__(self) -> None:
         validate(self)
+        if 0 < self.long_run_aspect < 1:
+            raise SplatTrainError("long_run_aspect is below 1. Give 1 or more, or 0 for no limit.")
         if any(factor < 1 or until > 1 for until, factor in self.coarse_to_fine):
             raise SplatTrainError(
                 "coarse_to_fine holds a time above 1 or a factor below 1. Give pairs such as [0.25, 4]."

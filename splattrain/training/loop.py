@@ -14,9 +14,9 @@ from splattrain.scene.photos.store import ImageStore
 from splattrain.support.errors import SplatTrainError, is_out_of_memory
 from splattrain.training.densify import Plan, plan_densification
 from splattrain.training.history import LossTally
-from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
 from splattrain.training.output.outputs import Outputs
+from splattrain.training.overfitting import OpacityNoise, shorten_shards
 from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.recovery import Recovery
@@ -148,6 +148,7 @@ class Loop:
         self._requests.has_work_to_save = True
 
         step = self.step
+        self.state.terms.between_steps(step)
         if schedule.densifies_at(step):
             self._within_memory(self._densify)
         if self._has_constraints and schedule.constrains_at(step):
@@ -200,9 +201,13 @@ class Loop:
             self.state.history.add_scores(self.step, scores)
             self.emit(Scored(self.step, scores))
 
+    def _limit_shapes(self, geometry: Tensor) -> None:
+        self.state.terms.constrain(geometry, self.step)
+        shorten_shards(geometry, self.schedule, self.step, self.model)
+
     def _plan(self, geometry: Tensor, statistics: Tensor) -> Plan:
         state = self.state
-        state.terms.constrain(geometry, self.step)
+        self._limit_shapes(geometry)
         also_cull = state.terms.to_cull(geometry, self.step)
         return plan_densification(
             geometry, statistics, self.schedule, self.step, state.start.start_count, state.budget, also_cull
@@ -213,7 +218,7 @@ class Loop:
         self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
 
     def _constrain(self) -> None:
-        self.replicas.constrain(lambda geometry: self.state.terms.constrain(geometry, self.step))
+        self.replicas.constrain(self._limit_shapes)
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed

@@ -20,6 +20,7 @@ from splattrain.training.strides import STRIDE
 
 _TUNED_STEPS = 3000  # the length of run that the recipe's learning rates suit
 _LARGEST_SHORT_RUN_FACTOR = 1.25  # on the learning rates
+_FEW_PHOTOS = 60  # a long run on no more than these has all of the recipe's `few_photos_damping`
 _COOLED_SHARE = 0.02  # of a learning rate, at the end of the cooldown
 _SMALLEST_BATCH_BETA = 0.5
 _FEWEST_STEPS_BETWEEN_ROUNDS = 5  # of densifying
@@ -106,16 +107,31 @@ class Schedule:
         reached = int(min(_HIGHEST_SH_DEGREE, self.progress(step) / interval)) if interval else _HIGHEST_SH_DEGREE
         return min(self.config.sh_degree, max(reached, self.first_sh_degree))
 
+    def _noise_left(self, step: int) -> float:
+        return min(1, (1 - self.progress(step)) / _NOISE_FADES)
+
     def opacity_noise(self, step: int) -> float:
         """The standard deviation of the noise on the opacities' logits, where there are few views."""
-        fade = min(1, (1 - self.progress(step)) / _NOISE_FADES)
-        return self.config.recipe.opacity_noise * fade
+        return self.config.recipe.opacity_noise * self._noise_left(step)
+
+    def dropout(self, step: int) -> float:
+        """The chance that a Gaussian which few views show is left out of this step."""
+        return self.config.recipe.long_run_dropout * self.longness * self._noise_left(step)
+
+    @property
+    def _tenfolds(self) -> float:
+        """By which the run is longer than those that the recipe suits. Longer runs overfit more."""
+        return max(0, math.log10(self.config.num_iters / _TUNED_STEPS))
+
+    @property
+    def longness(self) -> float:
+        """From 0, for a run of up to 3,000 steps, to 1 for one of 30,000 or more."""
+        return min(1, self._tenfolds)
 
     @property
     def few_views(self) -> float:
-        """A Gaussian that no more views than this show gets all of the noise. Longer runs overfit more."""
-        tenfolds = math.log10(self.config.num_iters / _TUNED_STEPS)
-        return self.config.recipe.long_run_noise_views * max(0, tenfolds)
+        """A Gaussian that no more views than this show gets all of the noise."""
+        return self.config.recipe.long_run_noise_views * self._tenfolds
 
     def _cooling(self, step: int) -> float:
         cooldown = self.config.recipe.cooldown
@@ -126,6 +142,8 @@ class Schedule:
     def learning_rates(self, step: int) -> LearningRates:
         recipe = self.config.recipe
         for_length = min(_LARGEST_SHORT_RUN_FACTOR, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping)
+        scarcity = min(1, _FEW_PHOTOS / self.views) ** 2
+        for_length /= 10 ** (self._tenfolds * recipe.few_photos_damping * scarcity)
         factor = for_length * math.sqrt(self.batch)  # a batch averages out noise, so it can take larger steps
         cooled = factor * self._cooling(step)
         decayed = self.progress(step) ** recipe.mean_rate_delay

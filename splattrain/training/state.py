@@ -84,7 +84,8 @@ class RunState:
         views = self.scene.held_out_views
         if most is not None and most < len(views):
             views = [views[(2 * index + 1) * len(views) // (2 * most)] for index in range(most)]
-        return compare_views(drawable, views, self.config.background, warn, self.config.ssim_weight)
+        align = self.finished and (self.scene.has_rough_poses or bool(self.config.refine_poses))
+        return compare_views(drawable, views, self.config.background, warn, self.config.ssim_weight, align)
 
     def snapshot(self) -> Gaussians:
         table = np.empty((self.model.count, column_count(self.model.sh_degree)), np.float32)

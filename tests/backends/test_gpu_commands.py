@@ -201,7 +201,7 @@ def mean_psnr(log):
 # Only the CPU leaves out hidden Gaussians. Without that, all back ends take the same steps.
 SHORT = "-n 12 --max-gaussians 250 --eval --set recipe.hidden_transmittance=0"
 BEFORE_DENSIFYING = 5  # steps
-EVERY_TERM = "--refine-poses --ignore-passers-by --antialias --depths {0}/depths --masks {0}/masks"
+EVERY_TERM = "--vignetting --refine-poses --ignore-passers-by --antialias --depths {0}/depths --masks {0}/masks"
 DEFAULTS = "{0}/wide"
 BUSY = f"{{0}}/street {EVERY_TERM} --data-device cpu --eval-every 6 --save-every 6"
 RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and the path that these ask for
@@ -220,9 +220,8 @@ RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and 
 
 @pytest.mark.gpu_code
 @pytest.mark.parametrize(("arguments", "gpu_flags", "path"), RUNS.values(), ids=RUNS)
-def test_a_whole_run_follows_the_cpu(command, inputs, monkeypatch, arguments, gpu_flags, path):
-    monkeypatch.setattr("splattrain.training.terms.max_scale._FIRST_STEP", 0)
-    line = f"train {arguments.format(inputs)} {SHORT}"
+def test_a_whole_run_follows_the_cpu(command, inputs, arguments, gpu_flags, path):
+    line = f"train {arguments.format(inputs)} {SHORT} --set recipe.largest_size_from=0"
     with gpu() as ledger, tracing() as on_gpu:
         log = command(f"{line} {gpu_flags} -o gpu/splat.ply")
     with tracing() as on_cpu:

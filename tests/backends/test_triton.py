@@ -8,7 +8,6 @@ import math
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
@@ -230,11 +229,10 @@ class Twins(ProcessGroup):
 
 @pytest.mark.parametrize("group", [ProcessGroup(), Twins()], ids=["alone", "twins"])
 def test_the_fused_exposure_follows_the_torch_form(triton_on_cpu, tiny, group):
-    with terms.context(tiny, Config()) as context:
+    with terms.context(tiny, Config(vignetting=True)) as context:
         context = dataclasses.replace(context, group=group)
-        start = np.linspace(-0.2, 0.3, context.scene.photo_count)
-        right = Exposure(context, start)
-        fused = Exposure(dataclasses.replace(context, exposure=TritonExposure), start)
+        right = Exposure(context)
+        fused = Exposure(dataclasses.replace(context, exposure=TritonExposure))
         for index, view in enumerate(context.store.views[:4]):
             camera = view.camera.resized(150, 110) if index == 3 else view.camera  # so large that it is sampled
             planes = torch.rand(camera.height, camera.width, 5, generator=torch.Generator().manual_seed(index))
@@ -245,6 +243,7 @@ def test_the_fused_exposure_follows_the_torch_form(triton_on_cpu, tiny, group):
             torch.testing.assert_close(fused.correct(image, sample), right.correct(image, sample))
             for term in (right, fused):
                 term.step(sample, None)
+                term.between_steps(0)
             torch.testing.assert_close(fused.state(), right.state())
     assert all(tensor.any() for tensor in fused.state().values())
 

@@ -1,4 +1,7 @@
-"""Exposure, white balance and vignetting are taken out of the photos, and the splat keeps their average."""
+"""What is peculiar to a photo's exposure is taken out, and each part of the splat looks as it does in its photos."""
+
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,10 +10,9 @@ from PIL import ExifTags, Image
 
 from splattrain.geometry.camera import pixel_rays
 from splattrain.rendering.scores import colour_fitted
-from splattrain.scene.photos.exposure_value import exposure_value
-from tests.support import street
-from tests.support.runs import psnr
-from tests.support.scenes import load, picture, save
+from tests.support import street, traps
+from tests.support.runs import psnr, warnings_in
+from tests.support.scenes import picture, save
 
 pytestmark = pytest.mark.slow
 
@@ -31,7 +33,7 @@ def test_the_gains_are_found_and_the_colours_do_not_drift(tmp_path, cameras, pho
     np.testing.assert_allclose(drawn, np.mean(photos[::4], axis=(0, 1, 2)), rtol=0.02)
 
 
-def test_vignetting_is_found(tmp_path, cameras, photos):
+def test_vignetting_is_found_on_request(tmp_path, cameras, photos):
     """Neighbouring photos must show a thing in different parts of the frame, so these cameras look about."""
     cameras = street.misplaced(cameras, degrees=10)
     rays = pixel_rays(cameras[0]) @ cameras[0].rotation.T
@@ -40,28 +42,42 @@ def test_vignetting_is_found(tmp_path, cameras, photos):
     street.write_scene(
         tmp_path, cameras, [street.photograph(each) * np.exp(-falloff * squared_radii) for each in cameras]
     )
-    street.train(tmp_path, tmp_path / "a.ply")
+    street.train(tmp_path, tmp_path / "a.ply", vignetting=True)
     assert learned(tmp_path, "falloffs")[0] == pytest.approx(falloff, rel=0.4)
+    street.train(tmp_path, tmp_path / "a.ply", num_iters=30)
+    assert learned(tmp_path, "falloffs")[0] == 0
 
 
-def with_exif(path, **tags):
-    exif = Image.Exif()
-    exif[ExifTags.IFD.Exif] = {ExifTags.Base[name]: value for name, value in tags.items()}
-    save(path, picture(path), exif=exif)
+def brightness_over_photos(trap, splat):
+    """For each held-out photo."""
+    indices = range(0, len(trap.cameras), 8)
+    return [street.render(splat, trap.cameras[index]).mean() / trap.photograph(index).mean() for index in indices]
 
 
-def test_exif_gives_the_first_gains(scene):
-    paths = sorted((scene / "images").iterdir())
-    with_exif(paths[1], ExposureTime=1 / 128, FNumber=16, ISOSpeedRatings=100)  # "sunny 16" is EV 15
-    with_exif(paths[2], ExposureTime=1 / 128, FNumber=16, ISOSpeedRatings=400)
-    with_exif(paths[3], ExposureTime=0, FNumber=16, ISOSpeedRatings=100)
-    with_exif(paths[4], FNumber=16)
-    values = [exposure_value(view) for view in load(scene).views[:5]]
-    assert values == [None, pytest.approx(15), pytest.approx(13), None, None]
+def test_each_part_is_as_bright_as_in_its_photos_after_a_walk_into_daylight(tmp_path):
+    trap = traps.UNEVENLY_EXPOSED["into daylight"]
+    trap.write(tmp_path)
+    for index, path in enumerate(sorted((tmp_path / "images").iterdir())):
+        exif = Image.Exif()
+        tags = {"ExposureTime": 2 ** (-index / 8), "FNumber": 4, "ISOSpeedRatings": 100}
+        exif[ExifTags.IFD.Exif] = {ExifTags.Base[name]: value for name, value in tags.items()}
+        save(path, picture(path), exif=exif)
+    result, events = street.train(tmp_path, num_iters=600)
+    assert brightness_over_photos(trap, result.gaussians) == pytest.approx([1] * 4, abs=0.03)
+    assert not warnings_in(events)
 
-    street.train(scene, scene / "a.ply", num_iters=1)
-    stops = np.log2(np.exp(learned(scene, "log_gains")[:5, 0]) ** 2.2)
-    np.testing.assert_allclose(stops, [0, -1, 1, 0, 0], atol=1e-5)
+
+def test_bad_photos_are_named_and_change_nothing(tmp_path):
+    trap = replace(traps.ROOM, develop=lambda index, photo: photo * {3: 0.03, 10: 0, 13: 100, 19: 1.4}.get(index, 1))
+    result, events = street.train(trap.write(tmp_path))
+    assert brightness_over_photos(trap, result.gaussians) == pytest.approx([1] * 3, abs=0.01)
+    assert re.fullmatch(r"Far darker[^:]*: 003.png, 010.png Far brighter[^:]*: 013.png", warnings_in(events))
+
+
+def test_steadily_exposed_photos_are_left_alone(tmp_path):
+    _, events = street.train(traps.ROOM.write(tmp_path), tmp_path / "a.ply", num_iters=200, eval=False)
+    assert not learned(tmp_path, "strengths").any()
+    assert not warnings_in(events)
 
 
 def test_the_fitted_score_forgives_colour_and_nothing_else(cameras, photos):

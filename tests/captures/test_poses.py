@@ -5,10 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
+from scipy.spatial.transform import Rotation
 
+from splattrain.events import mean_score
 from splattrain.geometry.camera import project
-from tests.support import street
-from tests.support.runs import messages_in, psnr, train
+from splattrain.rendering.alignment import aligned
+from splattrain.rendering.renderer import Renderer
+from tests.support import house, street
+from tests.support.runs import messages_in, psnr, succeed, train
 from tests.support.scenes import CAMERAS, edit, load, transforms_document, write_transforms
 
 pytestmark = pytest.mark.slow
@@ -38,6 +43,43 @@ def test_refining_brings_the_cameras_back(tmp_path, cameras, photos):
     errors = reprojection_errors(written, cameras, points)
     assert errors.mean() < 0.6 * reprojection_errors(stated, cameras, points).mean()
     assert errors[::8].max() < 1e-4
+
+
+def test_drift_that_neighbours_share_is_corrected_only_on_request(tmp_path, cameras, photos):
+    """The held-out cameras have drifted with their neighbours, so correcting it moves the splat against them."""
+    nods = [Rotation.from_euler("x", np.sin(4 * np.pi * index / len(cameras) + 1), True) for index in range(32)]
+    stated = [replace(each, rotation=nod.as_matrix() @ each.rotation) for each, nod in zip(cameras, nods, strict=True)]
+    street.write_scene(tmp_path, cameras, photos, stated)
+    unrefined = street.train(tmp_path)[0]
+    refined = street.train(tmp_path, refine_poses=True)[0]
+    corrected = street.train(tmp_path, refine_poses=True, recipe={"correct_drift": True})[0]
+    assert psnr(refined) > psnr(unrefined) - 0.3 > psnr(corrected)
+    assert mean_score(corrected.scores).aligned_psnr > mean_score(refined.scores).aligned_psnr
+    assert mean_score(unrefined.scores).aligned_psnr is None
+
+
+def test_aligning_finds_the_camera_that_drew_a_picture():
+    splat = house.house(width=160)
+    camera = splat.plain_cameras[3]
+    drawable = Renderer(splat.gaussians, "cpu", pytest.fail)._drawable
+    photo = 0.8 * drawable.draw(camera, (0, 0, 0)).clamp(0, 1)
+    turn = Rotation.from_rotvec([0.8, -1, 0.5], degrees=True).as_matrix()
+    wrong = replace(camera, rotation=turn @ camera.rotation, position=np.add(camera.position, (0.05, -0.03, 0.1)))
+    found = aligned(wrong, lambda each: drawable.frame(each, (0, 0, 0), with_depth=True), photo, torch.ones(()))
+    before, after = reprojection_errors([wrong, found], [camera] * 2, splat.gaussians.means)
+    assert before > 2 and after < 0.1
+
+
+def test_eval_says_which_score_is_from_aligned_cameras(tiny, tmp_path):
+    train(tiny, tmp_path / "a.ply", eval=True, refine_poses=True)
+    log = succeed("eval", tiny, "a.ply", cwd=tmp_path)
+    scores = json.loads((tmp_path / "eval/scores.json").read_text())
+    assert f"With each camera aligned to its photo: {scores['aligned_psnr']:.2f} dB" in log
+    assert scores["aligned_psnr"] > scores["psnr"]
+
+    (tmp_path / "a.ply.json").unlink()
+    assert "aligned" not in succeed("eval", tiny, "a.ply", cwd=tmp_path)
+    assert "aligned" in succeed("eval", tiny, "a.ply", "--align", cwd=tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,20 @@
 """The sky ends up far away, in every format, and only where there is one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from splattrain import load_splat, save_splat
-from splattrain.geometry.camera import pixel_rays
+from splattrain import Config, load_splat, save_splat
+from splattrain.geometry.camera import rolled
 from splattrain.geometry.dome import is_dome
 from splattrain.geometry.splat import Splat
-from splattrain.training.terms.sky.masks import Surroundings, sky_mask
-from tests.support import street
+from splattrain.rendering.renderer import Renderer
+from splattrain.training.terms.sky.candidates import Surroundings
+from splattrain.training.terms.sky.detection import survey_sky
+from tests.support import street, terms, traps
 from tests.support.runs import messages_in, psnr, train
-from tests.support.scenes import load, save
+from tests.support.scenes import save
 
 pytestmark = pytest.mark.slow
 
@@ -22,14 +26,46 @@ def far_count(splat):
     return np.count_nonzero(np.linalg.norm(splat.means, axis=1) > FAR)
 
 
-def test_the_mask_is_the_true_sky(clean):
-    cameras = street.walk_around(count=5, width=172)
-    surroundings = Surroundings.of(cameras, load(clean).points.positions)
-    for camera in cameras:
-        is_sky = np.isinf(street.trace(camera.position, pixel_rays(camera))[1])
-        mask = sky_mask(camera, street.photograph(camera), np.ones_like(is_sky), surroundings, in_daylight=None)
-        assert not (mask & ~is_sky).any()
-        assert mask.sum() > 0.5 * is_sky.sum()
+def sky_of(folder):
+    with terms.context(folder, Config()) as context:
+        return survey_sky(context, Surroundings.of(context.scene))
+
+
+@pytest.mark.parametrize("name", ["white tower", "thin pole", "sunset", "overcast"])
+def test_the_masks_hold_the_sky_of_any_colour_and_nothing_else(name, tmp_path):
+    trap = traps.WITH_SKY[name]
+    views = sky_of(trap.write(tmp_path)).views
+    assert len(views) == len(trap.cameras)
+    for camera, mask in views.values():
+        is_sky = trap.trace(camera)[2] < 0
+        assert (mask & ~is_sky).sum() < 0.005 * mask.sum()  # where a brick has the sunset's colour
+        assert mask.sum() > 0.7 * is_sky.sum()
+
+
+@pytest.mark.parametrize("name", traps.WITHOUT_SKY)
+def test_plain_walls_ceilings_and_water_are_no_sky(name, tmp_path):
+    assert sky_of(traps.WITHOUT_SKY[name].write(tmp_path)) is None
+
+
+def test_the_sky_of_sideways_photos_is_found_in_all(tmp_path):
+    trap = traps.WITH_SKY["sunset"]
+    sideways = replace(trap, cameras=[rolled(camera, 3) for camera in trap.cameras])
+    assert len(sky_of(sideways.write(tmp_path)).views) == len(trap.cameras)
+
+
+@pytest.mark.parametrize(("name", "box"), [("white tower", traps.TOWER), ("white tent", traps.TENT)])
+def test_a_white_thing_without_points_stays_where_it_is(name, box, tmp_path):
+    """The tent is as white as its sky, so some masks cover it. The photos that show it before a wall must win."""
+    trap = traps.WITH_SKY[name]
+    result, events = street.train(trap.write(tmp_path), num_iters=600)
+    assert "Sky: found" in messages_in(events)
+    renderer = Renderer(result.gaussians, "cpu", pytest.fail)
+    is_near = []
+    for camera in trap.cameras[::8] + trap.cameras[4::8]:
+        _, points, indices = trap.trace(camera)
+        true_depths = (points - camera.position) @ camera.rotation[2]
+        is_near.extend((renderer.depth(camera) < 1.25 * true_depths)[indices == trap.boxes.index(box)])
+    assert np.mean(is_near) > 0.8
 
 
 def test_the_house_is_clear_from_above(clean, clean_run):

@@ -18,7 +18,7 @@ BOXES = (  # two opposite corners, and a colour
     ((-1.7, -2.2, -1.2), (1.7, -2.0, 1.2), (0.25, 0.25, 0.3)),
     ((0.5, -2.9, -0.25), (1.0, -2.2, 0.25), (0.55, 0.45, 0.3)),
 )
-EVERY_TERM = {"refine_poses": True, "ignore_passers_by": True, "antialias": True}
+EVERY_TERM = {"vignetting": True, "refine_poses": True, "ignore_passers_by": True, "antialias": True}
 
 
 def sky_colour(rays):
@@ -29,7 +29,7 @@ def sky_colour(rays):
     return clear + (0.96 - clear) * cloud
 
 
-def _reach_box(origin, rays, low, high):
+def reach_box(origin, rays, low, high):
     """How far each ray goes to the box, and the axis of the face that it meets."""
     with np.errstate(divide="ignore", invalid="ignore"):
         crossings = np.stack([(low - origin) / rays, (high - origin) / rays])
@@ -54,7 +54,7 @@ def trace(origin, rays):
     grass = 1 + 0.25 * np.sin(3 * x + 2 * np.sin(2 * z)) * np.sin(3 * z)
     colour = np.where((np.abs(x) < 0.5)[..., None], (0.6, 0.55, 0.45), grass[..., None] * (0.25, 0.42, 0.18))
     for low, high, paint in BOXES:
-        reach, axes = _reach_box(origin, rays, np.array(low), np.array(high))
+        reach, axes = reach_box(origin, rays, np.array(low), np.array(high))
         is_nearer = reach < distance
         points = origin + np.where(is_nearer, reach, 0)[..., None] * rays
         facing_sun = -np.sign(np.take_along_axis(rays, axes[..., None], -1)) * SUN[axes][..., None]
@@ -108,8 +108,13 @@ def to_bytes(picture):
 def write_scene(folder, cameras, photos=None, stated_cameras=None, points=1000):
     """A COLMAP scene. `photos` and `stated_cameras` replace the true ones."""
     photos = [photograph(camera) for camera in cameras] if photos is None else photos
+    return write_colmap(folder, stated_cameras or cameras, photos, _surface_points(cameras, points))
+
+
+def write_colmap(folder, cameras, photos, points):
+    """Each point is x, y and z, and a colour in whole numbers."""
     images = []
-    for index, camera in enumerate(stated_cameras or cameras):
+    for index, camera in enumerate(cameras):
         save(folder / "images" / name_of(index), to_bytes(photos[index]))
         x, y, z, w = Rotation.from_matrix(camera.rotation).as_quat()
         images.append([index + 1, w, x, y, z, *(-camera.rotation @ camera.position), 1, name_of(index) + "\n"])
@@ -117,7 +122,7 @@ def write_scene(folder, cameras, photos=None, stated_cameras=None, points=1000):
     files = {
         "cameras": [[1, "PINHOLE", lens.width, lens.height, lens.fx, lens.fy, lens.cx, lens.cy]],
         "images": images,
-        "points3D": [[index, *point, 0] for index, point in enumerate(_surface_points(cameras, points), 1)],
+        "points3D": [[index, *point, 0] for index, point in enumerate(points, 1)],
     }
     (folder / "sparse/0").mkdir(parents=True, exist_ok=True)
     for stem, records in files.items():

@@ -16,7 +16,6 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -61,7 +60,7 @@ def usage_of(kernel):
 
 
 def exposure_and_loss(image, camera, odd):
-    exposure = TritonExposure(np.zeros(16 + odd), [odd], 2, ExposureSettings(*[0.1 + odd] * 7), HOST)
+    exposure = TritonExposure(16 + odd, 2, ExposureSettings(*[0.1 + odd] * 3), HOST)
     pixels = torch.zeros(image.shape, dtype=torch.uint8)
     photo = Photo(pixels, pixels[1], pixels[2], 1) if odd else Photo(pixels)
     shot = Shot(photo, camera, photo_id=odd, lens_id=odd, has_vignetting=not odd)

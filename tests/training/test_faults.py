@@ -45,7 +45,10 @@ def test_numpy_opens_a_checkpoint_without_pickle(tiny, tmp_path):
     result, _ = train(tiny, tmp_path / "splat.ply")
     with np.load(tmp_path / "splat.ckpt", allow_pickle=False) as stored:
         np.testing.assert_array_equal(stored["values"], result.gaussians.table)
-        terms = {f"terms/exposure/{name}" for name in ("bias", "falloffs", "log_gains")}
+        terms = {
+            f"terms/exposure/{name}"
+            for name in ("bias", "falloffs", "log_gains", "photo_weights", "pulls", "strengths")
+        }
         assert set(stored) == {"first", "run.json", "second", "statistics", "steps", "values", *terms}
 
 

@@ -13,12 +13,12 @@ from splattrain.backends import selfcheck
 from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, STATISTICS, VIEWS
 from splattrain.geometry.clearance import Clearance
-from splattrain.geometry.gaussians import OPACITY, SH, logit
+from splattrain.geometry.gaussians import OPACITY, ROTATION, SCALE, SH, logit
 from splattrain.geometry.morton import morton_order
 from splattrain.scene.synthetic import ring_of_cameras, surface_points
 from splattrain.training.densify import plan_densification
-from splattrain.training.noise import OpacityNoise
 from splattrain.training.order import ViewOrder
+from splattrain.training.overfitting import OpacityNoise, shorten_shards
 from splattrain.training.schedule import Schedule
 from tests.support.scenes import CAMERAS
 
@@ -92,7 +92,8 @@ def noise_where_views_show(shown_in, plan, steps=2400):
     random = np.random.default_rng(0)
     batches = random.integers(500, size=(steps // plan.batch, plan.batch))
     steps_taken = (batches < shown_in).any(1).sum()
-    noise = OpacityNoise(dataclasses.replace(plan, views=500), CPU)
+    without_dropout = plan.config.replace(recipe={"long_run_dropout": 0})
+    noise = OpacityNoise(dataclasses.replace(plan, config=without_dropout, views=500), CPU)
     return noise.at(steps, model_with(np.full(20_000, steps_taken))).std().item()
 
 
@@ -115,6 +116,35 @@ def test_noise_is_even_while_adams_steps_do_not_tell_the_views():
     with_cloning = dataclasses.replace(plan, config=plan.config.replace(recipe={"strategy": "classic"}))
     assert noise_where_views_show(10, plan, steps=400) == pytest.approx(NOISE_OF_500_VIEWS, rel=0.03)
     assert noise_where_views_show(10, with_cloning) == pytest.approx(NOISE_OF_500_VIEWS, rel=0.03)
+
+
+def test_a_long_run_leaves_out_some_of_the_gaussians_that_few_views_show():
+    def dropped(steps, progress, views_showing):
+        step = int(progress * steps)
+        model = model_with(np.full(20_000, step * views_showing / 500))
+        noise = OpacityNoise(dataclasses.replace(schedule(steps), views=500), CPU).at(step, model)
+        return (noise < -20).float().mean().item()
+
+    assert [dropped(30_000, 0.5, views) for views in (10, 80)] == pytest.approx([0.15, 0.15 / 8], rel=0.15)
+    assert dropped(30_000, 0.95, 10) == pytest.approx(0.075, rel=0.15)
+    assert dropped(3000, 0.5, 10) == 0
+
+
+@pytest.mark.parametrize(("steps", "lengths"), [(3000, [100, 100, 100]), (30_000, [6, 48, 100])])
+def test_a_long_run_shortens_the_shards_that_few_views_show(steps, lengths):
+    geometry = torch.zeros(3, 11)
+    geometry[:, SCALE:ROTATION] = torch.tensor([1, 100, 0.01]).log()
+    shorten_shards(geometry, dataclasses.replace(schedule(steps), views=500), 1000, model_with([20, 160, 1000]))
+    np.testing.assert_allclose(geometry[:, SCALE:ROTATION].exp(), [[1, each, 0.01] for each in lengths], rtol=1e-4)
+
+
+def test_a_long_run_on_few_photos_takes_smaller_steps():
+    def rate(steps, views):
+        return dataclasses.replace(schedule(steps), views=views).learning_rates(0).scale
+
+    assert rate(3000, 50) == rate(3000, 5000)
+    assert rate(30_000, 50) / rate(30_000, 5000) == pytest.approx(10**-0.5, rel=0.01)
+    assert rate(30_000, 240) / rate(30_000, 5000) == pytest.approx(10 ** (-0.5 / 16), rel=0.01)
 
 
 def test_view_dependent_colour_decays_faster_where_fewer_views_overlap():

@@ -9,7 +9,7 @@ from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.geometry.clearance import Clearance
 from splattrain.training import schedule
 from splattrain.training.parallel.process_group import ProcessGroup
-from splattrain.training.terms import max_scale, registry
+from splattrain.training.terms import registry
 from splattrain.training.terms.row_adam import RowAdam
 from splattrain.training.terms.term import Term
 from tests.support.runs import psnr, stopped_at, train
@@ -48,11 +48,9 @@ def test_a_part_of_the_recipe_changes_the_splat(tiny, plain_table, change):
     assert not np.array_equal(train(tiny, **SHORT, **change)[0].gaussians.table, plain_table)
 
 
-def test_the_limit_on_sheets_holds_after_densifying_has_ended(tiny, monkeypatch):
-    monkeypatch.setattr(max_scale, "_FIRST_STEP", 0)
-
+def test_the_limit_on_sheets_holds_after_densifying_has_ended(tiny):
     def longest(largest_size):
-        recipe = {"largest_size": largest_size, "refine_until": 0, "smallest_width": 0}
+        recipe = {"largest_size": largest_size, "largest_size_from": 0, "refine_until": 0, "smallest_width": 0}
         return np.exp(train(tiny, sky=False, recipe=recipe, **SHORT)[0].gaussians.log_scales.max())
 
     assert longest(0.001) < longest(0) / 10

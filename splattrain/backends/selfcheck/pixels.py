@@ -1,6 +1,5 @@
 """The checks of the loss and of the exposure, against their definitions in torch on the CPU."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,17 +14,8 @@ from splattrain.photo import Photo
 _HOST = torch.device("cpu")
 _CAMERA = Camera(45, 31, 40.0, 40.0, 21.3, 16.8)
 _LOSS_WEIGHTS = LossWeights(ssim=0.4, rms=0.7)
-_EXPOSURE = ExposureSettings(
-    gain_rate=0.7,
-    bias_rate=0.2,
-    falloff_rate=0.4,
-    weak_pull=0.1,
-    strong_pull=0.6,
-    slight_log_gain=0.05,
-    slight_falloff=0.15,
-)
-_FIRST_LOG_GAINS = np.linspace(-0.1, 0.1, 5)
-_TRAINED_PHOTO_IDS = (0, 1, 3, 4)
+_EXPOSURE = ExposureSettings(gain_rate=0.7, bias_rate=0.2, falloff_rate=0.4)
+_PHOTO_COUNT = 5
 _LENS_COUNT = 2
 
 
@@ -69,7 +59,9 @@ def measure_loss(backend: Backend) -> dict[str, float]:
 
 def _exposure_results(model_type: type[ExposureModel], device: torch.device) -> dict[str, Tensor]:
     inputs = _Inputs(device)
-    model = model_type(_FIRST_LOG_GAINS, _TRAINED_PHOTO_IDS, _LENS_COUNT, _EXPOSURE, device)
+    model = model_type(_PHOTO_COUNT, _LENS_COUNT, _EXPOSURE, device)
+    model.pulls.copy_(torch.linspace(-0.1, 0.1, model.pulls.numel()).view_as(model.pulls))
+    model.strengths.copy_(torch.linspace(0.5, 1, _PHOTO_COUNT))
     plain = Shot(inputs.photo, _CAMERA, photo_id=1, lens_id=1, has_vignetting=True)
     masked = plain._replace(photo=inputs.masked_photo)
     another = plain._replace(photo_id=4, has_vignetting=False)

@@ -1,51 +1,40 @@
-"""Each photo's exposure and white balance, and each lens's vignetting.
+"""Each photo's exposure and white balance, and on request each lens's vignetting.
 
-A render is multiplied by a gain for each channel, and by exp(-falloff * r²) at the distance r from the lens's axis.
-A photo may come up only a dozen times in a run, which is too few for gradient descent. So each step fits these
-numbers to a sample of its pixels by robust least squares, and moves them part of the way there. The back end's
-`ExposureModel` does the arithmetic.
+A render is multiplied by a gain for each channel. A photo may come up only a dozen times in a run, which is too few
+for gradient descent. So each step fits the gains to a sample of its pixels by robust least squares, and moves them
+part of the way there. The back end's `ExposureModel` does the arithmetic.
 
-The gains' logarithms average zero over the photos, and r² is measured from its mean over the picture.
-So the splat itself has the photos' average colours.
+No viewer applies the gains, so they may hold only what is peculiar to a photo. They start at 1, and what neighbouring
+photos have in common is pulled out of them and into the splat. Each part of it then looks as it does in its photos.
 """
 
 import math
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from splattrain.backends.exposure import ExposureFit, ExposureSettings, PixelGrid, Shot
-from splattrain.backends.rasterizer import CameraGradient
-from splattrain.scene.photos.exposure_value import exposure_value
-from splattrain.scene.scene import Scene
+from splattrain.backends.exposure import ExposureFit, ExposureSettings, PixelGrid, Shot, pull_strength
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
+from splattrain.support.text import first_few
+from splattrain.training.terms.neighbours import Neighbours
 from splattrain.training.terms.term import Context, Sample, Term
 
-_DISPLAY_GAMMA = 2.2
 _SAMPLED_PIXELS = 4000
 _WARM_UP = 0.02  # of the run. Until then the render says little about the photo's exposure
-_SETTINGS = ExposureSettings(
-    gain_rate=0.6,
-    bias_rate=0.05,
-    falloff_rate=0.02,
-    # A slight change of brightness that follows the viewpoint is as likely to be gloss, which belongs in the splat.
-    # So the corrections are pulled back to their start: strongly while they are slight, and weakly once they are not.
-    weak_pull=0.03,
-    strong_pull=0.5,
-    slight_log_gain=0.03,
-    slight_falloff=0.15,
-)
+_SETTINGS = ExposureSettings(gain_rate=0.6, bias_rate=0.05, falloff_rate=0.02)
+_NEIGHBOURS = 16
+_REVIEWS_PER_EPOCH = 4
+_MOST_STEPS_BETWEEN_REVIEWS = 32
 
-
-def _exif_log_gains(scene: Scene) -> np.ndarray:
-    """`[photo_count]`: zero for a photo whose EXIF does not tell."""
-    values = np.full(scene.photo_count, np.nan)
-    for view in {view.photo_id: view for view in scene.training_views}.values():
-        value = exposure_value(view)
-        if value is not None:
-            values[view.photo_id] = value
-    if np.isnan(values).all():
-        return np.zeros(scene.photo_count)
-    return np.nan_to_num((np.nanmean(values) - values) * math.log(2) / _DISPLAY_GAMMA)
+# Sizes of log gains. A stop is about 0.3.
+_SLIGHT = 0.03  # over all the photos: so little is as likely to be gloss, which belongs in the splat
+_NEGLIGIBLE = 0.02  # up to this they are not applied at all, and from twice this they are in full
+_OWN_SHARE = 0.1  # how much a photo's own gain counts beside all the others', in telling whether they are slight
+_MOST_PULLED = 0.5
+_OUTLYING = 6  # times the median distance of a photo's gains from its neighbours'
+_LEAST_OUTLYING = 0.04
+_BAD = 0.8  # a photo that is this far from its neighbours, and an outlier, has half of its weight
+_BAD_POWER = 8  # how suddenly the weight falls there
 
 
 def _sampled_grid(sample: Sample) -> PixelGrid:
@@ -54,45 +43,84 @@ def _sampled_grid(sample: Sample) -> PixelGrid:
     return PixelGrid(first_row=sample.step % spacing, first_column=sample.step // spacing % spacing, spacing=spacing)
 
 
-def _shot(sample: Sample) -> Shot:
-    view = sample.view
-    # The faces that are cut from a fisheye or 360° photo do not share its axis.
-    return Shot(sample.photo, sample.camera, view.photo_id, view.lens_id, has_vignetting=view.is_whole_photo)
-
-
 class Exposure(Term):
     name = "exposure"
 
-    def __init__(self, context: Context, exif_log_gains: np.ndarray) -> None:
+    def __init__(self, context: Context) -> None:
         scene = context.scene
-        trained_photo_ids = [view.photo_id for view in scene.training_views]
-        self._model = context.exposure(exif_log_gains, trained_photo_ids, scene.lens_count, _SETTINGS, context.device)
-        self._group = context.group
+        self._context = context
+        self._model = context.exposure(scene.photo_count, scene.lens_count, _SETTINGS, context.device)
+        self._neighbours = Neighbours(scene, _NEIGHBOURS, context.device)
+        self._photo_weights = torch.ones(scene.photo_count, device=context.device)
         self._fit: ExposureFit | None = None  # this step's
+        steps = min(_MOST_STEPS_BETWEEN_REVIEWS, len(self._neighbours.photo_ids) // _REVIEWS_PER_EPOCH)
+        self._batches_between_reviews = max(1, steps // context.group.world_size)
 
     @classmethod
     def create(cls, context: Context) -> "Exposure | None":
-        if not context.config.exposure:
-            return None
-        return cls(context, _exif_log_gains(context.scene))
+        return cls(context) if context.config.exposure else None
 
     def state(self) -> dict[str, Tensor]:
-        return {"log_gains": self._model.log_gains, "falloffs": self._model.falloffs, "bias": self._model.bias}
+        return self._model.state() | {"photo_weights": self._photo_weights}
+
+    def _shot(self, sample: Sample) -> Shot:
+        view = sample.view
+        # The faces that are cut from a fisheye or 360° photo do not share its axis.
+        has_vignetting = self._context.config.vignetting and view.is_whole_photo
+        return Shot(sample.photo, sample.camera, view.photo_id, view.lens_id, has_vignetting)
 
     def correct(self, image: Tensor, sample: Sample) -> Tensor:
-        """The gradient passes back unchanged, which measures each photo's error in the splat's own brightness."""
-        shot = _shot(sample)
+        shot = self._shot(sample)
         self._fit = None
         if sample.progress >= _WARM_UP:
             self._fit = self._model.fit(image, shot, _sampled_grid(sample))
         return self._model.correct(image, shot, self._fit)
 
+    def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
+        """The gains do not scale the gradient, which measures each photo's error in the splat's own brightness."""
+        return gradients._replace(colour=gradients.colour * self._photo_weights[sample.view.photo_id])
+
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         if self._fit is None:
             return
-        if self._group.world_size == 1:
-            self._model.step(_shot(sample), self._fit)
+        group = self._context.group
+        if group.world_size == 1:
+            self._model.step(self._shot(sample), self._fit)
             return
-        changes = self._model.changes(_shot(sample), self._fit)
-        self._group.sum(changes)
-        self._model.add(changes, fit_count=self._group.world_size)
+        changes = self._model.changes(self._shot(sample), self._fit)
+        group.sum(changes)
+        self._model.add(changes, fit_count=group.world_size)
+
+    def _review(self) -> None:
+        """Centre the gains, and set each photo's pull and weight. An outlier counts as being like its neighbours."""
+        photo_ids = self._neighbours.photo_ids
+        log_gains = self._model.log_gains[photo_ids]
+        usual = self._neighbours.median(log_gains)
+        distances = (log_gains - usual).square().mean(1).sqrt()
+        outlying = _OUTLYING * distances.median() + _LEAST_OUTLYING
+        self._photo_weights[photo_ids] = 1 / (1 + (distances / outlying.clamp(min=_BAD)) ** _BAD_POWER)
+
+        inliers = torch.where(distances[:, None] > outlying, usual, log_gains)
+        centre = inliers.mean(0)
+        inliers -= centre
+        log_gains -= centre
+        self._model.log_gains[photo_ids] = log_gains
+
+        mean_squares = inliers.square().mean() + _OWN_SHARE * log_gains.square().mean(1, keepdim=True)
+        self._model.strengths[photo_ids] = (mean_squares[:, 0].sqrt() / _NEGLIGIBLE - 1).clamp(0, 1)
+        to_zero = pull_strength(mean_squares, _SLIGHT) * log_gains.clamp(-_MOST_PULLED, _MOST_PULLED)
+        self._model.pulls[photo_ids] = to_zero + self._neighbours.shared_part(inliers)
+
+    def _name_bad_photos(self) -> None:
+        is_bad = (self._photo_weights < 1 / 2).tolist()
+        is_dark = (self._model.log_gains.sum(1) < 0).tolist()
+        views = [view for view in self._context.scene.training_views if is_bad[view.photo_id]]
+        for word, dark in (("darker", True), ("brighter", False)):
+            if names := sorted({view.name for view in views if is_dark[view.photo_id] == dark}):
+                self._context.warn(f"Far {word} than the photos nearby, so given little weight: {first_few(names)}")
+
+    def between_steps(self, step: int) -> None:
+        if step // self._context.group.world_size % self._batches_between_reviews == 0:
+            self._review()
+        if step >= self._context.config.num_iters:
+            self._name_bad_photos()

@@ -16,7 +16,6 @@ from splattrain.settings.config import Config
 from splattrain.support.sampling import spaced
 from splattrain.training.terms.term import Context, Term
 
-_FIRST_STEP = 5000  # until then, large Gaussians stand in for what is not yet densified
 _CAMERAS = 32  # from which distances are taken
 _ROWS_AT_ONCE = 2**16
 
@@ -28,6 +27,7 @@ class MaxScale(Term):
         views = context.scene.training_views
         self._positions = np.array([views[index].camera.position for index in spaced(len(views), _CAMERAS)])
         self._largest_size = context.config.recipe.largest_size
+        self._first_step = context.config.recipe.largest_size_from
         self._extent = context.scene.extent
 
     @classmethod
@@ -39,7 +39,7 @@ class MaxScale(Term):
         return config.recipe.largest_size > 0
 
     def constrain(self, geometry: Tensor, step: int) -> None:
-        if step < _FIRST_STEP:
+        if step < self._first_step:
             return
         positions = geometry.new_tensor(self._positions)
         for rows in geometry.split(_ROWS_AT_ONCE):

@@ -17,7 +17,7 @@ from splattrain.training.terms.exposure import Exposure
 from splattrain.training.terms.free_space import FreeSpace
 from splattrain.training.terms.max_scale import MaxScale
 from splattrain.training.terms.min_scale import MinScale
-from splattrain.training.terms.poses.term import PoseRefinement
+from splattrain.training.terms.poses import PoseRefinement
 from splattrain.training.terms.silhouettes import Silhouettes
 from splattrain.training.terms.sky.term import Sky
 from splattrain.training.terms.term import Context, Sample, Term
@@ -88,6 +88,10 @@ class Terms(Term):
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         for term in self._terms:
             term.step(sample, camera_gradient)
+
+    def between_steps(self, step: int) -> None:
+        for term in self._terms:
+            term.between_steps(step)
 
     def constrain(self, geometry: Tensor, step: int) -> None:
         for term in self._terms:

@@ -52,7 +52,7 @@ def add_gradient(so_far: Tensor | None, gradient: Tensor) -> Tensor:
 class Term:
     """The hooks are in the order of their calls.
 
-    A step that runs out of memory is repeated, so only `step` may change what `state` holds.
+    A step that runs out of memory is repeated, so of its hooks only `step` may change what `state` holds.
     No hook of a step may wait for the device.
     """
 
@@ -97,6 +97,9 @@ class Term:
 
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         """Update the term's own parameters."""
+
+    def between_steps(self, step: int) -> None:
+        """Occasional work on the term's own parameters, once so many steps are done. Every process is asked."""
 
     def constrain(self, geometry: Tensor, step: int) -> None:
         """Change the Gaussians' geometry in place, at the interval of densifying. Only the main process is asked."""

@@ -52,10 +52,6 @@ class TritonExposure(ExposureModel):
             "fitted_falloff": fit.falloff,
             "change": fit.change,
             "bias": self.bias,
-            "photo_count": len(self.log_gains),
-            "trained_count": self._trained_count,
-            "weak_pull": self._settings.weak_pull,
-            "strong_pull": self._settings.strong_pull,
         }
 
     def fit(self, image: Tensor, shot: Shot, grid: PixelGrid) -> ExposureFit:
@@ -66,12 +62,11 @@ class TritonExposure(ExposureModel):
             pixels=pixels,
             keep=pixels if photo.keep is None else photo.keep.contiguous(),
             has_keep=int(photo.keep is not None),
-            start=self._start,
+            photo_pulls=self.pulls,
             first_row=grid.first_row,
             first_column=grid.first_column,
             spacing=grid.spacing,
             gain_rate=self._settings.gain_rate,
-            slight_log_gain=self._settings.slight_log_gain,
             num_warps=kernels.FIT_WARPS,
             **_image_arguments(image, shot),
             **self._row_arguments(shot),
@@ -85,6 +80,7 @@ class TritonExposure(ExposureModel):
         kernels.expose[(programs,)](
             corrected=corrected,
             change=self.bias if fit is None else fit.change,
+            strengths=self.strengths,
             has_change=int(fit is not None),
             **_image_arguments(image, shot),
             **self._row_arguments(shot),
@@ -93,10 +89,8 @@ class TritonExposure(ExposureModel):
 
     def step(self, shot: Shot, fit: ExposureFit) -> None:
         kernels.update_exposure[(1,)](
-            is_trained=self._is_trained,
             bias_rate=self._settings.bias_rate,
             falloff_rate=self._settings.falloff_rate,
-            slight_falloff=self._settings.slight_falloff,
             num_warps=1,
             **self._row_arguments(shot),
             **self._fit_arguments(fit),

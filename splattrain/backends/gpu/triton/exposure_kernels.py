@@ -7,14 +7,19 @@ from splattrain.backends import exposure
 from splattrain.backends.gpu.triton.jit import clamp, is_finite_number, kernel
 
 CLIPPED = tl.constexpr(exposure.CLIPPED)
+CLIPPED_WEIGHT = tl.constexpr(exposure.CLIPPED_WEIGHT)
 TYPICAL_ERROR = tl.constexpr(exposure.TYPICAL_ERROR)
 DIMMEST = tl.constexpr(exposure.DIMMEST)
-LARGEST_STEP = tl.constexpr(exposure.LARGEST_STEP)
+LARGEST_RATIO = tl.constexpr(exposure.LARGEST_RATIO)
+LARGEST_FALLOFF_STEP = tl.constexpr(exposure.LARGEST_FALLOFF_STEP)
+LARGEST_SURPRISE = tl.constexpr(exposure.LARGEST_SURPRISE)
+WEAK_PULL = tl.constexpr(exposure.WEAK_PULL)
+STRONG_PULL = tl.constexpr(exposure.STRONG_PULL)
+SLIGHT_FALLOFF = tl.constexpr(exposure.SLIGHT_FALLOFF)
 
 CHANNELS = tl.constexpr(3)
 PADDED_CHANNELS = tl.constexpr(4)
 PIXELS = tl.constexpr(512)  # at once
-PHOTOS = tl.constexpr(64)  # at once
 FIT_WARPS = 8
 
 
@@ -36,32 +41,8 @@ def _radii(
 
 
 @triton.jit
-def _pull(mean_square: tl.tensor, slight: tl.tensor, weak_pull: tl.tensor, strong_pull: tl.tensor) -> tl.tensor:
-    ratio = mean_square / (slight * slight)
-    return weak_pull + strong_pull / (1 + ratio * ratio)
-
-
-@triton.jit
-def _limited(step: tl.tensor) -> tl.tensor:
-    return tl.where(is_finite_number(step), clamp(step, -LARGEST_STEP, LARGEST_STEP), 0.0)
-
-
-@triton.jit
-def _photo_cells(first: tl.tensor, photo_count: tl.tensor) -> tuple:
-    """A block of photos; the offsets of their log gains; and which of those exist."""
-    photos = first + tl.arange(0, PHOTOS)[:, None]
-    channels = tl.arange(0, PADDED_CHANNELS)[None, :]
-    return photos, photos * CHANNELS + channels, (photos < photo_count) & (channels < CHANNELS)
-
-
-@triton.jit
-def _squared_drift(log_gains: tl.tensor, start: tl.tensor, photo_count: tl.tensor) -> tl.tensor:
-    squares = tl.zeros((PHOTOS, PADDED_CHANNELS), tl.float32)
-    for first in range(0, photo_count, PHOTOS):
-        _, cells, exists = _photo_cells(first, photo_count)
-        drift = tl.load(log_gains + cells, exists, 0.0) - tl.load(start + cells, exists, 0.0)
-        squares += drift * drift
-    return tl.sum(squares)
+def _finite_or_zero(value: tl.tensor) -> tl.tensor:
+    return tl.where(is_finite_number(value), value, 0.0)
 
 
 @kernel
@@ -77,7 +58,7 @@ def fit_exposure(
     has_keep: tl.tensor,
     log_gains: tl.tensor,
     falloffs: tl.tensor,
-    start: tl.tensor,
+    photo_pulls: tl.tensor,
     bias: tl.tensor,
     fitted_log_gains: tl.tensor,
     fitted_falloff: tl.tensor,
@@ -85,8 +66,6 @@ def fit_exposure(
     photo_id: tl.tensor,
     lens_id: tl.tensor,
     has_vignetting: tl.tensor,
-    photo_count: tl.tensor,
-    trained_count: tl.tensor,
     first_row: tl.tensor,
     first_column: tl.tensor,
     spacing: tl.tensor,
@@ -96,9 +75,6 @@ def fit_exposure(
     centre_y: tl.tensor,
     mean_square_radius: tl.tensor,
     gain_rate: tl.tensor,
-    weak_pull: tl.tensor,
-    strong_pull: tl.tensor,
-    slight_log_gain: tl.tensor,
 ) -> None:
     """One program goes through the sampled pixels, and writes the three fields of an `ExposureFit`."""
     channels = tl.arange(0, PADDED_CHANNELS)
@@ -127,24 +103,22 @@ def fit_exposure(
         outlying = tl.sum(tl.abs(differences), 0)[None, :] / (CHANNELS * TYPICAL_ERROR)
         is_kept = tl.load(keep + y * width + x, exists & (has_keep != 0), 1) != 0
         is_opaque = tl.load(alpha + y * width + x, exists & (has_alpha != 0), 255) == 255
-        counts = is_kept & is_opaque & (level < 255 * CLIPPED - 0.5)
-        weighted = tl.where(counts, render / (1 + outlying * outlying), 0.0)
+        weights = tl.where(level < 255 * CLIPPED - 0.5, 1.0, tl.where(differences > 0, CLIPPED_WEIGHT, 0.0))
+        weighted = tl.where(is_kept & is_opaque, weights * render / (1 + outlying * outlying), 0.0)
         pulls += weighted * differences
         pulls_by_radius += weighted * differences * radii
         stiffness += weighted * render
         stiffness_by_radius += weighted * render * radii
         falloff_stiffness += (weighted * render + tl.where(has_value, DIMMEST, 0.0)) * radii * radii
 
-    gain_steps = tl.sum(pulls, 1) / (tl.sum(stiffness, 1) + DIMMEST * count)
-    remaining_pull = tl.sum(tl.sum(pulls_by_radius, 1) - gain_steps * tl.sum(stiffness_by_radius, 1))
-    falloff_step = _limited(-remaining_pull / tl.sum(falloff_stiffness))
-    gain_steps = _limited(gain_steps)
-    mean_square = _squared_drift(log_gains, start, photo_count) / (CHANNELS * trained_count)
-    own_start = tl.load(start + photo_id * CHANNELS + channels, is_colour, 0.0)
-    pull = _pull(mean_square, slight_log_gain, weak_pull, strong_pull) * (own_start - own_log_gains)
+    excesses = tl.sum(pulls, 1) / (tl.sum(stiffness, 1) + DIMMEST * count)
+    remaining_pull = tl.sum(tl.sum(pulls_by_radius, 1) - excesses * tl.sum(stiffness_by_radius, 1))
+    falloff_step = _finite_or_zero(-remaining_pull / tl.sum(falloff_stiffness))
+    gain_steps = tl.log(clamp(1 + _finite_or_zero(excesses), 1 / LARGEST_RATIO, LARGEST_RATIO))
+    pull = tl.load(photo_pulls + photo_id * CHANNELS + channels, is_colour, 0.0)
     tl.store(fitted_log_gains + channels, gain_steps, is_colour)
-    tl.store(fitted_falloff, falloff_step)
-    tl.store(change + channels, (gain_steps - tl.load(bias + channels, is_colour, 0.0) + pull) * gain_rate, is_colour)
+    tl.store(fitted_falloff, clamp(falloff_step, -LARGEST_FALLOFF_STEP, LARGEST_FALLOFF_STEP))
+    tl.store(change + channels, (gain_steps - tl.load(bias + channels, is_colour, 0.0) - pull) * gain_rate, is_colour)
 
 
 @kernel
@@ -159,6 +133,7 @@ def expose(
     falloffs: tl.tensor,
     change: tl.tensor,
     has_change: tl.tensor,
+    strengths: tl.tensor,
     corrected: tl.tensor,
     photo_id: tl.tensor,
     lens_id: tl.tensor,
@@ -176,11 +151,12 @@ def expose(
     falloff = tl.load(falloffs + lens_id, has_vignetting != 0, 0.0)
     darkening = falloff * _radii(x, y, width, height, centre_x, centre_y, mean_square_radius)
     opaque_share = tl.load(alpha + offsets, exists & (has_alpha != 0), 255).to(tl.float32) / 255
+    strength = tl.load(strengths + photo_id)
     for channel in tl.static_range(CHANNELS):
         log_gain = tl.load(log_gains + photo_id * CHANNELS + channel)
         log_gain += tl.load(change + channel, has_change != 0, 0.0)
         value = tl.load(image + channel * channel_stride + y * row_stride + x * pixel_stride, exists, 0.0)
-        value *= 1 + opaque_share * (tl.exp(log_gain - darkening) - 1)
+        value *= 1 + opaque_share * (tl.exp(strength * log_gain - darkening) - 1)
         tl.store(corrected + channel * width * height + offsets, tl.where(value > 1, 1.0, value), exists)  # keeps a NaN
 
 
@@ -189,38 +165,26 @@ def update_exposure(
     log_gains: tl.tensor,
     falloffs: tl.tensor,
     bias: tl.tensor,
-    is_trained: tl.tensor,
     fitted_log_gains: tl.tensor,
     fitted_falloff: tl.tensor,
     change: tl.tensor,
     photo_id: tl.tensor,
     lens_id: tl.tensor,
     has_vignetting: tl.tensor,
-    photo_count: tl.tensor,
-    trained_count: tl.tensor,
     bias_rate: tl.tensor,
     falloff_rate: tl.tensor,
-    weak_pull: tl.tensor,
-    strong_pull: tl.tensor,
-    slight_falloff: tl.tensor,
 ) -> None:
     """For one warp, whose threads then read each number before any of them writes it."""
     channels = tl.arange(0, PADDED_CHANNELS)
     is_colour = channels < CHANNELS
-    own_change = tl.load(change + channels, is_colour, 0.0)
-    totals = own_change
-    for first in range(0, photo_count, PHOTOS):
-        _, cells, exists = _photo_cells(first, photo_count)
-        totals += tl.sum(tl.load(log_gains + cells, exists, 0.0), 0)
-    for first in range(0, photo_count, PHOTOS):
-        photos, cells, exists = _photo_cells(first, photo_count)
-        changed = tl.load(log_gains + cells, exists, 0.0) + tl.where(photos == photo_id, own_change[None, :], 0.0)
-        share = tl.load(is_trained + photos, photos < photo_count, 0.0) / trained_count
-        tl.store(log_gains + cells, changed - share * totals[None, :], exists)
+    own_log_gains = log_gains + photo_id * CHANNELS + channels
+    tl.store(own_log_gains, tl.load(own_log_gains, is_colour) + tl.load(change + channels, is_colour), is_colour)
 
     falloff = tl.load(falloffs + lens_id)
-    pull = _pull(falloff * falloff, slight_falloff, weak_pull, strong_pull) * falloff
+    ratio = falloff * falloff / (SLIGHT_FALLOFF * SLIGHT_FALLOFF)
+    pull = (WEAK_PULL + STRONG_PULL / (1 + ratio * ratio)) * falloff
     tl.store(falloffs + lens_id, falloff + falloff_rate * (tl.load(fitted_falloff) - pull), has_vignetting != 0)
     old_bias = tl.load(bias + channels, is_colour, 0.0)
     gain_steps = tl.load(fitted_log_gains + channels, is_colour, 0.0)
-    tl.store(bias + channels, old_bias + bias_rate * (gain_steps - old_bias), is_colour)
+    surprise = clamp(gain_steps - old_bias, -LARGEST_SURPRISE, LARGEST_SURPRISE)
+    tl.store(bias + channels, old_bias + bias_rate * surprise, is_colour)

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from splattrain.geometry.camera import Camera, pixel_rays
+from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, SH_FACTORS, Gaussians, column_count, logit
 from splattrain.geometry.world import DOME_INNER_EDGE
-from splattrain.training.terms.sky.detection import SkyView
-from splattrain.training.terms.sky.masks import Surroundings, horizontal_axes
+from splattrain.training.terms.sky.candidates import Surroundings
+from splattrain.training.terms.sky.panorama import cell_directions
 
 # The radius, over that of the scene. Farther is truer, but viewers clip.
 _FARTHEST = 30
@@ -22,10 +22,11 @@ _SCENE_QUANTILE = 0.99  # of the points' distances from the centre
 _LOWEST = math.sin(math.radians(-12))  # below the horizon, so that a raised camera sees no gap there
 _SCALE_OVER_SPACING = 0.75
 _OPACITY = 0.9
-_COLOUR_NEIGHBOURS = 16
+_COLOUR_NEIGHBOURS = 8
 _GOLDEN_ANGLE = math.pi * (3 - math.sqrt(5))
 
 _LARGEST_SCALE = 0.15  # of the radius. A larger Gaussian beside the camera would be drawn over the whole picture
+_LARGEST_ASPECT = 3  # of its longest axis to its shortest. A longer one is a streak where no photo shows the sky
 
 # The skirt is the part below the horizon. The ground hides it from the photos, so training would fray it unnoticed.
 _SKIRT_TOP = math.sin(math.radians(-2))
@@ -37,7 +38,7 @@ _LEAST_OPACITY = 0.5
 class Dome:
     centre: np.ndarray
     radius: float
-    up: np.ndarray
+    axes: np.ndarray  # two level directions, and up
 
     @staticmethod
     def around(cameras: list[Camera], surroundings: Surroundings, extent: float) -> "Dome":
@@ -48,26 +49,23 @@ class Dome:
             if len(places):
                 reach = max(reach, float(np.quantile(np.linalg.norm(places - centre, axis=1), _SCENE_QUANTILE)))
         radius = float(np.clip(_COMFORTABLE_RADIUS, _NEAREST * reach, _FARTHEST * reach))
-        return Dome(centre, radius, surroundings.up)
+        return Dome(centre, radius, surroundings.axes)
 
     def _directions(self, count: int) -> np.ndarray:
         """Evenly spread, along a Fibonacci spiral."""
         heights = 1 - (1 - _LOWEST) * (np.arange(count) + 0.5) / count
         bearings = _GOLDEN_ANGLE * np.arange(count)
         widths = np.sqrt(1 - heights**2)
-        east, north = horizontal_axes(self.up)
         local = np.stack([widths * np.cos(bearings), widths * np.sin(bearings), heights], 1)
-        return np.asarray(local @ np.stack([east, north, self.up]))
+        return np.asarray(local @ self.axes)
 
-    def gaussians(self, count: int, views: list[SkyView], sh_degree: int) -> Gaussians:
+    def gaussians(self, count: int, panorama: np.ndarray, sh_degree: int) -> Gaussians:
         """Each has the colour of the nearest sky that a photo shows, so what none shows is filled in too."""
         directions = self._directions(count)
-        colours = np.full((count, 3), 0.5)
-        if views:
-            rays = np.concatenate([pixel_rays(view.camera).reshape(-1, 3)[view.sample_pixels] for view in views])
-            samples = np.concatenate([view.sample_colours for view in views])
-            neighbours = range(1, 1 + min(_COLOUR_NEIGHBOURS, len(rays)))
-            colours = samples[KDTree(rays).query(directions, list(neighbours))[1]].mean(1)
+        is_seen = np.isfinite(panorama[:, 0])
+        neighbours = range(1, 1 + min(_COLOUR_NEIGHBOURS, is_seen.sum()))
+        _, nearest = KDTree(cell_directions(self.axes)[is_seen]).query(directions, list(neighbours))
+        colours = panorama[is_seen][nearest].mean(1)
         spacing = math.sqrt(2 * math.pi * (1 - _LOWEST) / count)
         dome = Gaussians(np.zeros((count, column_count(sh_degree)), np.float32))
         dome.means[:] = self.centre + self.radius * directions
@@ -88,7 +86,8 @@ class Dome:
         factors = self.radius / offsets.norm(dim=1, keepdim=True)
         geometry[rows, MEAN:SCALE] = centre + factors * offsets
         log_scales = geometry[rows, SCALE:ROTATION] + factors.log()
-        in_skirt = factors[:, 0] * (offsets @ geometry.new_tensor(self.up)) < _SKIRT_TOP * self.radius
+        log_scales.clamp_(min=log_scales.amax(1, keepdim=True) - math.log(_LARGEST_ASPECT))
+        in_skirt = factors[:, 0] * (offsets @ geometry.new_tensor(self.axes[2])) < _SKIRT_TOP * self.radius
         log_scales[in_skirt] = log_scales[in_skirt].clamp(min=math.log(_SMALLEST_SKIRT_SCALE * self.radius))
         geometry[rows, SCALE:ROTATION] = log_scales.clamp(max=math.log(_LARGEST_SCALE * self.radius))
         geometry[rows, OPACITY] = geometry[rows, OPACITY].clamp(min=logit(_LEAST_OPACITY))

@@ -2,7 +2,7 @@
 
 The photos cannot tell how far a plain sky is, so it would settle on whatever Gaussians are near: from any other
 place, that is fog. Here a dome stands for the sky from the start, and whatever stands before it in a photo's sky
-is faded and culled.
+pays a small loss. Fog cannot pay it, as the dome shows the same. A real thing that a mask took for sky can.
 """
 
 import msgspec
@@ -12,33 +12,37 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from splattrain.backends.rasterizer import Frame, FrameGradients
-from splattrain.geometry.gaussians import MEAN, SCALE, Gaussians
+from splattrain.geometry.gaussians import MEAN, OPACITY, SCALE, Gaussians, logit
 from splattrain.geometry.world import SkyDome, World, as_vector
 from splattrain.settings.config import Config
-from splattrain.training.terms.sky.detection import SkyView, survey_sky
+from splattrain.support.sampling import spaced
+from splattrain.training.terms.sky.candidates import Surroundings
+from splattrain.training.terms.sky.detection import FoundSky, survey_sky
 from splattrain.training.terms.sky.dome import Dome
-from splattrain.training.terms.sky.masks import Surroundings
 from splattrain.training.terms.term import Context, Sample, Term, add_gradient
 from splattrain.training.terms.visibility import MaskedView, mask_counts, some_of
 
 _MOST_DOME_GAUSSIANS = 2000
 _LARGEST_DOME_SHARE = 0.1  # of the budget
-_WEIGHT = 0.05  # of the loss on what hides the dome, beside the photometric loss's 1
+_WEIGHT = 0.15  # of the loss on what hides the dome, beside the photometric loss's 1
 _CULLING_VIEWS = 24  # that are asked in one round
 _VOTES_TO_CULL = 2  # views that show sky where a Gaussian is
+_HAZE_OPACITY = 0.3
+_CULLING_FROM = 0.3  # of the run
 
 
 class Sky(Term):
     name = "sky"
 
-    def __init__(self, dome: Dome, views: dict[str, SkyView], context: Context) -> None:
+    def __init__(self, dome: Dome, sky: FoundSky, context: Context) -> None:
         self._dome = dome
-        self._views = views
+        self._panorama = sky.panorama
         self._masks = {
             label: MaskedView(view.camera, torch.from_numpy(view.mask).to(context.device))
-            for label, view in views.items()
+            for label, view in sky.views.items()
         }
         self._seed = context.config.seed
+        self._first_culling_step = _CULLING_FROM * context.config.num_iters
         self._offset = context.scene.offset
         self._has_dome = np.zeros(1, np.float32)  # a run that began with --no-sky has none
 
@@ -47,13 +51,13 @@ class Sky(Term):
         if not context.config.sky:
             return None
         cameras = [view.camera for view in context.scene.training_views]
-        surroundings = Surroundings.of(cameras, context.scene.points.positions)
-        views = survey_sky(context.scene, context.store, surroundings, context.group)
-        if views is None:
+        surroundings = Surroundings.of(context.scene)
+        sky = survey_sky(context, surroundings)
+        if sky is None:
             return None
-        count = len(set().union(*context.group.gather(list(views))))
+        count = len(set().union(*context.group.gather(list(sky.views))))
         context.say(f"Sky: found in {count} of {len(cameras)} views, and kept far away; --no-sky turns that off")
-        return cls(Dome.around(cameras, surroundings, context.scene.extent), views, context)
+        return cls(Dome.around(cameras, surroundings, context.scene.extent), sky, context)
 
     @classmethod
     def constrains(cls, config: Config) -> bool:
@@ -65,12 +69,10 @@ class Sky(Term):
     def adjust_start(self, start: Gaussians, budget: int) -> Gaussians:
         self._has_dome.fill(1)
         count = max(1, min(_MOST_DOME_GAUSSIANS, int(_LARGEST_DOME_SHARE * budget)))
-        means = torch.from_numpy(start.means)
-        if int(self._dome.holds(means).sum()) > count // 2:  # from --init
+        if int(self._dome.holds(torch.from_numpy(start.means)).sum()) > count // 2:  # from --init
             return start
-        rows = np.flatnonzero(~self._is_in_the_sky(means, step=0).numpy())
-        rows = rows[np.linspace(0, len(rows), min(len(rows), budget - count), endpoint=False).astype(int)]
-        dome = self._dome.gaussians(count, list(self._views.values()), start.sh_degree)
+        rows = spaced(len(start), budget - count)
+        dome = self._dome.gaussians(count, self._panorama, start.sh_degree)
         return Gaussians(np.concatenate([start.table[rows], dome.table]))
 
     def needs_depth(self, sample: Sample) -> bool:
@@ -85,16 +87,17 @@ class Sky(Term):
         by_depth = interpolate(by_depth[None, None], (height, width), mode="nearest-exact")[0, 0]
         return gradients._replace(depth=add_gradient(gradients.depth, by_depth))
 
-    def _is_in_the_sky(self, means: Tensor, step: int) -> Tensor:
-        votes = mask_counts(means, some_of(list(self._masks.values()), _CULLING_VIEWS, self._seed, step))
-        return (votes >= _VOTES_TO_CULL) & ~self._dome.holds(means)
-
     def constrain(self, geometry: Tensor, step: int) -> None:
         if self._has_dome:
             self._dome.keep_in_shape(geometry)
 
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
-        return self._is_in_the_sky(geometry[:, MEAN:SCALE], step) if self._has_dome else None
+        """The haze that is left once the photos have had time to make real things opaque."""
+        if not self._has_dome or step < self._first_culling_step:
+            return None
+        means = geometry[:, MEAN:SCALE]
+        votes = mask_counts(means, some_of(list(self._masks.values()), _CULLING_VIEWS, self._seed, step))
+        return (votes >= _VOTES_TO_CULL) & (geometry[:, OPACITY] < logit(_HAZE_OPACITY)) & ~self._dome.holds(means)
 
     def adjust_world(self, world: World) -> World:
         if not self._has_dome:

@@ -4,8 +4,8 @@ A correction has six numbers, in the camera's axes: a turn about the camera's ce
 viewing distances, and the camera turns with it so as to keep facing the same spot. So the two change the picture
 in different ways, and Adam can scale each by itself.
 
-The splat and its cameras could drift out of the scene's frame together. So what the corrections have in common is
-taken out after each step, and replaced by the motion that brings the cameras into the frame of the scene's points.
+The splat must stay where the given poses put it. So no step may shift, turn or scale all the cameras as one, and
+the drift that neighbouring cameras share is given back.
 """
 
 from dataclasses import replace
@@ -20,7 +20,7 @@ from splattrain.backends.rasterizer import CameraGradient
 from splattrain.geometry import extent
 from splattrain.geometry.camera import Camera
 from splattrain.scene.model import View
-from splattrain.training.terms.poses.frame_anchor import MOTIONS, FrameAnchor
+from splattrain.training.terms.neighbours import Neighbours
 from splattrain.training.terms.row_adam import RowAdam
 from splattrain.training.terms.term import Context, Sample, Term
 
@@ -30,12 +30,10 @@ _LAST_LEARNING_RATE = 3e-5
 _DECAY_DELAY = 2  # the decay follows the run's progress to this power
 _BETAS = (0.5, 0.9)
 _KEEP_FACING = np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 0]])  # from a move to the turn that makes up for it
-
-_FEWEST_ANCHOR_POINTS = 500
-_ANCHOR_RATE = 0.1  # of a Gauss-Newton step, at first
-_ANCHOR_LEAK = 0.005  # back to no motion, for points whose colours mean nothing
-_HESSIAN_MEMORY = 0.95
-_DAMPING = 1e-4  # of the Hessian's trace
+_PICTURE_CHANGES = (1, 1, 0.4, 0.2, 0.2, 0.4)  # roughly how far each of the six numbers moves a picture's content
+_MOTIONS = 7  # of the whole: a shift, a rotation vector and a growth
+_NEIGHBOURS = 4
+_DRIFT_RETURNED = 2  # times, in the time that it takes to train on each photo once
 
 
 def _to_world(camera: Camera, distance: float) -> np.ndarray:
@@ -44,17 +42,16 @@ def _to_world(camera: Camera, distance: float) -> np.ndarray:
     return np.block([[np.zeros((3, 3)), distance * axes], [axes, axes @ _KEEP_FACING]])
 
 
-def _motions_of_the_whole(
-    cameras: dict[int, Camera], to_world: np.ndarray, centre: np.ndarray, unit: float
-) -> np.ndarray:
+def _motions_of_the_whole(cameras: dict[int, Camera], to_world: np.ndarray) -> np.ndarray:
     """`[photos * 6, 7]`: the corrections that shift, turn or scale all the cameras as one."""
-    motions = np.zeros((len(to_world), 6, MOTIONS))
+    centre = np.mean([camera.position for camera in cameras.values()], axis=0)
+    motions = np.zeros((len(to_world), 6, _MOTIONS))
     for photo_id, camera in cameras.items():
         arm = camera.position - centre
-        shift = np.hstack([unit * np.eye(3), np.cross(np.eye(3), arm).T, arm[:, None]])
+        shift = np.hstack([np.eye(3), np.cross(np.eye(3), arm).T, arm[:, None]])
         turn = np.hstack([np.zeros((3, 3)), np.eye(3), np.zeros((3, 1))])
         motions[photo_id] = np.linalg.solve(to_world[photo_id], np.vstack([shift, turn]))
-    return motions.reshape(-1, MOTIONS)
+    return motions.reshape(-1, _MOTIONS)
 
 
 class PoseRefinement(Term):
@@ -63,28 +60,26 @@ class PoseRefinement(Term):
 
     def __init__(self, context: Context) -> None:
         scene = context.scene
-        self._group = context.group
         cameras = scene.training_cameras_by_photo()
         points = scene.points.positions
-        unit = extent.viewing_distance([*cameras.values()], points) or extent.focus_distance([*cameras.values()])
-        centre = np.mean([camera.position + unit * camera.rotation[2] for camera in cameras.values()], axis=0)
+        distance = extent.viewing_distance([*cameras.values()], points) or extent.focus_distance([*cameras.values()])
         self._to_world = np.zeros((scene.photo_count, 6, 6))
         for photo_id, camera in cameras.items():
-            self._to_world[photo_id] = _to_world(camera, extent.viewing_distance([camera], points) or unit)
-        motions = _motions_of_the_whole(cameras, self._to_world, centre, unit)
+            self._to_world[photo_id] = _to_world(camera, extent.viewing_distance([camera], points) or distance)
 
         def on_device(array: np.ndarray) -> Tensor:
             return torch.tensor(array, dtype=torch.float32, device=context.device)
 
         self._to_world_on_device = on_device(self._to_world)
         self._corrections = RowAdam(on_device(np.zeros((scene.photo_count, 6))), context.group, _BETAS)
+        motions = _motions_of_the_whole(cameras, self._to_world)
+        weights = np.tile(_PICTURE_CHANGES, scene.photo_count)
         self._from_motion = on_device(motions)
-        self._to_motion = on_device(np.linalg.pinv(motions))
-        self._anchor = None
-        if len(points) >= _FEWEST_ANCHOR_POINTS:
-            self._anchor = FrameAnchor(scene.points, centre, unit, context.device)
-        self._motion = on_device(np.zeros(MOTIONS))
-        self._hessian = on_device(np.zeros((MOTIONS, MOTIONS)))
+        self._to_motion = on_device(np.linalg.pinv(weights[:, None] * motions) * weights)
+        self._neighbours = None
+        if not context.config.recipe.correct_drift:
+            self._neighbours = Neighbours(scene, _NEIGHBOURS, context.device)
+        self._drift_rate = min(1, _DRIFT_RETURNED * context.group.world_size / len(cameras))
         # Cameras live on the host. It uses the corrections of one step earlier, so that it never waits for a GPU.
         self._in_use = np.zeros((scene.photo_count, 6), np.float32)
         self._arriving: HostCopy | None = None
@@ -98,8 +93,7 @@ class PoseRefinement(Term):
         return cls(context) if wanted else None
 
     def state(self) -> dict[str, Tensor]:
-        own = {"in_use": torch.from_numpy(self._in_use), "motion": self._motion, "hessian": self._hessian}
-        return self._corrections.state("corrections") | own
+        return self._corrections.state("corrections") | {"in_use": torch.from_numpy(self._in_use)}
 
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
         if view.held_out:
@@ -108,28 +102,21 @@ class PoseRefinement(Term):
         rotation = camera.rotation @ Rotation.from_rotvec(turn).as_matrix().T
         return replace(camera, rotation=rotation, position=camera.position + shift)
 
-    def _move_towards_the_points(self, anchor: FrameAnchor, sample: Sample, rate: float) -> None:
-        equations = anchor.equations(self.adjust_camera(sample.view, sample.camera), sample.photo)
-        hessian, pull = (self._group.sum(part) for part in equations)
-        self._hessian.mul_(_HESSIAN_MEMORY).add_(hessian, alpha=1 - _HESSIAN_MEMORY)
-        # With this photo's own Hessian in it, no step is longer than that photo alone would ask for.
-        damped = self._hessian + rate * hessian
-        damped.diagonal().add_(_DAMPING * damped.trace() + torch.finfo(damped.dtype).tiny)
-        change = torch.linalg.solve_ex(damped, pull).result.nan_to_num(0, 0, 0)
-        self._motion += rate * (change - _ANCHOR_LEAK * self._motion)
-
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         if camera_gradient is None or sample.progress < _WARM_UP:
             return
-        decay = (_LAST_LEARNING_RATE / _FIRST_LEARNING_RATE) ** sample.progress**_DECAY_DELAY
-        if self._anchor is not None:
-            self._move_towards_the_points(self._anchor, sample, _ANCHOR_RATE * decay)
-        arrived = self._arriving.read() if self._arriving else self._corrections.values
-        torch.from_numpy(self._in_use).copy_(arrived)
+        corrections = self._corrections.values
+        torch.from_numpy(self._in_use).copy_(self._arriving.read() if self._arriving else corrections)
 
         photo_id = sample.view.photo_id
         gradient = torch.cat(camera_gradient).float() @ self._to_world_on_device[photo_id]
+        decay = (_LAST_LEARNING_RATE / _FIRST_LEARNING_RATE) ** sample.progress**_DECAY_DELAY
+        before = corrections.clone()
         self._corrections.step(photo_id, gradient, _FIRST_LEARNING_RATE * decay)
-        corrections = self._corrections.values.view(-1)
-        corrections += self._from_motion @ (self._motion - self._to_motion @ corrections)
-        self._arriving = HostCopy(self._corrections.values)
+        if self._neighbours is not None:
+            photo_ids = self._neighbours.photo_ids
+            drift = self._neighbours.shared_part(corrections[photo_ids])
+            corrections.index_add_(0, photo_ids, drift, alpha=-self._drift_rate)
+        motion = self._to_motion @ (corrections - before).view(-1)
+        corrections -= (self._from_motion @ motion).view_as(corrections)
+        self._arriving = HostCopy(corrections)

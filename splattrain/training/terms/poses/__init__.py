@@ -1,1 +1,0 @@
-"""Refining the cameras' poses."""
