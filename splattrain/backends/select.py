@@ -2,7 +2,9 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import torch
@@ -63,6 +65,8 @@ class Outline(NamedTuple):
 
 def gpu_outline(device: torch.device, options: BackendOptions) -> Outline:
     """This is quick, since it compiles and checks nothing. It assumes that the first path will pass."""
+    if not any(sys.modules.get(name) or find_spec(name) for name in ("triton", "gsplat")):
+        open_backend(device, options, warn=lambda _text: None)  # raises the error, before any photo is loaded
     gpu = gpu_factory(device).gpu
     path = choice.path_order(gpu, options).paths[0]
     return Outline(devices.platform_name(), gpu.description, path.tile_size)

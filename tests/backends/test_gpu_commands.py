@@ -202,7 +202,7 @@ def mean_psnr(log):
 SHORT = "-n 12 --max-gaussians 250 --eval --set recipe.hidden_transmittance=0"
 BEFORE_DENSIFYING = 5  # steps
 EVERY_TERM = "--vignetting --refine-poses --ignore-passers-by --antialias --depths {0}/depths --masks {0}/masks"
-DEFAULTS = "{0}/wide"
+DEFAULTS = "{0}/wide --seed 1"
 BUSY = f"{{0}}/street {EVERY_TERM} --data-device cpu --eval-every 6 --save-every 6"
 RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and the path that these ask for
     "reduced and strided": (DEFAULTS, "", "Triton"),

@@ -237,7 +237,9 @@ def test_the_fused_exposure_follows_the_torch_form(triton_on_cpu, tiny, group):
             camera = view.camera.resized(150, 110) if index == 3 else view.camera  # so large that it is sampled
             planes = torch.rand(camera.height, camera.width, 5, generator=torch.Generator().manual_seed(index))
             image = planes.permute(2, 0, 1)[:3]
-            pixels = (300 * image * torch.linspace(0.7, 1, camera.width)).clamp(max=255).byte().contiguous()
+            pixels = (
+                ((300 - 70 * index) * image * torch.linspace(0.7, 1, camera.width)).clamp(max=255).byte().contiguous()
+            )
             masks = [(400 * planes[..., 3]).clamp(max=255).byte(), (planes[..., 4] > 0.3).byte()] if index % 2 else []
             sample = terms.Sample(index, index / 10, view, camera, Photo(pixels, *masks), (0, 0, 0))
             torch.testing.assert_close(fused.correct(image, sample), right.correct(image, sample))

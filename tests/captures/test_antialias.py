@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from plyfile import PlyData
+from plyfile import PlyData, PlyElement
 
 import splattrain
 from splattrain import Gaussians, load_splat, save_splat
@@ -64,5 +64,6 @@ def test_splat_transform_reads_our_mark_and_we_read_its(tmp_path, ending):
 )
 def test_other_trainers_comments(tmp_path, comment, antialiased):
     save_splat(SPLAT, tmp_path / "a.ply")
-    PlyData(PlyData.read(tmp_path / "a.ply").elements, comments=[comment]).write(tmp_path / "b.ply")
+    without_comments = PlyElement.describe(PlyData.read(tmp_path / "a.ply")["vertex"].data, "vertex")
+    PlyData([without_comments], comments=[comment]).write(tmp_path / "b.ply")
     assert load_splat(tmp_path / "b.ply").antialiased == antialiased

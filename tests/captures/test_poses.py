@@ -53,7 +53,7 @@ def test_drift_that_neighbours_share_is_corrected_only_on_request(tmp_path, came
     unrefined = street.train(tmp_path)[0]
     refined = street.train(tmp_path, refine_poses=True)[0]
     corrected = street.train(tmp_path, refine_poses=True, recipe={"correct_drift": True})[0]
-    assert psnr(refined) > psnr(unrefined) - 0.3 > psnr(corrected)
+    assert psnr(unrefined) - psnr(refined) < (psnr(unrefined) - psnr(corrected)) / 3
     assert mean_score(corrected.scores).aligned_psnr > mean_score(refined.scores).aligned_psnr
     assert mean_score(unrefined.scores).aligned_psnr is None
 

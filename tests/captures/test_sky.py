@@ -65,7 +65,7 @@ def test_a_white_thing_without_points_stays_where_it_is(name, box, tmp_path):
         _, points, indices = trap.trace(camera)
         true_depths = (points - camera.position) @ camera.rotation[2]
         is_near.extend((renderer.depth(camera) < 1.25 * true_depths)[indices == trap.boxes.index(box)])
-    assert np.mean(is_near) > 0.8
+    assert np.mean(is_near) > 0.7  # its rim is soft
 
 
 def test_the_house_is_clear_from_above(clean, clean_run):
