@@ -20,17 +20,18 @@ _MOST_POINTS = 20_000
 _CELLS = 24  # along a view's shorter side
 _NEIGHBOURHOOD = 3  # cells a side
 _MARGIN = 0.97  # of the nearest point's depth
+_NO_DEPTH = 1e-30  # nothing is nearer, and it can still be divided by
 _EVERY = 4  # steps. Depth makes a step slower
 
 
 def _free_depths(camera: Camera, points: np.ndarray) -> np.ndarray:
-    """On a coarse grid: the depth up to which no point is near the ray, or 0 where there is no point at all."""
+    """On a coarse grid: the depth up to which no point is near the ray, or `_NO_DEPTH` where there is no point."""
     coarse = camera.resized(*shrunk(camera.width, camera.height, min(camera.width, camera.height) / _CELLS))
     x, y, depths, in_view = project(coarse, points)
     nearest = np.full((coarse.height, coarse.width), np.inf)
     np.minimum.at(nearest, (y[in_view].astype(int), x[in_view].astype(int)), depths[in_view])
     nearest = ndimage.minimum_filter(nearest, _NEIGHBOURHOOD)
-    return np.where(np.isfinite(nearest), _MARGIN * nearest, 0).astype(np.float32)
+    return np.where(np.isfinite(nearest), _MARGIN * nearest, _NO_DEPTH).astype(np.float32)
 
 
 class FreeSpace(Term):
@@ -62,7 +63,7 @@ class FreeSpace(Term):
         free_depths = _enlarged(self._free_depths[sample.view.label], height, width)
         is_in_free_space = frame.depth < frame.alpha * free_depths
         by_alpha = torch.where(is_in_free_space, _EVERY * self._weight / (height * width), 0.0)
-        by_depth = (-by_alpha / free_depths).nan_to_num_(0)
+        by_depth = -by_alpha / free_depths
         return FrameGradients(
             gradients.colour, add_gradient(gradients.alpha, by_alpha), add_gradient(gradients.depth, by_depth)
         )
