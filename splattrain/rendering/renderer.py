@@ -12,7 +12,7 @@ from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import mode_of
 from splattrain.photo import Colour
-from splattrain.rendering.scores import Comparison, Drawable, compare_views, to_bytes
+from splattrain.rendering.scores import Comparison, Drawable, compare_views, needs_aligning, to_bytes
 from splattrain.rendering.surface_depth import SurfaceDepth
 from splattrain.scene.scene import Scene
 from splattrain.support import limits
@@ -70,7 +70,7 @@ class Renderer:
         if not scene.held_out_views:
             raise SplatTrainError(f"No photo of {scene.label} is held out. Load the scene with Config(eval=True).")
         with one_torch_thread():
-            align = align or scene.has_rough_poses or bool(scene.config.refine_poses)
+            align = align or needs_aligning(scene, scene.config)
             yield from compare_views(
                 self._drawable, scene.held_out_views, scene.config.background, self._warn, align=align
             )

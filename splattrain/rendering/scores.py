@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,8 @@ from splattrain.rendering.alignment import aligned
 from splattrain.scene.model import View
 from splattrain.scene.photos.decode import Decoder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
+from splattrain.scene.scene import Scene
+from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
 
 _PERFECT = 100.0  # the PSNR of identical images
@@ -86,11 +89,17 @@ def _compare(view: View, render: torch.Tensor, photo: Photo, background: Colour,
     return Comparison(Score(view.label, psnr, ssim, fitted_psnr), loss, truth, render)
 
 
+def needs_aligning(scene: Scene, config: Config) -> bool:
+    """Whether the held-out cameras may be out of line with a splat that was trained so."""
+    return scene.has_rough_poses or bool(config.refine_poses)
+
+
 def _with_aligned_psnr(
     comparison: Comparison, drawable: Drawable, view: View, photo: Photo, background: Colour
 ) -> Comparison:
     keep = _keep(photo, comparison.photo.device)
-    camera = aligned(view.camera, lambda each: drawable.frame(each, background, True), comparison.photo, keep)
+    draw = partial(drawable.frame, background=background, with_depth=True)
+    camera = aligned(view.camera, draw, comparison.photo, keep)
     render = drawable.draw(camera, background).clamp(0, 1) * keep
     psnr = _psnr(float((render - comparison.photo).square().sum()) / (3 * photo.counted))
     # The camera as it was given is one of the poses that the search has tried.

@@ -17,7 +17,7 @@ from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import RenderMode
 from splattrain.geometry.world import World
-from splattrain.rendering.scores import Comparison, Drawable, compare_views
+from splattrain.rendering.scores import Comparison, Drawable, compare_views, needs_aligning
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.training.header import Header
@@ -84,7 +84,7 @@ class RunState:
         views = self.scene.held_out_views
         if most is not None and most < len(views):
             views = [views[(2 * index + 1) * len(views) // (2 * most)] for index in range(most)]
-        align = self.finished and (self.scene.has_rough_poses or bool(self.config.refine_poses))
+        align = self.finished and needs_aligning(self.scene, self.config)
         return compare_views(drawable, views, self.config.background, warn, self.config.ssim_weight, align)
 
     def snapshot(self) -> Gaussians:

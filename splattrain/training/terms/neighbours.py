@@ -14,6 +14,8 @@ from splattrain.geometry import extent
 from splattrain.geometry.camera import Camera
 from splattrain.scene.scene import Scene
 
+_FALLOFF = 2  # the farthest neighbour weighs exp(-this) of one in the same place
+
 
 def _places(cameras: list[Camera], points: np.ndarray) -> np.ndarray:
     """`[N, 6]`: the spot that each camera looks at, in viewing distances, and the direction from which it does."""
@@ -36,7 +38,7 @@ class Neighbours:
         # Among cameras in one place, a camera need not come first in its own list.
         others = np.argsort(indices == np.arange(len(cameras))[:, None], axis=1, kind="stable")[:, :count]
         distances = np.take_along_axis(distances, others, 1)
-        weights = np.exp(-2 * (distances / (distances[:, -1:] + np.finfo(float).eps)) ** 2)
+        weights = np.exp(-_FALLOFF * (distances / (distances[:, -1:] + np.finfo(float).eps)) ** 2)
         self._indices = torch.from_numpy(np.take_along_axis(indices, others, 1)).to(device)
         self._weights = torch.from_numpy(weights / weights.sum(1, keepdims=True)).float().to(device)
 
