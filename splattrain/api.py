@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from splattrain.editing.aligning import in_scene, with_cameras_of
+from splattrain.editing.cutout.masks import own_masks
 from splattrain.editing.edits import Editor, Edits
 from splattrain.editing.evidence import TrainingPhotos
 from splattrain.events import Control, Event, Score
@@ -116,7 +117,7 @@ def edit(
     level: bool = False,
     clean: bool = False,
     no_sky: bool = False,
-    crop: Literal["subject"] | Sequence[float] | None = None,
+    crop: Literal["subject", "object"] | Sequence[float] | None = None,
     scale: float = 1.0,
     rotate: Sequence[float] = (0, 0, 0),
     move: Sequence[float] = (0, 0, 0),
@@ -127,7 +128,8 @@ def edit(
     """The edits of `splattrain edit`, in this order. Gives the splat and the cameras, moved together.
 
     `up` is an axis such as "-y" or "z", or a vector.
-    `crop` is "subject", a box's two corners as six numbers, or a sphere's centre and radius as four.
+    `crop` is "object", "subject", a box's two corners as six numbers, or a sphere's centre and radius as four.
+    "object" uses the masks of `scene`, if they outline an object.
     `clean` checks each removal against the training photos of `scene`. Without one it removes only what hardly shows.
     """
     edits = Edits(
@@ -149,7 +151,8 @@ def edit(
         with_scenes_cameras = with_cameras_of(splat, scene, "The splat")  # which refuses another scene
         splat = splat if splat.cameras else with_scenes_cameras
         photos = TrainingPhotos(scene, scene.training_views)
-    edited = Editor(device, warn=_warn).apply(splat, edits, photos=photos)
+    masks = own_masks(splat, photos) if isinstance(crop, str) and crop == "object" else None
+    edited = Editor(device, warn=_warn).apply(splat, edits, photos=photos, masks=masks)
     return edited.gaussians, edited.plain_cameras
 
 

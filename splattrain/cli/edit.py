@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from splattrain.storage.splat_file import SplatFile
 
 _REGION_NUMBERS = {"box": 6, "sphere": 4}
-_REGIONS = "subject, box:X,Y,Z,X,Y,Z with two corners, or sphere:X,Y,Z,RADIUS"
+_REGIONS = "object, subject, box:X,Y,Z,X,Y,Z with two corners, or sphere:X,Y,Z,RADIUS"
 
 Up = Annotated[
     str | None,
@@ -32,6 +32,11 @@ Level = Annotated[bool, Option("--level", help="Stand it upright.")]
 Clean = Annotated[bool, Option("--clean", help="Remove floaters, if the training photos do not need them.")]
 NoSky = Annotated[bool, Option("--no-sky", help="Remove the far background.")]
 Crop = Annotated[str | None, Option("--crop", metavar="REGION", help=f"Keep only this: {_REGIONS}.")]
+MaskFolder = Annotated[
+    Path | None,
+    Option("--masks", metavar="FOLDER", help="For --crop object: masks of some or all photos, white on the object."),
+]
+InvertMasks = Annotated[bool, Option("--invert-masks", help="The masks are black on the object.")]
 Scale = Annotated[float, Option("--scale", metavar="FACTOR", help="Scale it about the origin.", show_default=False)]
 Rotate = Annotated[
     str, Option("--rotate", metavar="X,Y,Z", help="Rotate it by these degrees about x, y and z.", show_default=False)
@@ -62,7 +67,9 @@ def _up(text: str) -> str | list[float]:
         return text
 
 
-def _region(text: str) -> Literal["subject"] | list[float]:
+def _region(text: str) -> Literal["subject", "object"] | list[float]:
+    if text == "object":
+        return "object"
     if text == "subject":
         return "subject"
     shape, _, numbers = text.partition(":")
@@ -88,6 +95,8 @@ def edit(
     clean: Clean = False,
     no_sky: NoSky = False,
     crop: Crop = None,
+    masks: MaskFolder = None,
+    invert_masks: InvertMasks = False,
     scale: Scale = 1.0,
     rotate: Rotate = "0,0,0",
     move: Move = "0,0,0",
@@ -104,6 +113,7 @@ def edit(
     config = settings.over(Config())
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.splat_output import write_and_report
+    from splattrain.editing.cutout.masks import chosen_masks, own_masks
     from splattrain.editing.edits import Editor, Edits
     from splattrain.editing.evidence import training_photos
     from splattrain.export.presenting import presented
@@ -128,10 +138,17 @@ def edit(
         raise SplatTrainError(
             f"No edit of {source} was asked for. Give one, such as --level, or use splattrain export."
         )
+    if (masks is not None and crop != "object") or (invert_masks and masks is None):
+        raise SplatTrainError("--masks shows the object to --crop object, and --invert-masks needs both. Give those.")
     check_output(OverwritePolicy(target, console.say, inputs=[source]))
-    opened, loaded = open_with_cameras(source, scene, images, model, prefers_own=clean)
+    opened, loaded = open_with_cameras(source, scene, images, model, prefers_own=clean or crop == "object")
     opened = replace(opened, splat=presented(opened.splat, title, settings.background(), free_camera))
-    photos = training_photos(opened, loaded) if clean else None
+    photos = training_photos(opened, loaded) if clean or crop == "object" else None
+    object_masks = None
+    if masks is not None:
+        object_masks = chosen_masks(opened.splat, photos, masks, invert_masks)
+    elif crop == "object":
+        object_masks = own_masks(opened.splat, photos)
     policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps), overwrite=overwrite)
     policy.check_allowed(target)
     with closing(console.Meter()) as meter:
@@ -140,5 +157,6 @@ def edit(
             meter.close()
             console.say(text)
 
-        edited = Editor(config.device, say, console.warn, meter.show).apply(opened.splat, edits, source, photos)
+        editor = Editor(config.device, say, console.warn, meter.show)
+        edited = editor.apply(opened.splat, edits, source, photos, object_masks)
     write_and_report(replace(opened, splat=edited), policy, SaveOptions(kind="edit"))

@@ -14,6 +14,8 @@ from splattrain.backends.select import open_usable_backend
 from splattrain.editing.aligning import georeferenced, levelled, with_up
 from splattrain.editing.cleaning import Cleaning, find_floaters
 from splattrain.editing.cropping import cropped, cropped_to_subject
+from splattrain.editing.cutout.cut import CutOut, cut_out, stood_on
+from splattrain.editing.cutout.masks import Masks
 from splattrain.editing.evidence import TrainingPhotos
 from splattrain.editing.influence import Influence, measure_influence
 from splattrain.editing.shrinking import refitted, trimmed, with_sh_degree
@@ -69,7 +71,7 @@ class Edits:
     level: bool = False
     clean: bool = False
     no_sky: bool = False
-    crop: Literal["subject"] | Sequence[float] | None = None
+    crop: Literal["subject", "object"] | Sequence[float] | None = None
     scale: float = 1.0
     rotate: Sequence[float] = (0, 0, 0)
     move: Sequence[float] = (0, 0, 0)
@@ -79,8 +81,8 @@ class Edits:
     def __post_init__(self) -> None:
         if self.up is not None:
             _direction(self.up)
-        if self.crop is not None and not (isinstance(self.crop, str) and self.crop == "subject"):
-            remedy = "subject, a box's two corners as six numbers, or a sphere's centre and radius as four"
+        if self.crop is not None and not (isinstance(self.crop, str) and self.crop in ("subject", "object")):
+            remedy = "object, subject, a box's two corners as six numbers, or a sphere's centre and radius as four"
             _check_numbers("crop to", self.crop, (_SPHERE_NUMBERS, _BOX_NUMBERS), remedy)
         _check_numbers("rotate by", self.rotate, (3,), "three angles in degrees, about x, y and z")
         _check_numbers("move by", self.move, (3,), "three distances, along x, y and z")
@@ -123,6 +125,22 @@ class Editor:
             )
         return cleaning
 
+    def object_in(self, splat: Splat, masks: Masks | None, name: object) -> CutOut:
+        cut = cut_out(splat, masks, self._backend, self.progress, name)
+        for doubt in cut.doubts:
+            self.warn(doubt)
+        return cut
+
+    def _cropped(self, splat: Splat, crop: str | Sequence[float], masks: Masks | None, name: object) -> Splat:
+        if not isinstance(crop, str):
+            return self._kept("Cropping", splat, cropped(splat, _region(splat, crop)))
+        if crop == "subject":
+            return self._kept("Cropping", splat, cropped_to_subject(splat))
+        cut = self.object_in(splat, masks, name)
+        standing = self._kept("Cropping", splat, stood_on(cut.splat, cut.foot))
+        self.say(cut.verdict)
+        return standing
+
     def _kept(self, what: str, before: Splat, after: Splat) -> Splat:
         if not len(after.gaussians):
             raise SplatTrainError(f"{what} would leave no Gaussians. splattrain inspect gives a splat's bounds.")
@@ -162,9 +180,14 @@ class Editor:
         return refitted(smaller, splat, self._backend, self.progress)
 
     def apply(
-        self, splat: Splat, edits: Edits, name: object = "The splat", photos: TrainingPhotos | None = None
+        self,
+        splat: Splat,
+        edits: Edits,
+        name: object = "The splat",
+        photos: TrainingPhotos | None = None,
+        masks: Masks | None = None,
     ) -> Splat:
-        """`name` stands for the splat in errors. Cleaning checks its removals against `photos`."""
+        """`name` stands for the splat in errors. Cleaning is checked against `photos`, and `masks` show the object."""
         with one_torch_thread():
             if edits.up is not None:
                 splat = with_up(splat, _direction(edits.up))
@@ -181,10 +204,8 @@ class Editor:
                 self.say(cleaning.verdict)
             if edits.no_sky:
                 splat = self._kept("Removing the sky", splat, selected(splat, ~is_background(splat)))
-            if isinstance(edits.crop, str):
-                splat = self._kept("Cropping", splat, cropped_to_subject(splat))
-            elif edits.crop is not None:
-                splat = self._kept("Cropping", splat, cropped(splat, _region(splat, edits.crop)))
+            if edits.crop is not None:
+                splat = self._cropped(splat, edits.crop, masks, name)
             motion = Similarity.of(
                 edits.scale, Rotation.from_euler("xyz", edits.rotate, degrees=True), np.array(edits.move)
             )

@@ -1,7 +1,6 @@
 """What a removal is checked against: small copies of the training photos, or else the splat's own renders."""
 
 import os
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -122,21 +121,22 @@ class _SmallPhoto:
         return self._photo
 
 
+def cameras_of_views(splat: Splat, views: list[View]) -> dict[View, int]:
+    """The index of the splat's camera that has each view's name, for the views that have one."""
+    indices: dict[str, list[int]] = {}
+    for index, (name, _) in enumerate(splat.cameras):
+        indices.setdefault(name, []).append(index)
+    # The views of a 360° photo share its name, and come in the same order.
+    return {view: indices[view.name].pop(0) for view in views if indices.get(view.name)}
+
+
 def photo_witnesses(splat: Splat, photos: TrainingPhotos) -> list[Witness]:
-    """Each photo goes with the splat's camera of the same name."""
     background = photos.scene.config.background
-    cameras: dict[str, list[Camera]] = {}
-    for name, camera in splat.cameras:
-        cameras.setdefault(name, []).append(camera)
-    faces: Counter[str] = Counter()  # the views of a 360° photo share its name
     decoder = Decoder()
     witnesses = []
-    for view in photos.views:
-        face = faces[view.name]
-        faces[view.name] += 1
-        if face < len(cameras.get(view.name, [])):
-            settings = _settings(splat, cameras[view.name][face])
-            witnesses.append(Witness(settings, background, _SmallPhoto(decoder, view, settings.camera)))
+    for view, index in cameras_of_views(splat, photos.views).items():
+        settings = _settings(splat, splat.cameras[index].camera)
+        witnesses.append(Witness(settings, background, _SmallPhoto(decoder, view, settings.camera)))
     return witnesses
 
 
