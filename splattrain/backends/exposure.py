@@ -71,7 +71,7 @@ def _squared_offsets(size: int, centre: float, longer_side: int, device: torch.d
     return squares - squares.mean()
 
 
-def _squared_radius_parts(camera: Camera, device: torch.device) -> tuple[Tensor, Tensor]:
+def squared_radius_parts(camera: Camera, device: torch.device) -> tuple[Tensor, Tensor]:
     """`[H, 1]` and `[W]`, whose sum is r²."""
     longer_side = max(camera.width, camera.height)
     down = _squared_offsets(camera.height, camera.cy, longer_side, device)
@@ -83,7 +83,7 @@ def _gauss_newton_step(render: Tensor, photo: Photo, rows: slice, columns: slice
     """Of the log gains and of the falloff. `render`, `[3, h, w]`, and `radii`, r², hold those rows and columns."""
     target = photo.pixels[:, rows, columns] / 255
     differences = target - render
-    weights = torch.where(target < CLIPPED, 1, CLIPPED_WEIGHT * (differences > 0))
+    weights = torch.where(target < CLIPPED, 1, torch.where(differences > 0, CLIPPED_WEIGHT, 0))
     weights /= 1 + (differences.abs().mean(0) / TYPICAL_ERROR).square()
     if photo.keep is not None:
         weights *= photo.keep[rows, columns]
@@ -121,7 +121,7 @@ class ExposureModel:
         """One step of robust least squares, which changes nothing yet. `image` is `[3, H, W]`, with any strides."""
         rows = slice(grid.first_row, None, grid.spacing)
         columns = slice(grid.first_column, None, grid.spacing)
-        down, across = _squared_radius_parts(shot.camera, image.device)
+        down, across = squared_radius_parts(shot.camera, image.device)
         radii = down[rows] + across[columns]
         log_gains = self.log_gains[shot.photo_id]
         render = image[:, rows, columns] * (log_gains[:, None, None] - self._falloff(shot) * radii).exp()
@@ -129,22 +129,31 @@ class ExposureModel:
         change = self._settings.gain_rate * (gain_steps - self.bias - self.pulls[shot.photo_id])
         return ExposureFit(gain_steps, falloff_step, change)
 
+    def _room_for(self, image: Tensor) -> Tensor:
+        return image.new_empty(image.shape)
+
     def correct(self, image: Tensor, shot: Shot, fit: ExposureFit | None) -> Tensor:
         """The render as the photo would show it, with the gains as they will be after the fit's change."""
         log_gains = self.log_gains[shot.photo_id]
         if fit is not None:
             log_gains = log_gains + fit.change
-        corrected = image * (self.strengths[shot.photo_id] * log_gains).exp()[:, None, None]
+        gains = (self.strengths[shot.photo_id] * log_gains).exp()
+        corrected = torch.mul(image, gains[:, None, None], out=self._room_for(image))
         if shot.has_vignetting:
-            for squares in _squared_radius_parts(shot.camera, image.device):
+            for squares in squared_radius_parts(shot.camera, image.device):
                 corrected *= (-self.falloffs[shot.lens_id] * squares).exp()
         if shot.photo.alpha is not None:  # the background was never exposed
-            corrected = image.lerp(corrected, shot.photo.alpha / 255)
+            torch.lerp(image, corrected, shot.photo.alpha / 255, out=corrected)
         return corrected.clamp_(max=1)
 
     def _split(self, changes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         of_gains, of_falloffs, of_bias = changes.split([self.log_gains.numel(), len(self.falloffs), len(self.bias)])
         return of_gains.view_as(self.log_gains), of_falloffs, of_bias
+
+    def _falloff_change(self, shot: Shot, fit: ExposureFit) -> Tensor:
+        falloff = self.falloffs[shot.lens_id]
+        pull = pull_strength(falloff.square(), SLIGHT_FALLOFF) * falloff
+        return self._settings.falloff_rate * (fit.falloff - pull)
 
     def changes(self, shot: Shot, fit: ExposureFit) -> Tensor:
         """What a fit adds to the log gains, the falloffs and the bias, in one vector that processes can sum."""
@@ -152,9 +161,7 @@ class ExposureModel:
         of_gains, of_falloffs, of_bias = self._split(changes)
         of_gains[shot.photo_id] = fit.change
         if shot.has_vignetting:
-            falloff = self.falloffs[shot.lens_id]
-            pull = pull_strength(falloff.square(), SLIGHT_FALLOFF) * falloff
-            of_falloffs[shot.lens_id] = self._settings.falloff_rate * (fit.falloff - pull)
+            of_falloffs[shot.lens_id] = self._falloff_change(shot, fit)
         of_bias += self._settings.bias_rate * (fit.log_gains - self.bias).clamp(-LARGEST_SURPRISE, LARGEST_SURPRISE)
         return changes
 

@@ -40,7 +40,7 @@ class RasterSettings:
     # that changes an opacity as a constant.
     opacity_noise: Tensor | None = None
     # To save time, the backward pass may leave a Gaussian out of a pixel where no more than this share of its light
-    # would reach the camera. The render is the same.
+    # would reach the camera, and the render may leave it out where no more than the square of this share would.
     hidden_transmittance: float = 0.0
     with_statistics: bool = True  # if not, the backward passes may leave out the growth statistics
     blur: float = BLUR  # less for a picture that stands for a larger one

@@ -135,7 +135,8 @@ class Recipe:
     hidden_transmittance: Annotated[float, between(0, 0.5)] = setting(
         0.1,
         "Saves time by giving no gradient to Gaussians that are mostly hidden: the backward pass stops once the "
-        "transmittance has fallen to this. 0 is exact. Only the CPU does this: a GPU is always exact.",
+        "transmittance has fallen to this, and the blend at its square. 0 is exact. "
+        "Only the CPU does this: a GPU is always exact.",
     )
 
     coarse_to_fine: tuple[tuple[StageNumber, StageNumber], ...] = setting(

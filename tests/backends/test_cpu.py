@@ -418,3 +418,23 @@ def test_a_gaussian_that_is_all_but_hidden_is_drawn_but_gets_no_gradient(hidden_
     assert veil == exact_veil
     assert exact_behind > 0
     assert behind == (exact_behind if has_gradient else 0)
+
+
+@pytest.mark.parametrize(("hidden_transmittance", "is_drawn"), [(0, True), (0.05, True), (0.1, False)])
+def test_the_blend_ends_at_the_square_of_the_hidden_transmittance(hidden_transmittance, is_drawn):
+    """A red veil lets 0.5% through. Behind it are a hundred faint black Gaussians, and then a green one."""
+    count = 102
+    colours = torch.zeros(count, 3)
+    colours[0, 0] = colours[-1, 1] = 1
+    gaussians = ScreenGaussians(
+        centres=torch.full((count, 2), 10.0),
+        conics=torch.tensor([[1e-7, 0, 1e-7]] * count),
+        opacities=torch.tensor([0.995] + [0.005] * 100 + [0.9]),
+        colours=colours,
+        depths=torch.arange(1.0, count + 1),
+        radii=torch.full((count, 2), 1000, dtype=torch.int32),
+    )
+    settings = RasterSettings(selfcheck.fixed_scene()[1], 0, hidden_transmittance=hidden_transmittance)
+    red, green, _ = cpu_rasterizer().blender.forward(ForeignProjected(settings, gaussians), BLACK).colour[:, 10, 10]
+    assert red == pytest.approx(0.995, rel=1e-4)
+    assert green == pytest.approx(0.005 * 0.995**100 * 0.9 if is_drawn else 0, rel=0.01)

@@ -44,7 +44,9 @@ class _Block(NamedTuple):
 
     start: int  # its first element in a table
     size: int  # elements
-    moves: Lanes  # positive in the lanes that step
+    # A lane that does not step has betas of 1 and a first correction of 0. Masked stores are slow on AMD's processors.
+    beta1: Lanes
+    beta2: Lanes
     first_correction: Lanes
     second_correction: Lanes
 
@@ -80,14 +82,12 @@ def _move(tables: Tables, block: _Block, index: int, gradient: Lanes, adam: Adam
     prefetch(tables.values, here + block.size)
     prefetch(tables.first_moments, here + block.size)
     prefetch(tables.second_moments, here + block.size)
-    old_first_moment = load(tables.first_moments, here)
-    old_second_moment = load(tables.second_moments, here)
-    first_moment = old_first_moment * adam.beta1 + gradient * (1 - adam.beta1)
-    second_moment = old_second_moment * adam.beta2 + gradient * gradient * (1 - adam.beta2)
+    first_moment = load(tables.first_moments, here) * block.beta1 + gradient * (1 - adam.beta1)
+    second_moment = load(tables.second_moments, here) * block.beta2 + gradient * gradient * (1 - adam.beta2)
     first_moment = where(absolute(first_moment) > _SMALLEST_FIRST_MOMENT, first_moment, 0)
     second_moment = where(second_moment > _SMALLEST_SECOND_MOMENT, second_moment, 0)
-    store(tables.first_moments, here, where(block.moves > 0, first_moment, old_first_moment))
-    store(tables.second_moments, here, where(block.moves > 0, second_moment, old_second_moment))
+    store(tables.first_moments, here, first_moment)
+    store(tables.second_moments, here, second_moment)
     step_size = adam.learning_rates[index] * block.first_correction
     return step_size * first_moment / (sqrt(second_moment * block.second_correction) + ADAM_EPSILON)
 
@@ -95,8 +95,7 @@ def _move(tables: Tables, block: _Block, index: int, gradient: Lanes, adam: Adam
 @inlined
 def _subtract(tables: Tables, block: _Block, index: int, kept_share: Lanes, move: Lanes) -> None:
     here = block.start + index * LANES
-    value = load(tables.values, here)
-    store(tables.values, here, where(block.moves > 0, value * kept_share - move, value))
+    store(tables.values, here, load(tables.values, here) * kept_share - move)
 
 
 @inlined
@@ -113,7 +112,8 @@ def _step_mean(tables: Tables, block: _Block, adam: AdamStep, seen: Lanes, gradi
     if adam.axis_power:
         move = combine(move, a, b, c)
     for axis in range(3):
-        _subtract(tables, block, MEAN + axis, fill(1), move[axis])
+        move_if_stepping = where(block.first_correction > 0, move[axis], 0)  # a broken rotation would make it NaN
+        _subtract(tables, block, MEAN + axis, fill(1), move_if_stepping)
 
 
 @inlined
@@ -126,9 +126,11 @@ def step_block(
         return
     steps = fill(adam.dense_steps) if adam.is_dense else load(tables.steps, block_index * LANES) + moves
     store(tables.steps, block_index * LANES, steps)
-    first_correction, second_correction = _bias_corrections(steps, adam)
+    first_correction, second_correction = _bias_corrections(maximum(steps, 1), adam)
     size = tables.values.shape[1] * LANES
-    block = _Block(block_index * size, size, moves, first_correction, second_correction)
+    beta1 = where(moves > 0, adam.beta1, 1)
+    beta2 = where(moves > 0, adam.beta2, 1)
+    block = _Block(block_index * size, size, beta1, beta2, first_correction * moves, second_correction)
 
     _step_mean(tables, block, adam, seen, three_columns(gradients, gradient_start, MEAN))
     sh_kept = where(seen > 0, 1 - adam.sh_decay, 1)

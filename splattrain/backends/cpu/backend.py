@@ -2,11 +2,11 @@
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.cpu.blender import CpuBlender
+from splattrain.backends.cpu.exposure import CpuExposure
 from splattrain.backends.cpu.loss import CpuLoss
 from splattrain.backends.cpu.model import CpuModel
 from splattrain.backends.cpu.pool import Pool
 from splattrain.backends.cpu.projector import CpuProjector
-from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.model import AdamRule
 from splattrain.backends.rasterizer import Rasterizer
 from splattrain.support.system import thread_count
@@ -33,6 +33,6 @@ def cpu_backend(rule: AdamRule = "visible", threads: int | None = None) -> Backe
         model=CpuModel(pool, rule),
         rasterizer=_rasterizer(pool),
         loss=CpuLoss(pool),
-        exposure=ExposureModel,
+        exposure=CpuExposure,
         report_every=_REPORT_EVERY,
     )

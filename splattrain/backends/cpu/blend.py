@@ -4,10 +4,10 @@ import numpy as np
 
 from splattrain.backends.cpu.binning import SORT_COUNTERS, sort_by_depth
 from splattrain.backends.cpu.hits import (
-    ALPHAS_SIZE,
     PIXEL_X,
     PIXEL_Y,
     FramePlanes,
+    new_batch,
     next_batch,
     pixel_index,
     splat_colour,
@@ -17,8 +17,9 @@ from splattrain.backends.cpu.hits import (
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import (
     LANES,
+    Lanes,
     absolute,
-    bits,
+    any_positive,
     floor,
     lowest_bit,
     maximum,
@@ -65,8 +66,9 @@ _STATE_SIZE = SQUARES * _STATE_STRIDE
 _DEPTHS_SIZE = SQUARES * LANES
 
 _GROUP = 32  # splats between two looks at which squares have ended
+_ENDS_SIZE = _GROUP * LANES
 
-# For `_squares_touched`, whose lanes find the left end of an ellipse in each row of squares, and then the right end.
+# For `_ends`, whose lanes find the left end of an ellipse in each row of squares, and then the right end.
 _SIDES = (-1,) * SQUARES_ACROSS + (1,) * SQUARES_ACROSS
 _ROW_TOPS = tuple(range(0, TILE, SQUARE)) * 2
 _RADIUS_SLACK = np.float32(1e-3)  # these two keep rounding from losing a square
@@ -75,8 +77,8 @@ _HALF_SPAN = (SQUARE - 1) / 2 / SQUARE + _END_SLACK  # from a square's middle to
 
 
 @inlined
-def _squares_touched(rows: np.ndarray, splat: int, left: int, top: int) -> int:
-    """The set of squares that a splat's ellipse reaches."""
+def _ends(rows: np.ndarray, splat: int, left: int, top: int) -> Lanes:
+    """The squares that a splat's ellipse reaches, as `span_bits` takes them."""
     side = pack(_SIDES)
     ux = item(rows, splat + UX)
     uy = item(rows, splat + UY)
@@ -88,7 +90,7 @@ def _squares_touched(rows: np.ndarray, splat: int, left: int, top: int) -> int:
     squared_u = squared_radius - (vy * dy) * (vy * dy)
     dx = (side * sqrt(maximum(squared_u, 0)) - uy * dy) * (np.float32(1) / ux)
     end = floor((dx + item(rows, splat + X) - left) * (1 / SQUARE) + (0.5 + side * _HALF_SPAN))
-    return span_bits(where(squared_u > 0, minimum(maximum(end, 0), SQUARES_ACROSS), 0))
+    return where(squared_u > 0, minimum(maximum(end, 0), SQUARES_ACROSS), 0)
 
 
 @inlined
@@ -128,10 +130,29 @@ def _blend_batch(
             store(state, here + _BLUE, load(state, here + _BLUE) + weight * blue)
             if with_depth:
                 store(depths, square * LANES, load(depths, square * LANES) + weight * depth)
-            idle |= np.int64(bits((weight > 0) & (transmittance > hidden_transmittance)) == 0) << square
+            idle |= np.int64(not any_positive(minimum(weight, transmittance - hidden_transmittance))) << square
         tiles.squares[intersection] &= ~idle
         idle_in_batch |= idle
     return idle_in_batch
+
+
+@inlined
+def _keep(tiles: Tiles, intersection: int, squares: int, place: int) -> int:
+    """Move an intersection forward to `place`, if it has any squares. Gives the next free place."""
+    tiles.keys[place] = item(tiles.keys, intersection)
+    tiles.squares[place] = squares
+    return place + (squares != 0)
+
+
+@inlined
+def _still_live(live: int, idle: int, state: Buffer, least_transmittance: float) -> int:
+    """`live`, without those of the `idle` squares in which no pixel lets more than that through."""
+    while idle:
+        square = lowest_bit(idle)
+        idle &= idle - 1
+        has_ended = not any_positive(load(state, square * _STATE_STRIDE + _TRANSMITTANCE) - least_transmittance)
+        live &= ~(np.int64(has_ended) << square)
+    return live
 
 
 @inlined
@@ -176,10 +197,12 @@ def _write_tile(
 def blend(
     ticket: np.ndarray, view: Viewpoint, rows: np.ndarray, tiles: Tiles, background: Triple, frame: FramePlanes
 ) -> None:
-    """Sort `tiles.keys`, and fill `tiles.squares` and `frame`. `rows` are the splats'."""
+    """Sort `tiles.keys`, and fill `tiles.squares`, `tiles.stops` and `frame`. `rows` are the splats'."""
     state = scratch_floats(_STATE_SIZE)
     depths = scratch_floats(_DEPTHS_SIZE)
-    alphas = scratch_floats(ALPHAS_SIZE)
+    batch = new_batch()
+    alphas = batch.alphas
+    ends = scratch_floats(_ENDS_SIZE)
     counters = scratch_ints(SORT_COUNTERS)
     with_depth = len(frame.depth) > 0
     hidden = view.hidden_transmittance
@@ -192,26 +215,30 @@ def blend(
         sort_by_depth(tiles.keys, tiles.squares, start, stop, counters)
         live = _start_tile(view, left, top, state, depths, with_depth)  # the squares with a pixel that has not ended
 
+        kept = start
         for group_start in range(start, stop, _GROUP):
-            group_stop = min(group_start + _GROUP, stop)
-            for intersection in range(group_start, group_stop):
+            group = range(group_start, min(group_start + _GROUP, stop))
+            for intersection in group:
                 prefetch(rows, splat_of(tiles, min(intersection + _GROUP, stop - 1)))
-                tiles.squares[intersection] = (
-                    _squares_touched(rows, splat_of(tiles, intersection), left, top) & live if live else 0
-                )
-            first = group_start
+                store(ends, (intersection - group_start) * LANES, _ends(rows, splat_of(tiles, intersection), left, top))
+            touching = kept
+            for intersection in group:
+                squares = span_bits(load(ends, (intersection - group_start) * LANES)) & live
+                touching = _keep(tiles, intersection, squares, touching)
+            first = kept
             idle = 0
-            while live and first < group_stop:
-                batch_stop = next_batch(rows, tiles, first, group_stop, left, top, alphas)
+            while first < touching:
+                batch_stop, _ = next_batch(rows, tiles, first, touching, left, top, batch)
                 if with_depth:  # a constant in each inlined copy takes the test out of its inner loop
                     idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, True, hidden)
                 else:
                     idle |= _blend_batch(rows, tiles, first, batch_stop, alphas, state, depths, False, hidden)
                 first = batch_stop
-            while idle:
-                square = lowest_bit(idle)
-                idle &= idle - 1
-                has_ended = bits(load(state, square * _STATE_STRIDE + _TRANSMITTANCE) > 0) == 0
-                live &= ~(np.int64(has_ended) << square)
+            for intersection in range(kept, touching):
+                kept = _keep(tiles, intersection, item(tiles.squares, intersection), kept)
+            live = _still_live(live, idle, state, hidden * hidden)
+            if not live:
+                break
 
+        tiles.stops[tile] = kept
         _write_tile(view, left, top, state, depths, background, frame)

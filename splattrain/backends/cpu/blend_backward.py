@@ -7,20 +7,42 @@ import numpy as np
 
 from splattrain.backends.cpu.binning import tiles_of
 from splattrain.backends.cpu.hits import (
-    ALPHAS_SIZE,
+    HIT_LANES_SIZE,
+    MOST_HITS,
+    Batch,
     FramePlanes,
-    ellipse_of,
+    new_batch,
     next_batch,
     pixel_index,
     splat_colour,
     splat_of,
     square_position,
-    whitened,
 )
 from splattrain.backends.cpu.jit import inlined, kernel
-from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, fill, lowest_bit, where
-from splattrain.backends.cpu.layout import DEPTH, FIRST_SLOT, INTERSECTION_GRADIENT_SIZE, SQUARES, TILE, Splats, Tiles
-from splattrain.backends.cpu.memory import Buffer, item, load, load_square, prefetch, scratch_floats, store
+from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, bit_count, fill, where
+from splattrain.backends.cpu.layout import (
+    DEPTH,
+    FIRST_SLOT,
+    INTERSECTION_GRADIENT_SIZE,
+    SPLAT_SIZE,
+    SQUARES,
+    TILE,
+    UY,
+    VY,
+    IntersectionGradients,
+    Splats,
+    Tiles,
+)
+from splattrain.backends.cpu.memory import (
+    Buffer,
+    item,
+    load,
+    load_square,
+    prefetch,
+    scratch_floats,
+    scratch_ints,
+    store,
+)
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.totals import accumulate, sums, zero_total
 from splattrain.backends.cpu.viewpoint import Viewpoint
@@ -31,8 +53,6 @@ from splattrain.backends.rasterizer import LARGEST_ALPHA, SMALLEST_TRANSMITTANCE
 _D_RED, _D_GREEN, _D_BLUE, _ERROR, _TRANSMITTANCE, _BEHIND, _STATE_STRIDE = range(0, 7 * LANES, LANES)
 _STATE_SIZE = SQUARES * _STATE_STRIDE
 _D_DEPTHS_SIZE = SQUARES * LANES
-
-_PREFETCH_INTERSECTIONS_AHEAD = 24
 
 
 @inlined
@@ -62,68 +82,64 @@ def _start_tile(
 
 
 @inlined
-def _intersection_gradient(
-    rows: np.ndarray,
-    splat: int,
-    squares: int,
-    left: int,
-    top: int,
-    alphas: Buffer,
-    first_hit: int,
-    state: Buffer,
-    d_depths: Buffer,
-    with_depth: bool,
-) -> tuple[Lanes, int]:
-    """An intersection's row of sums, and the hit after its last.
+def _slot_of(splats: Splats, splat: int, tile_x: int, tile_y: int) -> int:
+    first_x, stop_x, first_y, _ = tiles_of(splats.rows, splat)
+    return item(splats.int_rows, splat + FIRST_SLOT) + (tile_y - first_y) * (stop_x - first_x) + tile_x - first_x
 
-    The first loop leaves each hit's s in place of its alpha.
-    """
-    red, green, blue = splat_colour(rows, splat)
-    depth = item(rows, splat + DEPTH)
-    d_red = d_green = d_blue = d_depth = error = zero_total()
-    remaining = squares
-    hit = first_hit
-    while remaining:
-        square = lowest_bit(remaining)
-        remaining &= remaining - 1
+
+@inlined
+def _take_back_hits(
+    rows: np.ndarray, batch: Batch, hits: int, weights: Buffer, state: Buffer, d_depths: Buffer, with_depth: bool
+) -> None:
+    """Write each hit's blend weights, and its s in place of its alpha."""
+    for hit in range(hits):
+        square = np.int64(batch.squares[hit])
+        splat = batch.gaussians[hit] * SPLAT_SIZE
         here = square * _STATE_STRIDE
-        alpha = load(alphas, hit * LANES)
+        red, green, blue = splat_colour(rows, splat)
+        own = load(state, here + _D_RED) * red + load(state, here + _D_GREEN) * green
+        own += load(state, here + _D_BLUE) * blue
+        if with_depth:
+            own += load(d_depths, square * LANES) * item(rows, splat + DEPTH)
+        alpha = load(batch.alphas, hit * LANES)
         transmittance = load(state, here + _TRANSMITTANCE)
         behind = load(state, here + _BEHIND)
         odds = where(alpha < LARGEST_ALPHA, alpha / (1 - alpha), 0)  # a capped alpha has no gradient
-        d_pixel_red = load(state, here + _D_RED)
-        d_pixel_green = load(state, here + _D_GREEN)
-        d_pixel_blue = load(state, here + _D_BLUE)
-        own = d_pixel_red * red + d_pixel_green * green + d_pixel_blue * blue
         weight = alpha * transmittance
         after = transmittance - weight
         goes_on = after > SMALLEST_TRANSMITTANCE
         weight = where(goes_on, weight, 0)
-        if with_depth:
-            d_pixel_depth = load(d_depths, square * LANES)
-            own += d_pixel_depth * depth
-            d_depth = accumulate(d_depth, weight, d_pixel_depth)
         store(state, here + _TRANSMITTANCE, after)
-        store(alphas, hit * LANES, where(goes_on, transmittance * own - behind, 0) * odds)
         store(state, here + _BEHIND, behind - weight * own)
-        d_red = accumulate(d_red, weight, d_pixel_red)
-        d_green = accumulate(d_green, weight, d_pixel_green)
-        d_blue = accumulate(d_blue, weight, d_pixel_blue)
-        error = accumulate(error, weight, load(state, here + _ERROR))
-        hit += 1
+        store(weights, hit * LANES, weight)
+        store(batch.alphas, hit * LANES, where(goes_on, transmittance * own - behind, 0) * odds)
 
-    ellipse = ellipse_of(rows, splat, left, top)
-    shear = ellipse.uy / ellipse.vy
-    sum_s = su = sv = suu = suv = svv = abs_x = abs_y = zero_total()
-    remaining = squares
-    hit = first_hit
-    while remaining:
-        u, v = whitened(ellipse, lowest_bit(remaining))
-        remaining &= remaining - 1
-        s = load(alphas, hit * LANES)
+
+@inlined
+def _sum_hits(
+    shear: float, batch: Batch, hits: range, weights: Buffer, state: Buffer, d_depths: Buffer, with_depth: bool
+) -> Lanes:
+    """An intersection's row of sums. One loop would need more registers than there are."""
+    d_red = d_green = d_blue = d_depth = error = sum_s = zero_total()
+    for hit in hits:
+        square = np.int64(batch.squares[hit])
+        here = square * _STATE_STRIDE
+        weight = load(weights, hit * LANES)
+        d_red = accumulate(d_red, weight, load(state, here + _D_RED))
+        d_green = accumulate(d_green, weight, load(state, here + _D_GREEN))
+        d_blue = accumulate(d_blue, weight, load(state, here + _D_BLUE))
+        error = accumulate(error, weight, load(state, here + _ERROR))
+        sum_s = accumulate(sum_s, load(batch.alphas, hit * LANES), 1)
+        if with_depth:
+            d_depth = accumulate(d_depth, weight, load(d_depths, square * LANES))
+
+    su = sv = suu = suv = svv = abs_x = abs_y = zero_total()
+    for hit in hits:
+        u = load(batch.u, hit * LANES)
+        v = load(batch.v, hit * LANES)
+        s = load(batch.alphas, hit * LANES)
         s_times_u = s * u
         s_times_v = s * v
-        sum_s = accumulate(sum_s, s, 1)
         su = accumulate(su, s_times_u, 1)
         sv = accumulate(sv, s_times_v, 1)
         suu = accumulate(suu, s_times_u, u)
@@ -131,8 +147,7 @@ def _intersection_gradient(
         svv = accumulate(svv, s_times_v, v)
         abs_x = accumulate(abs_x, absolute(s_times_u), 1)
         abs_y = accumulate(abs_y, absolute(shear * s_times_u + s_times_v), 1)
-        hit += 1
-    return sums((sum_s, su, sv, suu, suv, svv, d_red, d_green, d_blue, abs_x, abs_y, error, d_depth)), hit
+    return sums((sum_s, su, sv, suu, suv, svv, d_red, d_green, d_blue, abs_x, abs_y, error, d_depth))
 
 
 @kernel
@@ -144,12 +159,14 @@ def blend_backward(
     frame: FramePlanes,
     d_frame: FramePlanes,
     error: np.ndarray,
-    intersection_gradients: np.ndarray,
+    gradients: IntersectionGradients,
 ) -> None:
-    """Fill each intersection's slot with its gradient. `d_frame` and `error` hold zeros beyond the image's edge."""
+    """Fill the slots of the intersections that the blend kept. `d_frame` and `error` are zero beyond the image."""
     state = scratch_floats(_STATE_SIZE)
     d_depths = scratch_floats(_D_DEPTHS_SIZE)
-    alphas = scratch_floats(ALPHAS_SIZE)
+    batch = new_batch()
+    weights = scratch_floats(HIT_LANES_SIZE)
+    slots = scratch_ints(MOST_HITS)
     with_depth = len(d_frame.depth) > 0
     rows = splats.rows
     for turn in claims(ticket, len(tiles.order), 1):
@@ -161,22 +178,21 @@ def blend_backward(
         _start_tile(left, top, frame, d_frame, error, state, d_depths)
 
         first = tiles.starts[tile]
-        stop = tiles.starts[tile + 1]
-        while first < stop:
-            batch_stop = next_batch(rows, tiles, first, stop, left, top, alphas)
+        while first < tiles.stops[tile]:
+            stop, hits = next_batch(rows, tiles, first, tiles.stops[tile], left, top, batch)
+            for intersection in range(first, stop):
+                slot = _slot_of(splats, splat_of(tiles, intersection), tile_x, tile_y)
+                prefetch(gradients.rows, slot * INTERSECTION_GRADIENT_SIZE)
+                slots[intersection - first] = slot
+            _take_back_hits(rows, batch, hits, weights, state, d_depths, with_depth)
             hit = 0
-            for intersection in range(first, batch_stop):
-                prefetch(rows, splat_of(tiles, min(intersection + _PREFETCH_INTERSECTIONS_AHEAD, stop - 1)))
+            for intersection in range(first, stop):
                 splat = splat_of(tiles, intersection)
-                first_x, stop_x, first_y, _ = tiles_of(rows, splat)
-                slot = item(splats.int_rows, splat + FIRST_SLOT)
-                slot += (tile_y - first_y) * (stop_x - first_x) + tile_x - first_x
-                squares = item(tiles.squares, intersection)
-                gradient = fill(0)
-                if squares:
-                    prefetch(intersection_gradients, slot * INTERSECTION_GRADIENT_SIZE)
-                    gradient, hit = _intersection_gradient(
-                        rows, splat, squares, left, top, alphas, hit, state, d_depths, with_depth
-                    )
-                store(intersection_gradients, slot * INTERSECTION_GRADIENT_SIZE, gradient)
-            first = batch_stop
+                shear = item(rows, splat + UY) / item(rows, splat + VY)
+                own_hits = range(hit, hit + bit_count(item(tiles.squares, intersection)))
+                gradient = _sum_hits(shear, batch, own_hits, weights, state, d_depths, with_depth)
+                slot = slots[intersection - first]
+                store(gradients.rows, slot * INTERSECTION_GRADIENT_SIZE, gradient)
+                gradients.is_filled[slot] = 1
+                hit = own_hits.stop
+            first = stop

@@ -104,7 +104,7 @@ class CpuBlender(Blender):
         tiles_across = projected.view.tiles_across
         self.pool.run(binning.scatter, splats, tiles_across, offsets, starts, first_slots, keys, slot_ranges)
         fullest_first = np.argsort(-np.diff(starts))
-        return Tiles(fullest_first, starts, keys, squares), slot_ranges
+        return Tiles(fullest_first, starts, np.empty(tiles, np.int64), keys, squares), slot_ranges
 
     def _check_room(self, intersections: int, for_training: bool) -> None:
         """The system grants memory that it does not have, and kills the process that then uses it."""
@@ -133,12 +133,11 @@ class CpuBlender(Blender):
         padded_error = self._planes.padded("error", error)
         projected = frame.projected
         rows = self._intersection_gradients.take(self._lease, len(frame.tiles.keys), INTERSECTION_GRADIENT_SIZE)
+        slots = IntersectionGradients(rows, np.zeros(len(rows), np.uint8), frame.slot_ranges, projected.splats.visible)
         self.pool.run(
-            blend_backward, projected.view, projected.splats, frame.tiles, frame.planes, d_frame, padded_error, rows
+            blend_backward, projected.view, projected.splats, frame.tiles, frame.planes, d_frame, padded_error, slots
         )
-        return PackedGradients(
-            projected, IntersectionGradients(rows, frame.slot_ranges, projected.splats.visible), self._lease
-        )
+        return PackedGradients(projected, slots, self._lease)
 
     def release(self) -> None:
         self._lease = self._lease.renewed()

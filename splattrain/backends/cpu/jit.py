@@ -9,7 +9,13 @@ from typing import Any
 from numba import njit
 
 # The files outside this folder from which the kernels take constants.
-CONSTANT_FILES = ("backends/model.py", "backends/photometric.py", "backends/rasterizer.py", "geometry/gaussians.py")
+CONSTANT_FILES = (
+    "backends/exposure.py",
+    "backends/model.py",
+    "backends/photometric.py",
+    "backends/rasterizer.py",
+    "geometry/gaussians.py",
+)
 _DIGEST_LENGTH = 16  # hexadecimal digits
 
 # No fast-math: the kernels rely on comparisons with NaN to keep bad values out of indices.
@@ -42,3 +48,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """A part of a kernel."""
     return njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def expanded(function: Callable[..., Any]) -> Any:
+    """A part whose code is copied into its caller before it is compiled, so that its scratch belongs to the caller."""
+    return njit(inline="always", **_OPTIONS)(function)

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Lanes = Any  # inside a kernel: sixteen floats
 Mask = Any  # inside a kernel: sixteen booleans
@@ -115,6 +115,15 @@ def _log2(builder: Any, x: Any) -> Any:
     return builder.fadd(builder.sitofp(exponent, FLOATS), builder.fmul(t, series))
 
 
+def _any_positive(builder: Any, x: Any) -> Any:
+    """Without AVX-512, a mask of sixteen lanes is slow to gather. So this first takes the larger of the two halves."""
+    half = LANES // 2
+    low, high = (shuffle(builder, x, x, list(range(start, start + half))) for start in (0, half))
+    larger = builder.select(builder.fcmp_ordered(">", low, high), low, high)
+    mask = builder.bitcast(builder.fcmp_ordered(">", larger, larger.type(None)), ir.IntType(half))
+    return builder.icmp_unsigned("!=", mask, mask.type(0))
+
+
 fill = _unary(lambda b, x: x)
 exp2 = _unary(_exp2)
 log2 = _unary(_log2)
@@ -127,26 +136,30 @@ minimum = _binary(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y))
 maximum = _binary(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y))
 # A mask as an integer, lane 0 in the lowest bit.
 bits = _unary(lambda b, mask: b.zext(b.bitcast(mask, ir.IntType(LANES)), I64), types.int64)
+any_positive = _unary(_any_positive, types.boolean)
 
 
-def _define(operators: tuple[Any, ...], operation: Any, operand: Any = lanes_type) -> None:
+def _define(
+    operators: tuple[Any, ...], emit: Callable[..., Any], operand: Any = lanes_type, returns: Any = lanes_type
+) -> None:
+    """With `overload`, each use would be a call to inline, and the kernels would take far longer to compile."""
     for each in operators:
-        overload(each, jit_options={"forceinline": True})(
-            lambda a, b: (lambda a, b: operation(a, b)) if operand in (a, b) else None
-        )
+        type_callable(each)(lambda _: lambda a, b: returns if operand in (a, b) else None)
+        for kinds in ((operand, operand), (operand, types.Number), (types.Number, operand)):
+            lower_builtin(each, *kinds)(_lanewise(emit))
 
 
-_define((operator.add, operator.iadd), _binary(lambda b, x, y: b.fadd(x, y, flags=_FUSE)))
-_define((operator.sub, operator.isub), _binary(lambda b, x, y: b.fsub(x, y, flags=_FUSE)))
-_define((operator.mul, operator.imul), _binary(lambda b, x, y: b.fmul(x, y, flags=_FUSE)))
-_define((operator.truediv,), _binary(lambda b, x, y: b.fdiv(x, y)))
-_define((operator.gt,), _binary(lambda b, x, y: b.fcmp_ordered(">", x, y), mask_type))
-_define((operator.ge,), _binary(lambda b, x, y: b.fcmp_ordered(">=", x, y), mask_type))
-_define((operator.lt,), _binary(lambda b, x, y: b.fcmp_ordered("<", x, y), mask_type))
-_define((operator.le,), _binary(lambda b, x, y: b.fcmp_ordered("<=", x, y), mask_type))
-_define((operator.and_, operator.iand), _binary(lambda b, x, y: b.and_(x, y), mask_type), mask_type)
-_negate = _unary(lambda b, x: b.fneg(x))
-overload(operator.neg)(lambda a: (lambda a: _negate(a)) if a == lanes_type else None)
+_define((operator.add, operator.iadd), lambda b, x, y: b.fadd(x, y, flags=_FUSE))
+_define((operator.sub, operator.isub), lambda b, x, y: b.fsub(x, y, flags=_FUSE))
+_define((operator.mul, operator.imul), lambda b, x, y: b.fmul(x, y, flags=_FUSE))
+_define((operator.truediv,), lambda b, x, y: b.fdiv(x, y))
+_define((operator.gt,), lambda b, x, y: b.fcmp_ordered(">", x, y), returns=mask_type)
+_define((operator.ge,), lambda b, x, y: b.fcmp_ordered(">=", x, y), returns=mask_type)
+_define((operator.lt,), lambda b, x, y: b.fcmp_ordered("<", x, y), returns=mask_type)
+_define((operator.le,), lambda b, x, y: b.fcmp_ordered("<=", x, y), returns=mask_type)
+_define((operator.and_, operator.iand), lambda b, x, y: b.and_(x, y), mask_type, returns=mask_type)
+type_callable(operator.neg)(lambda _: lambda a: lanes_type if a == lanes_type else None)
+lower_builtin(operator.neg, lanes_type)(_lanewise(lambda b, x: b.fneg(x)))
 
 
 @intrinsic
@@ -194,3 +207,8 @@ def span_bits(_: Any, ends: Any) -> Any:
 def lowest_bit(_: Any, value: Any) -> Any:
     """The index of the lowest set bit of a non-zero integer."""
     return types.int64(types.int64), lambda c, b, s, args: b.cttz(args[0], ir.IntType(1)(1))
+
+
+@intrinsic
+def bit_count(_: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda c, b, s, args: b.ctpop(args[0])

@@ -65,6 +65,7 @@ class Tiles(NamedTuple):
 
     order: np.ndarray  # of the tiles, fullest first, so that threads finish together
     starts: np.ndarray  # [tiles + 1]: where each tile's intersections begin
+    stops: np.ndarray  # [tiles]: the end of those that the backward pass needs. The blend moves them to the front
     keys: np.ndarray  # int64 [intersection]
     squares: np.ndarray  # int64 [intersection]: the set of squares in which it was blended
 
@@ -73,6 +74,7 @@ class IntersectionGradients(NamedTuple):
     """Each intersection has its own *slot*, so no two threads add to one number. Slots are in the splats' order."""
 
     rows: np.ndarray  # [slot, INTERSECTION_GRADIENT_SIZE]
+    is_filled: np.ndarray  # uint8 [slot]. The other slots hold anything, and stand for zeros
     slot_ranges: np.ndarray  # int32 [Gaussian, 2]: start and stop, for the visible ones
     visible: np.ndarray  # as in `Splats`
 

@@ -25,7 +25,7 @@ def _optional_plane(name: str, plane: Tensor | None, size: Size, dtype: torch.dt
     return as_array(plane, dtype)
 
 
-def _photo_arrays(photo: Photo, pixel_weights: Tensor | None, size: Size) -> PhotoArrays:
+def photo_arrays(photo: Photo, pixel_weights: Tensor | None, size: Size) -> PhotoArrays:
     if photo.pixels.shape != (3, *size):
         raise ValueError(f"a photo of shape {tuple(photo.pixels.shape)} does not fit an image of {size}")
     return PhotoArrays(
@@ -47,7 +47,7 @@ class CpuLoss:
         self, image: Tensor, photo: Photo, background: Colour, weights: LossWeights, pixel_weights: Tensor | None = None
     ) -> Loss:
         height, width = image.shape[-2:]
-        planes = self._prepare(image, _photo_arrays(photo, pixel_weights, (height, width)), background)
+        planes = self._prepare(image, photo_arrays(photo, pixel_weights, (height, width)), background)
         totals = np.empty((math.ceil(height / BAND), 3, TERMS), np.float64)
         self.pool.run(loss_kernels.loss_sums, height, width, planes, totals)
         values = 3 * photo.counted

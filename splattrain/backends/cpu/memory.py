@@ -43,6 +43,18 @@ def load(_: Any, buffer: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_if(_: Any, condition: Any, buffer: Any, index: Any) -> Any:
+    """Or else zeros, with no branch and without touching the buffer."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zeros = cgutils.global_constant(builder, "zero_lanes", FLOATS(None))
+        address = _vector(builder, _address(context, builder, lanes_type(buffer, index), args[1:]))
+        return builder.load(builder.select(args[0], address, zeros), align=FLOAT_BYTES)
+
+    return lanes_type(types.boolean, buffer, index), generate
+
+
+@intrinsic
 def store(_: Any, buffer: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _vector(builder, _address(context, builder, signature, args))

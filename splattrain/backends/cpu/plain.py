@@ -108,7 +108,8 @@ def unpack_gradients(intersections: IntersectionGradients, splats: Splats, count
     starts, stops = torch.from_numpy(intersections.slot_ranges)[indices].unbind(1)
     owners = torch.repeat_interleave(stops - starts)
     sums = torch.zeros(len(indices), layout.INTERSECTION_GRADIENT_SIZE, dtype=torch.float64)
-    sums.index_add_(0, owners, torch.from_numpy(intersections.rows).double())
+    filled = np.flatnonzero(intersections.is_filled)
+    sums.index_add_(0, owners[filled], torch.from_numpy(intersections.rows[filled]).double())
 
     ux, uy, vy = rows[:, _WHITENING].unbind(1)
     su, sv = sums[:, _FIRST_MOMENTS].unbind(1)
@@ -145,4 +146,6 @@ def pack_gradients(plain: ScreenGradients, splats: Splats, count: int) -> Inters
 
     slots = torch.arange(len(indices))
     slot_ranges = _spread(torch.stack([slots, slots + 1], 1), indices, len(splats.rows), torch.int32)
-    return IntersectionGradients(sums.float().numpy(), slot_ranges.numpy(), splats.visible)
+    return IntersectionGradients(
+        sums.float().numpy(), np.ones(len(sums), np.uint8), slot_ranges.numpy(), splats.visible
+    )

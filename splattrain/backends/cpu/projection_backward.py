@@ -21,7 +21,7 @@ from splattrain.backends.cpu.harmonics import BASIS_SIZE, MOST_HARMONICS, colour
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.cpu.lanes import LANES, Lanes, absolute, bits, fill, lowest_bit, sqrt, where
 from splattrain.backends.cpu.layout import INTERSECTION_GRADIENT_SIZE, TWO_LN2, IntersectionGradients, Tables
-from splattrain.backends.cpu.memory import Buffer, load, scratch_floats, store, transpose
+from splattrain.backends.cpu.memory import Buffer, item, load, load_if, scratch_floats, store, transpose
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.vectors import add, add_scaled, cross, scaled
 from splattrain.backends.cpu.viewpoint import Viewpoint
@@ -47,7 +47,8 @@ def _sum_intersections(intersections: IntersectionGradients, block: int, sums: B
         gaussian = block * LANES + lane
         total = fill(0)
         for slot in range(intersections.slot_ranges[gaussian, 0], intersections.slot_ranges[gaussian, 1]):
-            total += load(intersections.rows, slot * INTERSECTION_GRADIENT_SIZE)
+            is_filled = item(intersections.is_filled, slot) != 0
+            total += load_if(is_filled, intersections.rows, slot * INTERSECTION_GRADIENT_SIZE)
         store(sums, lane * INTERSECTION_GRADIENT_SIZE, total)
     transpose(sums, 0)
 
