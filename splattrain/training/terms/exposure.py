@@ -1,4 +1,4 @@
-"""Each photo's exposure and white balance, and on request each lens's vignetting.
+"""Each photo's exposure and white balance, and each lens's vignetting.
 
 A render is multiplied by a gain for each channel. A photo may come up only a dozen times in a run, which is too few
 for gradient descent. So each step fits the gains to a sample of its pixels by robust least squares, and moves them
@@ -6,6 +6,9 @@ part of the way there. The back end's `ExposureModel` does the arithmetic.
 
 No viewer applies the gains, so they may hold only what is peculiar to a photo. They start at 1, and what neighbouring
 photos have in common is pulled out of them and into the splat. Each part of it then looks as it does in its photos.
+
+For the same reason vignetting is taken out only while the geometry forms, where dark corners would make floaters.
+After that it is left to the colours, unless the user asks for it to be taken out for good.
 """
 
 import math
@@ -21,6 +24,7 @@ from splattrain.training.terms.term import Context, Sample, Term
 
 _SAMPLED_PIXELS = 4000
 _WARM_UP = 0.02  # of the run. Until then the render says little about the photo's exposure
+_VIGNETTING_UNTIL = 0.6  # of the run
 _SETTINGS = ExposureSettings(gain_rate=0.6, bias_rate=0.05, falloff_rate=0.02)
 _NEIGHBOURS = 16
 _REVIEWS_PER_EPOCH = 4
@@ -65,8 +69,9 @@ class Exposure(Term):
 
     def _shot(self, sample: Sample) -> Shot:
         view = sample.view
+        is_taken_out = self._context.config.vignetting or sample.progress < _VIGNETTING_UNTIL
         # The faces that are cut from a fisheye or 360° photo do not share its axis.
-        has_vignetting = self._context.config.vignetting and view.is_whole_photo
+        has_vignetting = is_taken_out and view.is_whole_photo
         return Shot(sample.photo, sample.camera, view.photo_id, view.lens_id, has_vignetting)
 
     def correct(self, image: Tensor, sample: Sample) -> Tensor:
@@ -78,7 +83,8 @@ class Exposure(Term):
 
     def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
         """The gains do not scale the gradient, which measures each photo's error in the splat's own brightness."""
-        return gradients._replace(colour=gradients.colour * self._photo_weights[sample.view.photo_id])
+        gradients.colour.mul_(self._photo_weights[sample.view.photo_id])
+        return gradients
 
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
         if self._fit is None:
