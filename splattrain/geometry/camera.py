@@ -49,7 +49,7 @@ class Projection(NamedTuple):
 
 
 def project(camera: Camera, positions: np.ndarray) -> Projection:
-    x, y, z = ((positions - camera.position) @ camera.rotation.T).T
+    x, y, z = camera.rotation @ np.subtract(positions.T, camera.position[:, None], order="C")
     with np.errstate(all="ignore"):
         u = x / z * camera.fx + camera.cx
         v = y / z * camera.fy + camera.cy
@@ -67,7 +67,7 @@ def pixel_rays(camera: Camera) -> np.ndarray:
     """`[H, W, 3]`: the unit direction of each pixel, in world axes."""
     rows, columns = np.indices((camera.height, camera.width)) + 0.5
     rays = np.stack([(columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy, np.ones_like(rows)], -1)
-    return np.asarray(rays / np.linalg.norm(rays, axis=-1, keepdims=True) @ camera.rotation)
+    return np.asarray(rays / np.sqrt(np.einsum("...i,...i", rays, rays))[..., None] @ camera.rotation)
 
 
 def near_plane(viewing_distance: float) -> float:

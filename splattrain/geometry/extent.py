@@ -90,3 +90,8 @@ def georeference_offset(cameras: list[Camera], extent: float) -> np.ndarray:
         return np.zeros(3)
     decimals = max(0, -int(np.floor(np.log10(extent))))  # whole units, unless the scene is smaller than one
     return np.asarray(centre.round(decimals))
+
+
+def subject_distance(cameras: list[Camera], positions: np.ndarray) -> float:
+    """The viewing distance, or the focus distance if no camera faces any of the points."""
+    return viewing_distance(cameras, positions) or focus_distance(cameras)

@@ -23,8 +23,11 @@ from splattrain.scene.photos.photo_files import UnreadablePhotoError
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.system import thread_count
+from splattrain.support.threads import in_order
 
 _PERFECT = 100.0  # the PSNR of identical images
+_MOST_THREADS = 4  # each holds some dozens of planes of a photo's size
 
 
 class Drawable(NamedTuple):
@@ -106,15 +109,7 @@ def _with_aligned_psnr(
     return comparison._replace(score=replace(comparison.score, aligned_psnr=max(psnr, comparison.score.psnr)))
 
 
-def compare_views(
-    drawable: Drawable,
-    views: list[View],
-    background: Colour,
-    warn: Callable[[str], None],
-    ssim_weight: float = 0.2,
-    align: bool = False,
-) -> Iterator[Comparison]:
-    """Renders are clamped to [0, 1]. Ignored pixels, and those without a source, do not count."""
+def _photos_to_score(views: list[View], warn: Callable[[str], None]) -> Iterator[tuple[View, Photo]]:
     decoder = Decoder()
     for view in views:
         try:
@@ -125,5 +120,29 @@ def compare_views(
         if photo.kept == 0:
             warn(f"Cannot score {view.label}: its mask excludes every pixel")
             continue
-        comparison = _compare(view, drawable.draw(view.camera, background), photo, background, ssim_weight)
+        yield view, photo
+
+
+def compare_views(
+    drawable: Drawable,
+    views: list[View],
+    background: Colour,
+    warn: Callable[[str], None],
+    ssim_weight: float = 0.2,
+    align: bool = False,
+) -> Iterator[Comparison]:
+    """Renders are clamped to [0, 1]. Ignored pixels, and those without a source, do not count."""
+
+    def compared(drawn: tuple[View, Photo, torch.Tensor]) -> tuple[View, Photo, Comparison]:
+        view, photo, render = drawn
+        return view, photo, _compare(view, render, photo, background, ssim_weight)
+
+    photos = _photos_to_score(views, warn)
+    renders = ((view, photo, drawable.draw(view.camera, background).clone()) for view, photo in photos)
+    comparisons: Iterator[tuple[View, Photo, Comparison]]
+    if drawable.parameters.device.type == "cpu" and torch.get_num_threads() == 1:  # as it is during training
+        comparisons = in_order(compared, renders, min(thread_count(), _MOST_THREADS))
+    else:
+        comparisons = map(compared, renders)
+    for view, photo, comparison in comparisons:
         yield _with_aligned_psnr(comparison, drawable, view, photo, background) if align else comparison

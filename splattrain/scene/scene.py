@@ -191,7 +191,7 @@ def assemble(
         )
     points = model.points
     cameras = [view.camera for view in views]
-    distance = extent.viewing_distance(cameras, points.positions) or extent.focus_distance(cameras)
+    distance = extent.subject_distance(cameras, points.positions)
     size = extent.scene_extent(cameras, distance)
     offset = extent.georeference_offset(cameras, size)
     if offset.any():

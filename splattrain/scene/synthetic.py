@@ -10,6 +10,8 @@ from scipy.spatial.transform import Rotation
 
 from splattrain.geometry.camera import Camera, look_at
 from splattrain.support.files import atomic_write
+from splattrain.support.system import thread_count
+from splattrain.support.threads import in_order
 
 
 class _Ball(NamedTuple):
@@ -71,11 +73,19 @@ _POINTS_PER_CAMERA = 100
 _POINT_NOISE = 0.005
 
 
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.asarray(np.einsum("...i,...i", first, second))
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.sqrt(_dot(vectors, vectors))[..., None])
+
+
 def _distance_to(ball: _Ball, origins: np.ndarray, rays: np.ndarray) -> np.ndarray:
     """How far each unit ray goes before it meets the ball; infinity if it does not."""
     to_centre = ball.centre - origins
-    along = np.sum(to_centre * rays, -1)
-    half_chord_squared = ball.radius**2 - np.sum(to_centre**2, -1) + along**2
+    along = _dot(to_centre, rays)
+    half_chord_squared = ball.radius**2 - _dot(to_centre, to_centre) + along**2
     meets = (half_chord_squared > 0) & (along > 0)
     return np.where(meets, along - np.sqrt(np.abs(half_chord_squared)), np.inf)
 
@@ -87,42 +97,42 @@ def _table(origin: np.ndarray, rays: np.ndarray) -> _Surface:
     return _Surface(
         distance=np.where(np.hypot(x, z) < _TABLE_RADIUS, distance, np.inf),
         albedo=np.where(is_light[..., None], _LIGHT_TILE, _DARK_TILE),
-        normal=np.broadcast_to(UP, rays.shape),
+        normal=np.broadcast_to(UP, rays.shape).copy(),
         gloss=np.zeros(distance.shape),
     )
 
 
-def _with_ball(surface: _Surface, ball: _Ball, origin: np.ndarray, rays: np.ndarray) -> _Surface:
+def _add_ball(surface: _Surface, ball: _Ball, origin: np.ndarray, rays: np.ndarray) -> None:
     distance = _distance_to(ball, origin, rays)
     is_nearer = distance < surface.distance
-    points = origin + np.where(is_nearer, distance, 0)[..., None] * rays
+    points = origin + distance[is_nearer, None] * rays[is_nearer]
     normal = (points - ball.centre) / ball.radius
     in_stripe = np.sin(_STRIPE_FREQUENCY * normal @ _STRIPE_AXIS) > 0
-    albedo = np.where(in_stripe[..., None], ball.colour, ball.other_colour)
-    return _Surface(
-        distance=np.minimum(distance, surface.distance),
-        albedo=np.where(is_nearer[..., None], albedo, surface.albedo),
-        normal=np.where(is_nearer[..., None], normal, surface.normal),
-        gloss=np.where(is_nearer, _BALL_GLOSS, surface.gloss),
-    )
+    surface.distance[is_nearer] = distance[is_nearer]
+    surface.albedo[is_nearer] = np.where(in_stripe[:, None], ball.colour, ball.other_colour)
+    surface.normal[is_nearer] = normal
+    surface.gloss[is_nearer] = _BALL_GLOSS
 
 
 def _shade(surface: _Surface, points: np.ndarray, rays: np.ndarray) -> np.ndarray:
     """Blinn-Phong, with the balls' shadows."""
+    above_surface = points + _SHADOW_BIAS * surface.normal
     is_lit = np.ones(surface.distance.shape, bool)
     for ball in _BALLS:
-        is_lit &= np.isinf(_distance_to(ball, points + _SHADOW_BIAS * surface.normal, _LIGHT))
-    halfway = (_LIGHT - rays) / np.linalg.norm(_LIGHT - rays, axis=-1, keepdims=True)
-    specular = np.where(is_lit, surface.gloss * np.sum(surface.normal * halfway, -1).clip(0) ** _SHININESS, 0)
+        is_lit &= np.isinf(_distance_to(ball, above_surface, _LIGHT))
+    shines = is_lit & (surface.gloss > 0)
+    halfway = _unit(_LIGHT - rays[shines])
+    specular = np.zeros(is_lit.shape)
+    specular[shines] = surface.gloss[shines] * _dot(surface.normal[shines], halfway).clip(0) ** _SHININESS
     diffuse = np.where(is_lit, _DIFFUSE * (surface.normal @ _LIGHT).clip(0), 0)
     return np.asarray(surface.albedo * (_AMBIENT + diffuse)[..., None] + specular[..., None])
 
 
 def trace_rays(origin: np.ndarray, rays: np.ndarray) -> Traced:
-    rays = rays / np.linalg.norm(rays, axis=-1, keepdims=True)
+    rays = _unit(rays)
     surface = _table(origin, rays)
     for ball in _BALLS:
-        surface = _with_ball(surface, ball, origin, rays)
+        _add_ball(surface, ball, origin, rays)
     hit = np.isfinite(surface.distance)
     points = origin + np.where(hit, surface.distance, 0)[..., None] * rays
     colour = np.where(hit[..., None], _shade(surface, points, rays), 0)
@@ -139,7 +149,7 @@ def photograph(camera: Camera) -> np.ndarray:
     """uint8 `[H, W, 3]`, from four rays a pixel."""
     v, u = (np.mgrid[: 2 * camera.height, : 2 * camera.width] + 0.5) / 2
     samples = trace(camera, u, v).colour
-    colour = samples.reshape(camera.height, 2, camera.width, 2, 3).mean((1, 3))
+    colour = sum(samples[row::2, column::2] for row in range(2) for column in range(2)) / 4
     return np.asarray((colour * 255).round().astype(np.uint8))
 
 
@@ -209,4 +219,4 @@ def write_demo_scene(folder: Path, count: int = 32, width: int = 256, height: in
     _write_lines(folder / MARK, [])
     cameras = ring_of_cameras(count, width, height)
     positions, colours = surface_points(cameras, _POINTS_PER_CAMERA)
-    write_colmap_scene(folder, cameras, map(photograph, cameras), positions, colours)
+    write_colmap_scene(folder, cameras, in_order(photograph, cameras, thread_count()), positions, colours)

@@ -38,8 +38,8 @@ def _risk(schedule: Schedule, step: int, model: Model) -> Tensor | float:
     children_inherit_steps = recipe.strategy == "budget"
     if not (schedule.few_views and has_had_all_views and children_inherit_steps):
         return float(scarcity**1.5)
-    scarcities = (schedule.few_views / _views_showing(schedule, step, model)).clamp_(scarcity, 1)
-    return scarcities * scarcities.sqrt()  # four times as fast as a power
+    plenty = _views_showing(schedule, step, model).div_(schedule.few_views).clamp_(1, 1 / scarcity)
+    return plenty.rsqrt().div_(plenty)  # four times as fast as a power
 
 
 def shorten_shards(geometry: Tensor, schedule: Schedule, step: int, model: Model) -> None:
@@ -67,7 +67,7 @@ class OpacityNoise:
             drawn = self._schedule.random(NOISE, 0, 1).standard_normal(_OFFSETS + 2 * count, np.float32)
             self._normal = torch.from_numpy(drawn).to(self._normal.device)
             self._quantiles = torch.special.ndtr(self._normal)
-        offset = int(self._schedule.random(NOISE, step).integers(_OFFSETS))
+        offset = int(_OFFSETS * self._schedule.uniform(NOISE, step)[0])
         return slice(offset, offset + count)
 
     def at(self, step: int, model: Model) -> Tensor | None:
@@ -77,7 +77,7 @@ class OpacityNoise:
             return None
         stretch = self._stretch(step, model.count)
         risks = _risk(self._schedule, step, model)
-        noise = self._normal[stretch] * (spread * risks)
+        noise = (self._normal[stretch] * risks).mul_(spread)
         if dropout := self._schedule.dropout(step):
             noise.masked_fill_(self._quantiles[stretch] < dropout * risks, _DROPPED)
         return noise

@@ -5,6 +5,7 @@ A step is one view. With several processes, each pass of the loop takes `batch` 
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -36,6 +37,7 @@ _LARGEST_DECAY_FACTOR = 4
 _END_RATE_FOR_ZERO = 1e-3
 # Independent streams of random numbers.
 ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE, DEPTH_SEEDING, _STRIDES = range(7)
+_STEPS_PER_DRAW = 256
 
 _MOST_CAMERAS = 300
 _MOST_POINTS = 2000
@@ -58,6 +60,12 @@ def overlapping_views(cameras: list[Camera], points: np.ndarray) -> float:
     return max(1.0, float(np.median(overlaps)) * len(cameras) / len(sample))
 
 
+@lru_cache(maxsize=8)
+def _uniform_block(seed: int, stream: int, block: int) -> list[list[float]]:
+    numbers: list[list[float]] = np.random.default_rng([seed, stream, block]).random((_STEPS_PER_DRAW, 3)).tolist()
+    return numbers
+
+
 @dataclass(frozen=True)
 class Schedule:
     config: Config
@@ -75,9 +83,14 @@ class Schedule:
         """Random numbers that depend only on the seed, the stream and a place in it, such as the step."""
         return np.random.default_rng([self.config.seed, stream, *place])
 
+    def uniform(self, stream: int, step: int) -> list[float]:
+        """A step's three numbers from 0 up to 1. They are drawn in blocks, as a generator starts slowly."""
+        block, place = divmod(step, _STEPS_PER_DRAW)
+        return _uniform_block(self.config.seed, stream, block)[place]
+
     def random_background(self, step: int) -> Colour:
         """Against a changing colour, the only way to match an empty pixel is to be transparent."""
-        red, green, blue = self.random(_BACKGROUND, step).random(3).tolist()
+        red, green, blue = self.uniform(_BACKGROUND, step)
         return red, green, blue
 
     def reduction(self, step: int) -> float:
@@ -95,8 +108,8 @@ class Schedule:
 
     def first_pixel(self, step: int) -> tuple[int, int]:
         """The column and the row at which a strided step starts."""
-        column, row = self.random(_STRIDES, step).integers(STRIDE, size=2).tolist()
-        return column, row
+        across, down, _ = self.uniform(_STRIDES, step)
+        return int(STRIDE * across), int(STRIDE * down)
 
     def blur(self, step: int) -> float:
         """In a step's own pixels. With all of it, a reduced stage would shrink the Gaussians to make up for it."""

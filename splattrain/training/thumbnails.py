@@ -26,7 +26,7 @@ def thumbnail(store: ImageStore, index: int, shorter_side: int) -> Thumbnail:
     counts = np.ones((height, width), bool) if photo.keep is None else photo.keep.numpy() > 0
     return Thumbnail(
         camera=camera.resized(width, height),
-        pixels=photo.pixels.permute(1, 2, 0).numpy().astype(np.float32),
+        pixels=photo.pixels.permute(1, 2, 0).numpy().astype(np.float32, order="C"),
         solid=counts & (alpha >= _HALF_OPAQUE),
         empty=counts & (alpha == 0),
     )

@@ -85,7 +85,7 @@ def seed_points(
 ) -> Points:
     """`count` more points, from the training photos and the `known` positions."""
     cameras = [view.camera for view in store.views]
-    distance = extent.viewing_distance(cameras, known) or extent.focus_distance(cameras)
+    distance = extent.subject_distance(cameras, known)
     chosen = spaced(len(cameras), min(_PHOTOS, count))
     photos = list(in_order(lambda index: thumbnail(store, index, _SIDE), chosen, threads))
     poses = np.array([[photo.camera.position / distance, photo.camera.rotation[2]] for photo in photos])

@@ -165,7 +165,7 @@ class Setup:
         paths = self.outputs.paths
         cameras = [view.camera for view in self.scene.training_views]
         positions = origin.means if isinstance(origin, Gaussians) else self.scene.points.positions
-        distance = extent.viewing_distance(cameras, positions) or extent.focus_distance(cameras)
+        distance = extent.subject_distance(cameras, positions)
         pixel_size = distance / float(np.median([camera.fx for camera in cameras]))
         if warning := ranges.range_warning(paths.splat, pixel_size):
             self.warn(warning)

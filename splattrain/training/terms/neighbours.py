@@ -19,7 +19,7 @@ _FALLOFF = 2  # the farthest neighbour weighs exp(-this) of one in the same plac
 
 def _places(cameras: list[Camera], points: np.ndarray) -> np.ndarray:
     """`[N, 6]`: the spot that each camera looks at, in viewing distances, and the direction from which it does."""
-    usual = extent.viewing_distance(cameras, points) or extent.focus_distance(cameras)
+    usual = extent.subject_distance(cameras, points)
     axes = np.array([camera.rotation[2] for camera in cameras])
     spots = np.array([camera.position for camera in cameras]) / usual + axes
     return np.hstack([spots, axes])

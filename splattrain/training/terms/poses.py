@@ -62,7 +62,7 @@ class PoseRefinement(Term):
         scene = context.scene
         cameras = scene.training_cameras_by_photo()
         points = scene.points.positions
-        distance = extent.viewing_distance([*cameras.values()], points) or extent.focus_distance([*cameras.values()])
+        distance = extent.subject_distance([*cameras.values()], points)
         self._to_world = np.zeros((scene.photo_count, 6, 6))
         for photo_id, camera in cameras.items():
             self._to_world[photo_id] = _to_world(camera, extent.viewing_distance([camera], points) or distance)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from splattrain.backends.flag import upload
 from splattrain.geometry.camera import Camera
 
 _PAIRS_AT_ONCE = 2**20  # of a point and a camera
@@ -42,7 +43,7 @@ def mask_counts(points: Tensor, views: list[MaskedView]) -> Tensor:
     """In how many of the views each point falls on the mask."""
     counts = torch.zeros(len(points), dtype=torch.int32, device=points.device)
     for camera, mask in views:
-        (x,), (y,), (in_view,) = _project(points, points.new_tensor(_projection_matrix(camera))[None])
+        (x,), (y,), (in_view,) = _project(points, upload([_projection_matrix(camera)], points.device))
         columns = (x * camera.width).int().clamp_(0, camera.width - 1)
         rows = (y * camera.height).int().clamp_(0, camera.height - 1)
         counts += in_view & mask.to(points.device).view(-1)[rows * camera.width + columns]

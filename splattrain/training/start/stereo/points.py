@@ -68,7 +68,7 @@ def _partners(camera: Camera, distance: float, cameras: list[Camera]) -> np.ndar
 def _depth_maps(store: ImageStore, known: np.ndarray, threads: int) -> list[_DepthMap]:
     cameras = [view.camera for view in store.views]
     known = known[spaced(len(known), _MOST_KNOWN_POINTS)]
-    usual_distance = extent.viewing_distance(cameras, known) or extent.focus_distance(cameras)
+    usual_distance = extent.subject_distance(cameras, known)
 
     @cache
     def small(index: int) -> Thumbnail:

@@ -7,6 +7,7 @@ behind it or above it.
 import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from scipy import ndimage
 
@@ -26,6 +27,7 @@ _MOST_BELOW_HORIZON = 0.15
 _MOST_POINT_DENSITY = 0.15  # over the whole photo's
 _LEAST_OPEN_SHARE = 0.1  # of a region: what is higher than the points on its side
 _BEARINGS = 24  # sectors of the compass
+_SECTOR_SPACING = 4  # more than the range of elevations, so that one sort orders each sector's points
 _STRAY_SHARE = 0.01  # of the points in a sector may be above the skyline
 
 
@@ -41,24 +43,29 @@ class Surroundings:
         points = scene.points.positions[spaced(len(scene.points.positions), _MOST_POINTS)]
         up = true_up(cameras, points) if scene.world.up is None else np.array(scene.world.up)
         level_axes = np.linalg.svd(up[None])[2][1:]
-        distance = extent.viewing_distance(cameras, points) or extent.focus_distance(cameras)
+        distance = extent.subject_distance(cameras, points)
         reach = _CLOUD_DISTANCE * distance + extent.camera_radius(cameras)
         centre = np.median([camera.position for camera in cameras], axis=0)
         is_near = np.linalg.norm(points - centre, axis=1) < reach
         return Surroundings(np.vstack([level_axes, up]), points[is_near], distance)
 
     def angles(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The bearings as shares of a full turn, from 0 up to 1, and the elevations in radians."""
+        """The bearings as shares of a full turn, from 0 to 1, and the elevations in radians."""
         x, y, z = np.moveaxis(directions @ self.axes.T, -1, 0)
-        return np.arctan2(y, x) / (2 * np.pi) % 1, np.arctan2(z, np.hypot(x, y))
+        return 0.5 + np.arctan2(-y, -x) / (2 * np.pi), np.arctan2(z, np.sqrt(x * x + y * y))
 
     def is_open(self, position: np.ndarray, bearings: np.ndarray, elevations: np.ndarray) -> np.ndarray:
         """Which rays from that position pass above the points that lie on their side."""
         point_bearings, point_elevations = self.angles(self.points - position)
         sectors = _sectors(point_bearings)
+        counts = np.bincount(sectors, minlength=_BEARINGS)
+        by_sector = np.sort(point_elevations + sectors * _SECTOR_SPACING)
+        occupied = np.flatnonzero(counts)
+        ranks = counts.cumsum() - 1 - _STRAY_SHARE * (counts - 1)
         skyline = np.full(_BEARINGS, HORIZON)
-        for sector in np.unique(sectors):
-            skyline[sector] = max(HORIZON, np.quantile(point_elevations[sectors == sector], 1 - _STRAY_SHARE))
+        if len(occupied):
+            heights = np.interp(ranks[occupied], np.arange(len(by_sector)), by_sector) - occupied * _SECTOR_SPACING
+            skyline[occupied] = heights.clip(min=HORIZON)
         return np.asarray(elevations > skyline[_sectors(bearings)])
 
 
@@ -69,28 +76,28 @@ def _sectors(bearings: np.ndarray) -> np.ndarray:
 def point_counts(camera: Camera, points: np.ndarray) -> np.ndarray:
     """`[H, W]`: how many points fall in each pixel, hidden or not."""
     x, y, _, in_view = project(camera, points)
-    counts = np.zeros((camera.height, camera.width))
-    np.add.at(counts, (y[in_view].astype(int), x[in_view].astype(int)), 1)
-    return counts
+    pixels = y[in_view].astype(int) * camera.width + x[in_view].astype(int)
+    return np.bincount(pixels, minlength=camera.height * camera.width).reshape(camera.height, camera.width)
 
 
-def mean_by_region(regions: np.ndarray, plane: np.ndarray) -> np.ndarray:
-    """`[H, W]`: at each pixel, the plane's mean over that pixel's region."""
-    areas = np.bincount(regions.ravel())
-    return np.asarray((np.bincount(regions.ravel(), plane.ravel()) / np.maximum(areas, 1))[regions])
+def means_by_region(regions: np.ndarray, *planes: np.ndarray) -> np.ndarray:
+    """`[plane, region]`."""
+    areas = np.maximum(np.bincount(regions.ravel()), 1)
+    return np.array([np.bincount(regions.ravel(), plane.ravel()) / areas for plane in planes])
 
 
 def candidate_regions(
     colours: np.ndarray, usable: np.ndarray, elevations: np.ndarray, is_open: np.ndarray, points: np.ndarray
 ) -> np.ndarray:
     """`[H, W]`: a number for each candidate, and 0 elsewhere. `colours` go from 0 to 1, and `points` are counts."""
-    is_smooth = ndimage.morphological_gradient(colours, size=(3, 3, 1)).max(-1) < _LARGEST_STEP
+    steps = cv2.morphologyEx(colours, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    is_smooth = np.maximum.reduce(cv2.split(steps)) < _LARGEST_STEP
     regions, _ = ndimage.label(is_smooth & usable)
+    below_horizon, point_density, open_share = means_by_region(regions, elevations <= HORIZON, points, is_open)
     is_candidate = (
-        (elevations > HORIZON)
-        & (np.bincount(regions.ravel())[regions] >= _SMALLEST_SHARE * regions.size)
-        & (mean_by_region(regions, elevations <= HORIZON) <= _MOST_BELOW_HORIZON)
-        & (mean_by_region(regions, points) <= _MOST_POINT_DENSITY * points.mean())
-        & (mean_by_region(regions, is_open) >= _LEAST_OPEN_SHARE)
+        (np.bincount(regions.ravel()) >= _SMALLEST_SHARE * regions.size)
+        & (below_horizon <= _MOST_BELOW_HORIZON)
+        & (point_density <= _MOST_POINT_DENSITY * points.mean())
+        & (open_share >= _LEAST_OPEN_SHARE)
     )
-    return np.where(is_candidate, regions, 0)
+    return np.where(is_candidate[regions] & (elevations > HORIZON), regions, 0)

@@ -14,7 +14,7 @@ from splattrain.support.sampling import spaced
 from splattrain.support.system import thread_count
 from splattrain.support.threads import in_order
 from splattrain.training.terms.sky import panorama
-from splattrain.training.terms.sky.candidates import Surroundings, candidate_regions, mean_by_region, point_counts
+from splattrain.training.terms.sky.candidates import Surroundings, candidate_regions, means_by_region, point_counts
 from splattrain.training.terms.term import Context
 from splattrain.training.thumbnails import thumbnail
 
@@ -87,10 +87,9 @@ class _Survey:
         is_candidate = photo.regions > 0
         others = witnesses[self._are_apart_from(photo.camera.position)]
         votes = panorama.votes(photo.panorama_of(is_candidate), others)[photo.cells]
-        confirmed = mean_by_region(photo.regions, votes > 0)
-        contradicted = mean_by_region(photo.regions, votes < 0)
+        confirmed, contradicted = means_by_region(photo.regions, votes > 0, votes < 0)
         is_far = (confirmed >= _LEAST_CONFIRMED) & (contradicted <= _MOST_CONTRADICTED * confirmed)
-        return SkyView(photo.camera, is_candidate & is_far & (votes >= 0))
+        return SkyView(photo.camera, is_candidate & is_far[photo.regions] & (votes >= 0))
 
     def _is_much_sky(self, photos: dict[str, _Candidates], views: dict[str, SkyView]) -> bool:
         own_shares = {

@@ -96,8 +96,11 @@ class Sky(Term):
         if not self._has_dome or step < self._first_culling_step:
             return None
         means = geometry[:, MEAN:SCALE]
-        votes = mask_counts(means, some_of(list(self._masks.values()), _CULLING_VIEWS, self._seed, step))
-        return (votes >= _VOTES_TO_CULL) & (geometry[:, OPACITY] < logit(_HAZE_OPACITY)) & ~self._dome.holds(means)
+        is_haze = (geometry[:, OPACITY] < logit(_HAZE_OPACITY)) & ~self._dome.holds(means)
+        faint = is_haze.nonzero()[:, 0]
+        views = some_of(list(self._masks.values()), _CULLING_VIEWS, self._seed, step)
+        is_haze[faint] = mask_counts(means[faint], views) >= _VOTES_TO_CULL
+        return is_haze
 
     def adjust_world(self, world: World) -> World:
         if not self._has_dome:
