@@ -38,7 +38,6 @@ ADDED: dict[str, Any] = {
     "recipe.long_run_noise_views": 0,
     "recipe.long_run_dropout": 0.0,
     "recipe.long_run_aspect": 0.0,
-    "recipe.few_photos_damping": 0.0,
     "recipe.start_opacity": 0.1,
     "recipe.start_scale": 1.0,
     "recipe.seed_share": 0.0,

@@ -83,8 +83,8 @@ class Config:
     )
     vignetting: bool = setting(
         False,
-        "Also compensate for the dark corners of each lens. The splat is then evenly lit, as a map should be, and "
-        "less like its photos. It has no effect with --no-exposure.",
+        "Keep the dark corners of each lens out of the splat's colours. It is then evenly lit, as a map should be, "
+        "and less like its photos. It has no effect with --no-exposure.",
         group=CAPTURE,
         other_flags=("--no-vignetting",),
     )

@@ -122,12 +122,6 @@ class Recipe:
         "most.",
         group=FINE_TUNING,
     )
-    few_photos_damping: Fraction = setting(
-        0.5,
-        "Is added to long_run_damping in a run of over 3,000 steps on up to 60 photos. "
-        "With more photos, it is multiplied by the square of (60 / photos).",
-        group=FINE_TUNING,
-    )
     cooldown: Fraction = setting(
         0.3, "The final fraction of the run, over which all learning rates but the positions' fall to 2%."
     )

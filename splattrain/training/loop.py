@@ -10,7 +10,9 @@ from torch import Tensor
 
 from splattrain.backends.photometric import LossWeights
 from splattrain.events import Control, Listener, Message, Progress, Refined, Score, Scored, requests_of
+from splattrain.scene.overlap import overlapping_views
 from splattrain.scene.photos.store import ImageStore
+from splattrain.scene.photos.strides import STRIDE, strided
 from splattrain.support.errors import SplatTrainError, is_out_of_memory
 from splattrain.training.densify import Plan, plan_densification
 from splattrain.training.history import LossTally
@@ -20,10 +22,9 @@ from splattrain.training.overfitting import OpacityNoise, shorten_shards
 from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.recovery import Recovery
-from splattrain.training.schedule import Schedule, overlapping_views
+from splattrain.training.schedule import Schedule
 from splattrain.training.state import RunState
 from splattrain.training.step import StepSettings, training_step
-from splattrain.training.strides import STRIDE, strided
 from splattrain.training.terms.term import Sample
 from splattrain.training.time_left import CPU_COST, GPU_COST, TimeLeft
 

@@ -11,17 +11,12 @@ import numpy as np
 
 from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.backends.rasterizer import BLUR
-from splattrain.geometry import extent
-from splattrain.geometry.camera import Camera, project
 from splattrain.photo import Colour
-from splattrain.scene.model import FEW_POINTS
+from splattrain.scene.photos.strides import STRIDE
 from splattrain.settings.config import Config
-from splattrain.support.sampling import spaced
-from splattrain.training.strides import STRIDE
 
 _TUNED_STEPS = 3000  # the length of run that the recipe's learning rates suit
 _LARGEST_SHORT_RUN_FACTOR = 1.25  # on the learning rates
-_FEW_PHOTOS = 60  # a long run on no more than these has all of the recipe's `few_photos_damping`
 _COOLED_SHARE = 0.02  # of a learning rate, at the end of the cooldown
 _SMALLEST_BATCH_BETA = 0.5
 _FEWEST_STEPS_BETWEEN_ROUNDS = 5  # of densifying
@@ -38,26 +33,6 @@ _END_RATE_FOR_ZERO = 1e-3
 # Independent streams of random numbers.
 ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE, DEPTH_SEEDING, _STRIDES = range(7)
 _STEPS_PER_DRAW = 256
-
-_MOST_CAMERAS = 300
-_MOST_POINTS = 2000
-_SIMILAR_DIRECTION = 0.5  # the cosine between two cameras' axes
-
-
-def overlapping_views(cameras: list[Camera], points: np.ndarray) -> float:
-    """How many photos show what a typical photo shows, from a similar direction. That photo counts too.
-
-    With few photos of each thing, a splat overfits them.
-    """
-    sample = [cameras[index] for index in spaced(len(cameras), _MOST_CAMERAS)]
-    axes = np.array([camera.rotation[2] for camera in sample])
-    if len(points) < FEW_POINTS:
-        points = np.array([camera.position for camera in sample]) + extent.focus_distance(cameras) * axes
-    points = points[spaced(len(points), _MOST_POINTS)]
-    in_view = np.array([project(camera, points).in_view for camera in sample], np.float32)
-    shares = in_view @ in_view.T / np.maximum(in_view.sum(1, keepdims=True), 1)
-    overlaps = (shares * (axes @ axes.T > _SIMILAR_DIRECTION)).sum(1)
-    return max(1.0, float(np.median(overlaps)) * len(cameras) / len(sample))
 
 
 @lru_cache(maxsize=8)
@@ -155,8 +130,6 @@ class Schedule:
     def learning_rates(self, step: int) -> LearningRates:
         recipe = self.config.recipe
         for_length = min(_LARGEST_SHORT_RUN_FACTOR, (_TUNED_STEPS / self.config.num_iters) ** recipe.long_run_damping)
-        scarcity = min(1, _FEW_PHOTOS / self.views) ** 2
-        for_length /= 10 ** (self._tenfolds * recipe.few_photos_damping * scarcity)
         factor = for_length * math.sqrt(self.batch)  # a batch averages out noise, so it can take larger steps
         cooled = factor * self._cooling(step)
         decayed = self.progress(step) ** recipe.mean_rate_delay

@@ -8,8 +8,8 @@ import pytest
 import torch
 from scipy.spatial.transform import Rotation
 
+from splattrain.scene.overlap import overlapping_views
 from splattrain.scene.photos.store import ImageStore, Placement
-from splattrain.training.schedule import overlapping_views
 from splattrain.training.start.stereo.matching import inverse_depths
 from splattrain.training.start.stereo.points import _DepthMap, _is_confirmed, stereo_points
 from splattrain.training.thumbnails import Thumbnail

@@ -8,8 +8,8 @@ from splattrain.backends import reference, selfcheck
 from splattrain.backends.rasterizer import RasterSettings
 from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Photo
+from splattrain.scene.photos.strides import strided
 from splattrain.training.schedule import Schedule
-from splattrain.training.strides import strided
 
 SCHEDULE = Schedule(Config(num_iters=1000), extent=1, short_side=600, views=50)
 
