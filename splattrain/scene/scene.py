@@ -18,6 +18,7 @@ from splattrain.geometry.vertical import true_up
 from splattrain.geometry.world import UNKNOWN_WORLD, World, as_vector
 from splattrain.scene.archive import is_archive
 from splattrain.scene.given import GivenPhoto, GivenScene, checked_scene
+from splattrain.scene.lidar_scale import lidar_unit
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, View
 from splattrain.scene.photos.depth_files import find_depth_files
 from splattrain.scene.photos.given_sources import given_sources
@@ -166,6 +167,8 @@ def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
 def _world(model: Reconstruction, views: list[View], location: Location) -> World:
     """A splat's cameras do not tell of EXIF orientations, so where those matter, up is settled here."""
     world = model.world if location.world == UNKNOWN_WORLD else location.world
+    if world.metres_per_unit == 1 and world.earth is None:
+        world = msgspec.structs.replace(world, metres_per_unit=lidar_unit(views))
     fronts = [view for view in views if view.label == view.name]
     if world.up is not None or not any(view.source.turns_to_upright for view in fronts):
         return world
