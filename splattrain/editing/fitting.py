@@ -33,7 +33,12 @@ def as_photo(colour: torch.Tensor, alpha: torch.Tensor) -> Photo:
 
 
 def fitted(
-    splat: Splat, cameras: list[Camera], photo_of: Callable[[int], Photo], backend: Backend, progress: ShowProgress
+    splat: Splat,
+    cameras: list[Camera],
+    photo_of: Callable[[int], Photo],
+    backend: Backend,
+    progress: ShowProgress,
+    fewest_steps: int = _FEWEST_STEPS,
 ) -> Splat:
     """`photo_of` gives what the camera of an index should see, on the back end's device."""
     rasterizer = backend.rasterizer
@@ -43,7 +48,7 @@ def fitted(
     distance = extent.viewing_distance(cameras, splat.gaussians.means) or extent.focus_distance(cameras)
     rates = np.array(_LEARNING_RATES._replace(mean=_LEARNING_RATES.mean * distance))
     random = np.random.default_rng(0)
-    passes = max(_STEPS_PER_CAMERA, _FEWEST_STEPS // len(cameras))
+    passes = max(_STEPS_PER_CAMERA, fewest_steps // len(cameras))
     order = np.concatenate([random.permutation(len(cameras)) for _ in range(passes)])
     for step, index in enumerate(order):
         camera = cameras[index]

@@ -1,5 +1,8 @@
 """From the mattes to Gaussians: choosing the object's, and fitting them so that they stand alone."""
 
+import math
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import torch
@@ -12,13 +15,19 @@ from splattrain.editing.cutout.mattes import Matte, Region
 from splattrain.editing.cutout.surface import VOXEL
 from splattrain.editing.fitting import as_photo, fitted
 from splattrain.events import ShowProgress
-from splattrain.geometry.gaussians import logit
+from splattrain.geometry.camera import project
+from splattrain.geometry.gaussians import Gaussians, logit, rotation_matrices
 from splattrain.geometry.regions import Box
 from splattrain.geometry.splat import Splat, selected
 from splattrain.photo import Photo
 
 _BLACK = (0.0, 0.0, 0.0)
 _BOX_MARGIN = 3 * VOXEL
+_LARGEST_SCALE = 2 * VOXEL
+_HALVINGS = 4
+_HALF_OFFSET = 0.7  # in standard deviations
+_FEWEST_VOTES = 0.5  # pixels
+_STEPS = 500
 _EDGE_PIXELS = 1  # inside an outline, in which the original's colour is mixed with what lies behind
 _FAINTEST = logit(0.02)
 
@@ -33,7 +42,7 @@ def _votes(splat: Splat, mattes: list[Matte], backend: Backend) -> np.ndarray:
     degree = splat.gaussians.sh_degree
     backend.model.load(torch.from_numpy(splat.gaussians.table), degree)
     votes = torch.zeros(len(splat.gaussians), device=backend.device)
-    for camera, is_object, is_clear in mattes:
+    for camera, is_object, is_clear, _ in mattes:
         projected = rasterizer.projector.forward(backend.model, RasterSettings(camera, degree, splat.mode, True))
         frame = rasterizer.blender.forward(projected, _BLACK)
         signs = torch.from_numpy(is_object.astype(np.float32) - is_clear).to(backend.device)
@@ -41,12 +50,44 @@ def _votes(splat: Splat, mattes: list[Matte], backend: Backend) -> np.ndarray:
     return votes.cpu().numpy()
 
 
-def is_of_object(splat: Splat, region: Region, mattes: list[Matte], backend: Backend) -> np.ndarray:
-    means = splat.gaussians.means
-    points = region.piece.points
-    box = Box(points.min(0) - _BOX_MARGIN, points.max(0) + _BOX_MARGIN, np.eye(3))
+def _halved(gaussians: Gaussians) -> np.ndarray:
+    """A table with two rows for each, whose mean and covariance together are the same."""
+    axes = rotation_matrices(torch.from_numpy(gaussians.quaternions)).numpy()
+    rows = np.arange(len(gaussians))
+    longest = gaussians.log_scales.argmax(1)
+    steps = _HALF_OFFSET * np.exp(gaussians.log_scales[rows, longest, None]) * axes[rows, :, longest]
+    halves = [Gaussians(gaussians.table.copy()) for _ in range(2)]
+    for half, sign in zip(halves, (1, -1), strict=True):
+        half.means[:] += sign * steps
+        half.log_scales[rows, longest] += math.log(1 - _HALF_OFFSET**2) / 2
+    return np.concatenate([half.table for half in halves])
+
+
+def _finer(splat: Splat, box: Box) -> Splat:
+    """One large Gaussian may colour both the object and its table, and could not follow an outline."""
+    gaussians = splat.gaussians
+    for _ in range(_HALVINGS):
+        is_large = box.holds(gaussians.means) & (gaussians.log_scales.max(1) > math.log(_LARGEST_SCALE))
+        table = np.concatenate([gaussians.table[~is_large], _halved(gaussians.select(is_large))])
+        gaussians = replace(gaussians, table=table)
+    return replace(splat, gaussians=gaussians)
+
+
+def _is_within(points: np.ndarray, matte: Matte) -> np.ndarray:
+    u, v, _, is_within = project(matte.camera, points)
+    is_within[is_within] = ~matte.is_clear[v[is_within].astype(int), u[is_within].astype(int)]
+    return is_within
+
+
+def chosen_by(splat: Splat, region: Region, mattes: list[Matte], ring: list[Matte], backend: Backend) -> Splat:
+    """The Gaussians that the photos' mattes vote for, and hidden ones in the region, if they lie within the ring's."""
+    splat = _finer(splat, Box(region.points.min(0) - _BOX_MARGIN, region.points.max(0) + _BOX_MARGIN, np.eye(3)))
     votes = _votes(splat, mattes, backend)
-    return np.asarray(box.holds(means) & region.is_above_supports(means) & (votes > 0))
+    hidden = np.flatnonzero(np.abs(votes) < _FEWEST_VOTES)
+    rows = np.union1d(np.flatnonzero(votes > 0), hidden[region.holds(splat.gaussians.means[hidden])])
+    for matte in ring:
+        rows = rows[_is_within(splat.gaussians.means[rows], matte)]
+    return selected(splat, rows)
 
 
 def _target(matte: Matte, original: Parameters, chosen: Parameters, splat: Splat, backend: Backend) -> Photo:
@@ -57,7 +98,7 @@ def _target(matte: Matte, original: Parameters, chosen: Parameters, splat: Splat
 
     settings = RasterSettings(matte.camera, splat.gaussians.sh_degree, splat.mode)
     is_inside = on_device(cv2.erode(np.uint8(matte.is_object), None, iterations=_EDGE_PIXELS))
-    is_outside = on_device(cv2.erode(np.uint8(matte.is_clear), None, iterations=_EDGE_PIXELS))
+    is_outside = on_device(cv2.erode(np.uint8(matte.is_clear), None, iterations=matte.soft_pixels))
     own = backend.rasterizer.draw(chosen, settings, _BLACK)
     colour = own.colour * ~is_outside
     alpha = own.alpha * ~is_outside
@@ -71,5 +112,5 @@ def standing_alone(
     """Training let the object's Gaussians blur into their surroundings, and lean on the colours of those."""
     parameters = (_upload(original, backend), _upload(chosen, backend))
     targets = [_target(matte, *parameters, original, backend) for matte in mattes]
-    alone = fitted(chosen, [matte.camera for matte in mattes], targets.__getitem__, backend, progress)
+    alone = fitted(chosen, [matte.camera for matte in mattes], targets.__getitem__, backend, progress, _STEPS)
     return selected(alone, alone.gaussians.logit_opacities > _FAINTEST)

@@ -2,28 +2,33 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from splattrain.editing.cutout.piece import Piece
 from splattrain.editing.cutout.stage import Sight
 from splattrain.editing.cutout.surface import VOXEL, points_of, resized_mask, voxels_of
 from splattrain.geometry.camera import Camera, near_plane, project, shrunk
-from splattrain.rendering.navigation.angles import FULL_TURN, direction, rotation_from
+from splattrain.rendering.navigation.angles import FULL_TURN, rotation_from
 from splattrain.rendering.surface_depth import SurfaceDepth
 
 _MARGIN = 0.12  # of a picture about the object, over the object's longer side there
 _LONGEST_SIDE = 800  # pixels
 _SMALLEST_SIDE = 16
 _HIDING_DEPTH = 3 * VOXEL  # what is this far before the object hides it
+_UNDERSIDE_HEIGHT = 10 * VOXEL
 _LEAST_HEIGHT = 0.25 * VOXEL  # above a support
 
 _RING_VIEWS = 8  # at each elevation
 _RING_ELEVATIONS = (0, math.radians(65))
-_RING_DISTANCE = 4  # in the object's radii
+_RING_DISTANCE = 3  # over the object's reach from its foot
+_RING_MARGIN = 1.25  # in voxels
+_RING_GAP = 2  # in voxels: the radius of the holes that are closed, since few photos see an underside
 _RING_PIXELS_PER_VOXEL = 3
 
 
@@ -33,28 +38,38 @@ class Matte(NamedTuple):
     camera: Camera
     is_object: np.ndarray
     is_clear: np.ndarray
+    soft_pixels: int = 1  # beyond the outline, over which an edge may fade
+
+
+def _underside(piece: Piece) -> np.ndarray:
+    """Points that fill the space between the piece's low parts and its floor."""
+    if piece.floor is None:
+        return piece.points[:0]
+    heights = piece.floor.heights(piece.points)
+    drops = np.arange(VOXEL, _UNDERSIDE_HEIGHT, VOXEL)
+    return np.concatenate(
+        [piece.points[(drop < heights) & (heights < _UNDERSIDE_HEIGHT)] - drop * piece.up for drop in drops]
+    )
 
 
 class Region:
-    """The space in and just about a piece."""
+    """The space in and just about a piece. It reaches down to the floor from a low underside, which few photos see."""
 
     def __init__(self, piece: Piece) -> None:
-        voxels = voxels_of(piece.points)
         self.piece = piece
+        self.points = np.concatenate([piece.points, _underside(piece)])
+        voxels = voxels_of(self.points)
         self._first = voxels.min(0) - 2  # which leaves an empty voxel all round
         is_filled = np.zeros(voxels.max(0) - self._first + 3, bool)
         is_filled[tuple((voxels - self._first).T)] = True
         self._is_filled = ndimage.maximum_filter(is_filled, 3)
 
-    def is_above_supports(self, points: np.ndarray) -> np.ndarray:
-        is_above = np.ones(points.shape[:-1], bool)
-        for support in self.piece.supports:
-            is_above &= support.heights(points) > max(2 * support.roughness, _LEAST_HEIGHT)
-        return is_above
-
     def holds(self, points: np.ndarray) -> np.ndarray:
         voxels = (voxels_of(points) - self._first).clip(0, np.subtract(self._is_filled.shape, 1))
-        return np.asarray(self._is_filled[tuple(np.moveaxis(voxels, -1, 0))] & self.is_above_supports(points))
+        is_held = self._is_filled[tuple(np.moveaxis(voxels, -1, 0))]
+        for support in self.piece.supports:
+            is_held &= support.heights(points) > max(2 * support.roughness, _LEAST_HEIGHT)
+        return np.asarray(is_held)
 
 
 def _disc(radius: float) -> np.ndarray:
@@ -91,8 +106,8 @@ def _closed_in(sight: Sight, points: np.ndarray) -> Sight | None:
     return Sight(part, resized_mask(resized_mask(sight.mask, camera)[top:bottom, left:right], part))
 
 
-def matte_of(sight: Sight, region: Region, depth: SurfaceDepth) -> Matte | None:
-    """None if the object is out of the picture."""
+def matte_of(sight: Sight, region: Region, depth: SurfaceDepth, masks_decide: bool) -> Matte | None:
+    """None if the object is out of the picture. If masks decide, a view without one leaves the outline to them."""
     closer = _closed_in(sight, region.piece.points)
     if closer is None:
         return None
@@ -106,28 +121,37 @@ def matte_of(sight: Sight, region: Region, depth: SurfaceDepth) -> Matte | None:
     is_about = np.isfinite(nearest)
     is_hidden = cv2.dilate(np.uint8(is_about & (depths < nearest - _HIDING_DEPTH) & ~is_object), None) > 0
     if mask is not None:
-        return Matte(camera, mask & is_object, ~(mask & is_about) & ~is_hidden)
+        return Matte(camera, mask & is_object, ~(mask & is_about) & ~is_hidden, soft_pixels=0)
     is_covered = cv2.erode(np.uint8(is_about), _disc(2 * radius)) > 0  # a dark or glossy surface may be see-through
-    return Matte(camera, is_object, ~(is_object | is_hidden | is_covered))
+    is_clear = ~(is_object | is_hidden | is_covered)
+    if masks_decide:
+        is_object = cv2.erode(np.uint8(is_object), _disc(2 * radius)) > 0
+    return Matte(camera, is_object, is_clear)
 
 
-def ring_mattes(piece: Piece) -> list[Matte]:
-    """From level with the foot and from above, where spikes show that point at the photos."""
-    low, high = piece.points.min(0), piece.points.max(0)
-    radius = float(np.linalg.norm(high - low)) / 2 + VOXEL
-    distance = _RING_DISTANCE * radius
+def _ring_camera(piece: Piece, bearing: float, elevation: float) -> Camera:
+    """Aimed at the foot, with the whole piece in its picture."""
+    foot = piece.foot
+    distance = _RING_DISTANCE * float(np.linalg.norm(piece.points - foot, axis=1).max())
+    rotation = rotation_from(bearing, elevation) @ Rotation.align_vectors([[0, 0, 1]], [piece.up])[0].as_matrix()
     focal = _RING_PIXELS_PER_VOXEL * distance / VOXEL
-    side = round(2 * focal * (1 + 2 * _MARGIN) / _RING_DISTANCE) * 2
+    side = round(2 * focal)
+    position = foot - distance * rotation[2]
+    return Camera(side, side, focal, focal, side / 2, side / 2, rotation, position, near_plane(distance))
+
+
+def ring_mattes(region: Region) -> list[Matte]:
+    """From level with the foot and from above, where spikes show that point at the photos."""
+    piece = region.piece
     mattes = []
-    for elevation in _RING_ELEVATIONS:
-        for bearing in np.linspace(0, FULL_TURN, _RING_VIEWS, endpoint=False):
-            target = np.append((low + high)[:2] / 2, low[2])
-            position = target + distance * direction(bearing, elevation)
-            rotation = rotation_from(bearing, elevation)
-            whole = Camera(side, side, focal, focal, side / 2, side / 2, rotation, position, near_plane(distance))
-            closer = _closed_in(Sight(whole), piece.points)
-            assert closer is not None
-            pixels_per_voxel = VOXEL * closer.camera.fx / distance
-            is_clear = np.isinf(_nearest_depths(closer.camera, piece.points, 1.5 * pixels_per_voxel))
-            mattes.append(Matte(closer.camera, np.zeros_like(is_clear), is_clear))
+    for elevation, bearing in product(_RING_ELEVATIONS, np.linspace(0, FULL_TURN, _RING_VIEWS, endpoint=False)):
+        closer = _closed_in(Sight(_ring_camera(piece, bearing, elevation)), region.points)
+        assert closer is not None
+        camera = closer.camera
+        radius = _voxel_pixels(camera)
+        is_about = np.isfinite(_nearest_depths(camera, region.points, (_RING_MARGIN + _RING_GAP) * radius))
+        is_clear = cv2.erode(np.uint8(is_about), _disc(_RING_GAP * radius)) == 0
+        if elevation == 0 and piece.floor is not None and piece.supports:
+            is_clear[math.ceil(camera.cy) :] = True
+        mattes.append(Matte(camera, np.zeros_like(is_clear), is_clear))
     return mattes

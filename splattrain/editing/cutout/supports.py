@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
 from splattrain.editing.cutout.surface import VOXEL, Surface
 
@@ -18,6 +19,7 @@ _LEVEL_COSINE = math.cos(math.radians(20))
 _NEARNESS = 1.2  # a standard deviation about the origin, by which voxels count in a plane's fit
 _HALF_NORMAL_MEDIAN = 0.6745
 _ROUGHNESS = (0.05 * VOXEL, 1.5 * VOXEL)
+_FIRST_ROUGHNESS = 0.25 * VOXEL
 _CLEARANCE = 4  # times the roughness
 _LEAST_CLEARANCE = 0.75 * VOXEL
 
@@ -36,14 +38,14 @@ class Support(NamedTuple):
     normal: np.ndarray  # toward the cameras
     offset: float
     roughness: float  # the standard deviation of its heights
+    clearance: float  # the height above which a point is surely no part of it
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points @ self.normal - self.offset)
 
-    @property
-    def clearance(self) -> float:
-        """The height above which a point is surely no part of it."""
-        return max(_CLEARANCE * self.roughness, _LEAST_CLEARANCE)
+    def flattened(self, points: np.ndarray) -> np.ndarray:
+        """The nearest points of it."""
+        return np.asarray(points - np.outer(self.heights(points), self.normal))
 
     @property
     def is_level(self) -> bool:
@@ -77,14 +79,24 @@ def _refined(normal: np.ndarray, offset: float, surface: Surface, viewpoint: np.
         normal = normal if normal @ (viewpoint - middle) > 0 else -normal
         offset = float(normal @ middle)
     heights = points @ normal - offset
-    roughness = _ROUGHNESS[1]
+    roughness = _FIRST_ROUGHNESS
     for _ in _REFINEMENTS:
         rows = np.flatnonzero((heights >= 0) & (heights < _CLEARANCE * roughness))
         rows = rows[heights[rows].argsort()]
         totals = np.cumsum(near[rows])
         median = heights[rows[np.searchsorted(totals, totals[-1] / 2)]] if len(rows) else 0
         roughness = float(np.clip(median / _HALF_NORMAL_MEDIAN, *_ROUGHNESS))
-    return Support(normal, offset, roughness)
+    return Support(normal, offset, roughness, max(_CLEARANCE * roughness, _LEAST_CLEARANCE))
+
+
+def refitted_beside(support: Support, surface: Surface, body: Surface) -> Support:
+    """Without what is under the object, since its foot and its low parts pass for roughness."""
+    near = surface.select(np.abs(support.heights(surface.points)) < _CLEARANCE * _ROUGHNESS[1])
+    gaps, _ = KDTree(support.flattened(body.points)).query(support.flattened(near.points), distance_upper_bound=VOXEL)
+    beside = near.select(np.isinf(gaps))
+    if not np.any(np.abs(support.heights(beside.points)) < VOXEL):
+        return support
+    return _refined(support.normal, support.offset, beside, (support.offset + 1) * support.normal)
 
 
 def _planes(surface: Surface, weights: np.ndarray, viewpoint: np.ndarray, only_level: bool) -> Iterator[Support]:

@@ -16,6 +16,7 @@ REACH = 2.5  # from the origin, along each axis
 _VOXELS_ALONG = round(2 * REACH / VOXEL)
 _PIXELS_PER_VOXEL = 2.5  # along a side, in a depth map
 _SAME_DEPTH = 1.5 * VOXEL
+_FEWEST_PIXELS = 4
 _FEWEST_WITNESSES = 2  # views whose depth agrees with a voxel
 _AIM_SPREAD = 0.3  # a standard deviation about a picture's middle, over half its side
 _AIM_POWER = 4  # of a voxel's `framed`, since what is behind the object also passes through the middle of a picture
@@ -29,7 +30,7 @@ class Surface:
     pixels: np.ndarray  # its share of those that show any surface, near or far
     framed: np.ndarray  # the share of the pictures that it lies in, hidden or not
     aim: np.ndarray  # how much the photos are aimed at it
-    is_masked_out: np.ndarray  # by most of the masks that show it
+    mask_votes: np.ndarray  # the masks that hold it, less those that show it and do not
 
     def __len__(self) -> int:
         return len(self.points)
@@ -93,8 +94,8 @@ def _checked(points: np.ndarray, pixels: np.ndarray, centrality: np.ndarray, map
         if mask is not None:
             is_visible = depths[pixel] > own_depths - _SAME_DEPTH
             mask_votes[in_view] += np.where(mask[pixel], agrees, -1 * is_visible)
-    surface = Surface(points, pixels, framed, centrality * framed**_AIM_POWER, mask_votes < 0)
-    return surface.select((agreeing >= _FEWEST_WITNESSES) & (agreeing >= seeing_through))
+    surface = Surface(points, pixels, framed, centrality * framed**_AIM_POWER, mask_votes)
+    return surface.select((pixels >= _FEWEST_PIXELS) & (agreeing >= _FEWEST_WITNESSES) & (agreeing >= seeing_through))
 
 
 def surface_seen(depth: SurfaceDepth, sights: list[Sight], progress: ShowProgress) -> Surface:
