@@ -118,6 +118,8 @@ def edit(
     clean: bool = False,
     no_sky: bool = False,
     crop: Literal["subject", "object"] | Sequence[float] | None = None,
+    between: Sequence[float] | None = None,
+    length: float | None = None,
     scale: float = 1.0,
     rotate: Sequence[float] = (0, 0, 0),
     move: Sequence[float] = (0, 0, 0),
@@ -130,6 +132,7 @@ def edit(
     `up` is an axis such as "-y" or "z", or a vector.
     `crop` is "object", "subject", a box's two corners as six numbers, or a sphere's centre and radius as four.
     "object" uses the masks of `scene`, if they outline an object.
+    `between` is two points as six numbers, and `length` is their true distance in metres.
     `clean` checks each removal against the training photos of `scene`. Without one it removes only what hardly shows.
     """
     edits = Edits(
@@ -139,6 +142,8 @@ def edit(
         clean=clean,
         no_sky=no_sky,
         crop=crop,
+        between=between,
+        length=length,
         scale=scale,
         rotate=rotate,
         move=move,
@@ -151,7 +156,7 @@ def edit(
         with_scenes_cameras = with_cameras_of(splat, scene, "The splat")  # which refuses another scene
         splat = splat if splat.cameras else with_scenes_cameras
         photos = TrainingPhotos(scene, scene.training_views)
-    masks = own_masks(splat, photos) if isinstance(crop, str) and crop == "object" else None
+    masks = own_masks(photos) if isinstance(crop, str) and crop == "object" else None
     edited = Editor(device, warn=_warn).apply(splat, edits, photos=photos, masks=masks)
     return edited.gaussians, edited.plain_cameras
 

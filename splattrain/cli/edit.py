@@ -10,9 +10,9 @@ from typer import Option
 
 from splattrain.cli import console, options
 from splattrain.cli.flags import Given, takes_settings
+from splattrain.cli.numbers import read_ends, read_numbers, read_vector
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.text import excerpt
 
 if TYPE_CHECKING:
     from splattrain.storage.splat_file import SplatFile
@@ -37,6 +37,10 @@ MaskFolder = Annotated[
     Option("--masks", metavar="FOLDER", help="For --crop object: masks of some or all photos, white on the object."),
 ]
 InvertMasks = Annotated[bool, Option("--invert-masks", help="The masks are black on the object.")]
+Length = Annotated[
+    str | None,
+    Option("--length", metavar="LENGTH", help="The true distance of --between, as in 42cm. It is scaled to metres."),
+]
 Scale = Annotated[float, Option("--scale", metavar="FACTOR", help="Scale it about the origin.", show_default=False)]
 Rotate = Annotated[
     str, Option("--rotate", metavar="X,Y,Z", help="Rotate it by these degrees about x, y and z.", show_default=False)
@@ -44,20 +48,6 @@ Rotate = Annotated[
 Move = Annotated[str, Option("--move", metavar="X,Y,Z", help="Move it.", show_default=False)]
 MaxGaussians = Annotated[int | None, Option("--max-gaussians", metavar="N", help="Keep the N that matter most.")]
 ShDegree = Annotated[int | None, Option("--sh-degree", metavar="N", help="Lower the degree of the harmonics.")]
-
-
-def _numbers(flag: str, given: str, text: str, count: int, remedy: str) -> list[float]:
-    try:
-        numbers = [float(word) for word in text.replace(",", " ").split()]
-    except ValueError:
-        numbers = []
-    if len(numbers) != count:
-        raise SplatTrainError(f"Cannot read {flag} {excerpt(given)}. Give {remedy}.")
-    return numbers
-
-
-def _vector(flag: str, text: str) -> list[float]:
-    return _numbers(flag, text, text, 3, "three numbers, as in 0,90,0")
 
 
 def _up(text: str) -> str | list[float]:
@@ -73,7 +63,7 @@ def _region(text: str) -> Literal["subject", "object"] | list[float]:
     if text == "subject":
         return "subject"
     shape, _, numbers = text.partition(":")
-    return _numbers("--crop", text, numbers, _REGION_NUMBERS.get(shape, -1), _REGIONS)
+    return read_numbers("--crop", text, numbers, _REGION_NUMBERS.get(shape, -1), _REGIONS)
 
 
 def _inputs(opened: "SplatFile", gps: Path | None) -> Iterator[Path]:
@@ -97,6 +87,8 @@ def edit(
     crop: Crop = None,
     masks: MaskFolder = None,
     invert_masks: InvertMasks = False,
+    between: options.Between = None,
+    length: Length = None,
     scale: Scale = 1.0,
     rotate: Rotate = "0,0,0",
     move: Move = "0,0,0",
@@ -109,13 +101,14 @@ def edit(
     model: options.CameraModel = None,
     overwrite: options.OverwriteOutput = False,
 ) -> None:
-    """Level, clean, crop, move or shrink a splat. The edits are made in the order of their flags below."""
+    """Level, clean, crop, scale, move or shrink a splat. The edits are made in the order of their flags below."""
     config = settings.over(Config())
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.splat_output import write_and_report
     from splattrain.editing.cutout.masks import chosen_masks, own_masks
     from splattrain.editing.edits import Editor, Edits
     from splattrain.editing.evidence import training_photos
+    from splattrain.editing.measuring import read_length
     from splattrain.export.presenting import presented
     from splattrain.export.write import check_output
     from splattrain.storage.overwrite import OverwritePolicy
@@ -128,9 +121,11 @@ def edit(
         clean=clean,
         no_sky=no_sky,
         crop=None if crop is None else _region(crop),
+        between=None if between is None else read_ends(between),
+        length=None if length is None else read_length(length),
         scale=scale,
-        rotate=tuple(_vector("--rotate", rotate)),
-        move=tuple(_vector("--move", move)),
+        rotate=tuple(read_vector("--rotate", rotate)),
+        move=tuple(read_vector("--move", move)),
         max_gaussians=max_gaussians,
         sh_degree=sh_degree,
     )
@@ -146,9 +141,9 @@ def edit(
     photos = training_photos(opened, loaded) if clean or crop == "object" else None
     object_masks = None
     if masks is not None:
-        object_masks = chosen_masks(opened.splat, photos, masks, invert_masks)
+        object_masks = chosen_masks(photos, masks, invert_masks)
     elif crop == "object":
-        object_masks = own_masks(opened.splat, photos)
+        object_masks = own_masks(photos)
     policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps), overwrite=overwrite)
     policy.check_allowed(target)
     with closing(console.Meter()) as meter:

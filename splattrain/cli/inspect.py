@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from splattrain.cli import console
+from splattrain.cli import console, options
 from splattrain.cli.flags import Given, takes_settings
+from splattrain.cli.numbers import read_ends
 from splattrain.settings.config import PHOTO_SIZE, SCENE_FILES, Config, names_in
+from splattrain.support.errors import SplatTrainError
 from splattrain.support.system import available_memory, size_text, thread_count
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ Subject = Annotated[Path, typer.Argument(metavar="SCENE", help="A scene, or a sp
 
 
 @takes_settings(["num_iters", "max_gaussians", "sh_degree", "eval", *names_in(PHOTO_SIZE, SCENE_FILES)])
-def inspect_scene(settings: Given, scene: Subject) -> None:
+def inspect_scene(settings: Given, scene: Subject, between: options.Between = None) -> None:
     """Describe a splat; or a scene, with what would be skipped and the memory that a run needs."""
     config = settings.over(Config())
     from splattrain.cli.inspect_splat import inspect_splat
@@ -32,8 +34,10 @@ def inspect_scene(settings: Given, scene: Subject) -> None:
     from splattrain.training.start import initial
 
     if is_readable_splat(scene):
-        inspect_splat(scene)
+        inspect_splat(scene, None if between is None else read_ends(between))
         return
+    if between is not None:
+        raise SplatTrainError(f"--between measures a splat, and {scene} is none. Give a splat file.")
     loaded = read_scene(scene, config)
     for note in loaded.report.notes:
         console.say(note)

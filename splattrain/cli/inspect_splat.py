@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.cli import console
+from splattrain.editing.measuring import distance_between
 from splattrain.geometry.bounds import is_background, tilt_of
 from splattrain.geometry.dome import is_dome
 from splattrain.geometry.splat import Splat
@@ -45,7 +46,14 @@ def _frame_lines(splat: Splat) -> list[str]:
     return lines
 
 
-def inspect_splat(path: Path) -> None:
+def _distance_line(splat: Splat, distance: float) -> str:
+    if unit := splat.world.unit_in_metres:
+        return f"Distance: {distance * unit:.6g} m"
+    return f"Distance: {distance:.6g} of its units. splattrain edit --between with --length puts it in metres"
+
+
+def inspect_splat(path: Path, ends: list[float] | None) -> None:
+    distance = None if ends is None else distance_between(ends)
     opened = open_splat(path, console.warn)
     splat = opened.splat
     gaussians = splat.gaussians
@@ -65,3 +73,5 @@ def inspect_splat(path: Path) -> None:
     if opened.run is not None:
         scene = "" if opened.run.scene is None else f" on {opened.run.scene}"
         console.say(f"Trained for {opened.run.step} steps{scene}")
+    if distance is not None:
+        console.say(_distance_line(splat, distance))

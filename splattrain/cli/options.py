@@ -39,6 +39,10 @@ Title = Annotated[
     str | None,
     Option("--title", metavar="TEXT", help="The title of a page.  [default: its file's name]", show_default=False),
 ]
+Between = Annotated[
+    str | None,
+    Option("--between", metavar="X,Y,Z,X,Y,Z", help="Two points to measure. The viewer's ruler gives them."),
+]
 FreeCamera = Annotated[
     bool, Option("--free-camera", help="Let a page's visitors go anywhere, and not only near the photos.")
 ]

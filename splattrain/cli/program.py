@@ -59,6 +59,8 @@ COMMANDS = {
         edit,
         (
             "edit splat.ply house.ply --level --clean --crop subject",
+            "edit splat.ply vase.ply --crop object",
+            "edit vase.ply metres.ply --between 0,0,0,0,-1.52,0 --length 31cm",
             "edit splat.ply site.ply --gps scene",
             "edit splat.ply small.spz --max-gaussians 200000 --sh-degree 1",
         ),

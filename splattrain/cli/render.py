@@ -19,6 +19,7 @@ from splattrain.support.files import check_writable
 if TYPE_CHECKING:
     from splattrain.geometry.camera import NamedCamera
     from splattrain.geometry.splat import Splat
+    from splattrain.rendering.orbit import OrbitShape
     from splattrain.storage.splat_file import SplatFile
 
 _SECONDS = 10
@@ -42,6 +43,17 @@ Width = Annotated[
     typer.Option(min=2, max=limits.IMAGE_SIDE, help="In pixels.  [default: the cameras']", show_default=False),
 ]
 Orbit = Annotated[bool, typer.Option("--orbit", help="Circle the subject, as far round as the photos go.")]
+Elevation = Annotated[
+    float | None,
+    typer.Option(
+        metavar="DEGREES", help="The orbit's height, above the horizon.  [default: the photos']", show_default=False
+    ),
+]
+Distance = Annotated[float, typer.Option(metavar="FACTOR", help="The orbit's distance, over that of the photos.")]
+Arc = Annotated[
+    float | None,
+    typer.Option(metavar="DEGREES", help="How far round it goes.  [default: as the photos do]", show_default=False),
+]
 Keyframes = Annotated[
     Path | None, typer.Option("--path", metavar="FILE", help="Go through the keyframes that the viewer saved here.")
 ]
@@ -74,7 +86,7 @@ def _inputs(opened: "SplatFile", keyframes: Path | None) -> Iterator[Path]:
 
 
 def _stops(
-    splat: "Splat", orbit: bool, keyframes: Path | None, frames: int | None, is_one_still: bool
+    splat: "Splat", shape: "OrbitShape | None", keyframes: Path | None, frames: int | None, is_one_still: bool
 ) -> list["NamedCamera"]:
     """The cameras of the stills, or with `frames`, those of a video."""
     from splattrain.formats.keyframes import read_keyframes
@@ -82,13 +94,16 @@ def _stops(
     from splattrain.geometry.camera import NamedCamera, upright_together
     from splattrain.rendering.fly_through import fly_through
     from splattrain.rendering.keyframe_path import path_through
+    from splattrain.rendering.orbit import USUAL_ORBIT
     from splattrain.rendering.orbit import orbit as ring
 
     if keyframes is not None:
         keys = read_keyframes(keyframes, splat)
         return [NamedCamera("keyframe", camera) for camera in (path_through(keys, frames) if frames else keys)]
-    if orbit or not splat.cameras:
-        cameras = ring(splat, frames or _ORBIT_STILLS, returns=frames is not None or is_one_still)
+    if shape is not None or not splat.cameras:
+        cameras = ring(
+            splat, frames or _ORBIT_STILLS, returns=frames is not None or is_one_still, shape=shape or USUAL_ORBIT
+        )
         return [NamedCamera("orbit", camera) for camera in cameras]
     if frames:
         cameras = upright_together(splat.plain_cameras, up_of(splat))
@@ -108,6 +123,9 @@ def render(
     fps: Annotated[int, typer.Option(min=1, max=240, help="The video's frames a second.")] = _FPS,
     width: Width = None,
     orbit: Orbit = False,
+    elevation: Elevation = None,
+    distance: Distance = 1.0,
+    arc: Arc = None,
     keyframes: Keyframes = None,
     as_map: AsMap = False,
     depth: Depth = False,
@@ -117,14 +135,18 @@ def render(
     config = settings.over(Config())
     if orbit + as_map + (keyframes is not None) > 1:
         raise SplatTrainError("--orbit, --path and --map each choose the cameras. Give only one of them.")
+    if not orbit and (elevation, distance, arc) != (None, 1, None):
+        raise SplatTrainError("--elevation, --distance and --arc describe an orbit. Give --orbit too.")
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.render_outputs import Outputs
     from splattrain.formats.pictures import STILLS, file_name
     from splattrain.formats.video import VIDEOS, check_video, playable_fps
     from splattrain.rendering.map import plan_map
+    from splattrain.rendering.orbit import OrbitShape
     from splattrain.rendering.renderer import Renderer
     from splattrain.storage.overwrite import OverwritePolicy
 
+    shape = OrbitShape(elevation=elevation, distance=distance, arc=arc) if orbit else None
     if output is None:
         output = "map.png" if as_map else "renders"
     path = Path(output)
@@ -158,7 +180,7 @@ def render(
         plan = plan_map(splat, width)
         outputs_of(plan.splat).write_map(path, plan)
         return
-    stops = _stops(splat, orbit, keyframes, max(2, round(seconds * fps)) if is_video else None, is_still)
+    stops = _stops(splat, shape, keyframes, max(2, round(seconds * fps)) if is_video else None, is_still)
     cameras = [camera for _, camera in stops]
     if width is not None:
         cameras = [camera.resized(width, max(1, round(width * camera.height / camera.width))) for camera in cameras]

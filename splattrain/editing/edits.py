@@ -18,6 +18,7 @@ from splattrain.editing.cutout.cut import CutOut, cut_out, stood_on
 from splattrain.editing.cutout.masks import Masks
 from splattrain.editing.evidence import TrainingPhotos
 from splattrain.editing.influence import Influence, measure_influence
+from splattrain.editing.measuring import SCALES, describe_scaling, distance_between, in_metres, unit_from
 from splattrain.editing.shrinking import refitted, trimmed, with_sh_degree
 from splattrain.events import ShowProgress
 from splattrain.geometry.bounds import is_background, tilt_of
@@ -37,7 +38,6 @@ _BOX_NUMBERS = 6
 _AXES = {"x": (1, 0, 0), "y": (0, 1, 0), "z": (0, 0, 1), "-x": (-1, 0, 0), "-y": (0, -1, 0), "-z": (0, 0, -1)}
 _SHORTEST_DIRECTION = 1e-9
 _LEVEL_DEGREES = 0.1
-_SCALES = (1e-6, 1e6)
 
 
 def _check_numbers(name: str, numbers: Sequence[float], counts: tuple[int, ...], remedy: str) -> None:
@@ -72,11 +72,24 @@ class Edits:
     clean: bool = False
     no_sky: bool = False
     crop: Literal["subject", "object"] | Sequence[float] | None = None
+    between: Sequence[float] | None = None  # two points of the input
+    length: float | None = None  # their true distance, in metres
     scale: float = 1.0
     rotate: Sequence[float] = (0, 0, 0)
     move: Sequence[float] = (0, 0, 0)
     max_gaussians: int | None = None
     sh_degree: int | None = None
+
+    @property
+    def unit(self) -> float | None:
+        """The metres in one of the input's units, if a length was given."""
+        if self.between is None and self.length is None:
+            return None
+        if self.between is None or self.length is None:
+            raise SplatTrainError(
+                "Setting the scale takes two points and their true distance. Give --between and --length."
+            )
+        return unit_from(distance_between(self.between), self.length)
 
     def __post_init__(self) -> None:
         if self.up is not None:
@@ -84,10 +97,12 @@ class Edits:
         if self.crop is not None and not (isinstance(self.crop, str) and self.crop in ("subject", "object")):
             remedy = "object, subject, a box's two corners as six numbers, or a sphere's centre and radius as four"
             _check_numbers("crop to", self.crop, (_SPHERE_NUMBERS, _BOX_NUMBERS), remedy)
+        if self.unit is not None and self.gps is not None:
+            raise SplatTrainError("GPS and a length each set the scale. Give one of them, or each in its own edit.")
         _check_numbers("rotate by", self.rotate, (3,), "three angles in degrees, about x, y and z")
         _check_numbers("move by", self.move, (3,), "three distances, along x, y and z")
-        if not _SCALES[0] <= self.scale <= _SCALES[1]:
-            raise SplatTrainError(f"Cannot scale by {self.scale}. Give a factor from {_SCALES[0]:g} to {_SCALES[1]:g}.")
+        if not SCALES[0] <= self.scale <= SCALES[1]:
+            raise SplatTrainError(f"Cannot scale by {self.scale}. Give a factor from {SCALES[0]:g} to {SCALES[1]:g}.")
         if self.max_gaussians is not None and self.max_gaussians < 1:
             raise SplatTrainError(f"Cannot keep {self.max_gaussians} Gaussians. Give at least 1.")
         if self.sh_degree not in (None, 0, 1, 2, 3):
@@ -126,10 +141,7 @@ class Editor:
         return cleaning
 
     def object_in(self, splat: Splat, masks: Masks | None, name: object) -> CutOut:
-        cut = cut_out(splat, masks, self._backend, self.progress, name)
-        for doubt in cut.doubts:
-            self.warn(doubt)
-        return cut
+        return cut_out(splat, masks, self._backend, self.progress, name)
 
     def _cropped(self, splat: Splat, crop: str | Sequence[float], masks: Masks | None, name: object) -> Splat:
         if not isinstance(crop, str):
@@ -137,9 +149,10 @@ class Editor:
         if crop == "subject":
             return self._kept("Cropping", splat, cropped_to_subject(splat))
         cut = self.object_in(splat, masks, name)
-        standing = self._kept("Cropping", splat, stood_on(cut.splat, cut.foot))
         self.say(cut.verdict)
-        return standing
+        for doubt in cut.doubts:
+            self.warn(doubt)
+        return stood_on(cut.splat, cut.foot)
 
     def _kept(self, what: str, before: Splat, after: Splat) -> Splat:
         if not len(after.gaussians):
@@ -206,6 +219,9 @@ class Editor:
                 splat = self._kept("Removing the sky", splat, selected(splat, ~is_background(splat)))
             if edits.crop is not None:
                 splat = self._cropped(splat, edits.crop, masks, name)
+            if edits.unit is not None:
+                self.say(describe_scaling(splat, edits.unit))
+                splat = in_metres(splat, edits.unit)
             motion = Similarity.of(
                 edits.scale, Rotation.from_euler("xyz", edits.rotate, degrees=True), np.array(edits.move)
             )

@@ -83,6 +83,7 @@ def _columns(gaussians: Gaussians) -> Iterator[np.ndarray]:
 
 def pack(gaussians: Gaussians, in_morton_order: bool, **description: Any) -> bytes:
     """The order takes time, and pays only if the result is compressed."""
+    unit = gaussians.world.unit_in_metres
     if in_morton_order:
         gaussians = Gaussians(
             gaussians.table[morton_order(torch.from_numpy(gaussians.means)).numpy()], antialiased=gaussians.antialiased
@@ -92,6 +93,7 @@ def pack(gaussians: Gaussians, in_morton_order: bool, **description: Any) -> byt
             "count": len(gaussians),
             "bands": gaussians.sh.shape[1],
             "antialiased": gaussians.antialiased,
+            "unitInMetres": unit,
             "steps": {"logScale": _LOG_SCALE_STEP, "baseColour": _BASE_COLOUR_STEP, "harmonic": _HARMONIC_STEP},
             **description,
         }

@@ -33,6 +33,9 @@ _SCRIPTS = (
     "gestures.js",
     "tour.js",
     "hint.js",
+    "overlay.js",
+    "picking.js",
+    "ruler.js",
     "view.js",
 )
 _COMPRESSION = 6

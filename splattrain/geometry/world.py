@@ -108,7 +108,7 @@ class World(msgspec.Struct, frozen=True):
 
     @property
     def unit_in_metres(self) -> float | None:
-        """None if neither GPS nor a phone has measured the scene."""
+        """None if neither GPS, a phone nor the user has measured the scene."""
         return self.metres_per_unit if self.earth is None else self.earth.to_metres.scale
 
     def after(self, motion: Similarity) -> "World":

@@ -1,7 +1,8 @@
 """The viewer's edits, their undoing, and saving.
 
-The splat stays in the frame that it was opened in, and an edit only chooses its rows, sets its up or marks it as level.
-So undoing costs next to no memory, and the page's camera, crop box and viewpoints hold through every edit.
+The splat stays in the frame that it was opened in: an edit that would move it is only noted, and is made on saving.
+So the page's camera, crop box, ruler and viewpoints hold through every edit.
+Most edits only choose rows, so undoing costs little memory.
 """
 
 import contextlib
@@ -16,8 +17,11 @@ import msgspec
 import numpy as np
 
 from splattrain.editing.aligning import levelled, with_up
+from splattrain.editing.cutout.cut import stood_on
+from splattrain.editing.cutout.masks import own_masks
 from splattrain.editing.edits import Editor
 from splattrain.editing.evidence import training_photos
+from splattrain.editing.measuring import describe_scaling, in_metres, read_length, unit_from, with_unit
 from splattrain.export.write import check_output, is_page, warn_of_losses, write_output
 from splattrain.formats.splat import stem_of
 from splattrain.geometry.bounds import is_background, tilt_of, up_of
@@ -41,9 +45,12 @@ _LEVEL_DEGREES = 0.1
 
 
 class _Version(NamedTuple):
-    is_kept: np.ndarray
+    whole: Splat  # the one that was opened, or the object that was cut out of it
+    is_kept: np.ndarray  # of its rows
     is_level: bool = False
     up: np.ndarray | None = None  # if it was set by hand
+    foot: np.ndarray | None = None  # of the object, which is saved as the origin
+    unit: float | None = None  # in metres, if it was set by hand
 
 
 class EditHistory:
@@ -57,18 +64,17 @@ class EditHistory:
     ) -> None:
         splat = opened.splat
         self._file = opened
-        self._opened = splat.with_world(msgspec.structs.replace(splat.world, up=as_vector(up_of(splat))))
+        self.splat = splat.with_world(msgspec.structs.replace(splat.world, up=as_vector(up_of(splat))))
         self._scene = scene
         self._path = path
         self._show = show
         self._warn = warn
-        self._versions = [_Version(np.ones(len(splat.gaussians), bool))]
+        self._versions = [_Version(self.splat, np.ones(len(splat.gaussians), bool))]
         self._undone: list[_Version] = []
         self._on_disk = [(self._versions[0].is_kept, path)]  # files that hold these rows without loss
         self._editor = Editor(warn=warn, progress=self._show_progress)
         self._lock = threading.Lock()
         self._busy = ""
-        self.splat = self._opened
 
     @property
     def _up_is_a_guess(self) -> bool:
@@ -106,9 +112,13 @@ class EditHistory:
                 self._busy = ""
 
     def _show_version(self) -> None:
-        is_kept, _, up = self._versions[-1]
-        splat = self._opened if up is None else with_up(self._opened, up)
-        self.splat = splat if is_kept.all() else selected(splat, is_kept)
+        version = self._versions[-1]
+        splat = version.whole
+        if version.up is not None:
+            splat = with_up(splat, version.up)
+        if version.unit is not None:
+            splat = with_unit(splat, version.unit)
+        self.splat = splat if version.is_kept.all() else selected(splat, version.is_kept)
         self._show(self.splat)
 
     def _add(self, version: _Version) -> None:
@@ -137,6 +147,24 @@ class EditHistory:
     def crop(self, box: Box) -> str:
         with self._working("Cropping"):
             return self._remove("Cropping", ~box.holds(self.splat.gaussians.means))
+
+    def cut_out_object(self) -> str:
+        with self._working("Cutting out the object"):
+            masks = own_masks(training_photos(self._file, self._scene))
+            cut = self._editor.object_in(self.splat, masks, self._path.name)
+            is_kept = np.ones(len(cut.splat.gaussians), bool)
+            self._add(_Version(cut.splat, is_kept, is_level=True, foot=cut.foot, unit=self._versions[-1].unit))
+            self._show_version()
+            return " ".join([f"{cut.verdict}.", *cut.doubts])
+
+    def set_scale(self, distance: float, length: str) -> str:
+        """`distance` is in the units that the splat was opened in."""
+        with self._working("Scaling"):
+            unit = unit_from(distance, read_length(length))
+            outcome = describe_scaling(self._file.splat, unit)
+            self._add(self._versions[-1]._replace(unit=unit))
+            self._show_version()
+            return outcome
 
     def level(self) -> str:
         with self._working("Levelling"):
@@ -175,10 +203,15 @@ class EditHistory:
         return next((path for rows, path in self._on_disk if rows is is_kept and path.exists()), None)
 
     def _as_saved(self, path: Path, presentation: Presentation) -> Splat:
+        version = self._versions[-1]
         splat = replace(self.splat, presentation=presentation)
         if self._up_is_a_guess and not is_page(path):  # a record would pass it off as known
-            return splat.with_world(self._file.splat.world)
-        return levelled(splat) if self._versions[-1].is_level else splat
+            splat = splat.with_world(self._file.splat.world)
+        if version.foot is not None:
+            splat = stood_on(splat, version.foot)
+        elif version.is_level:
+            splat = levelled(splat)
+        return splat if version.unit is None else in_metres(splat, version.unit)
 
     def save(self, name: str, presentation: Presentation) -> str:
         """Only to a new file beside the opened one."""

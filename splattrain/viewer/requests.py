@@ -39,7 +39,7 @@ class PictureRequest(msgspec.Struct):
 
 
 class EditRequest(msgspec.Struct):
-    action: Literal["level", "clean", "no-sky", "undo", "redo"]
+    action: Literal["level", "clean", "no-sky", "object", "undo", "redo"]
 
 
 class UpRequest(msgspec.Struct):
@@ -57,6 +57,11 @@ class CropRequest(msgspec.Struct):
 
     def box(self) -> Box:
         return Box(np.array(self.low), np.array(self.high), np.array(self.axes))
+
+
+class ScaleRequest(msgspec.Struct):
+    distance: Annotated[float, msgspec.Meta(ge=0)]  # in the splat's units
+    length: str  # as it was typed
 
 
 class SaveRequest(msgspec.Struct):

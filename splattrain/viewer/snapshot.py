@@ -41,6 +41,7 @@ class SplatSnapshot:
             in_morton_order=False,
             revision=self.revision,
             isPartial=is_partial,
+            offset=sent.gaussians.offset.tolist(),
             background=self.background,
             limits=describe_limits(limits),
             cameras=[{"name": printable(name), **describe_camera(camera)} for name, camera in sent.cameras],

@@ -40,6 +40,7 @@ from splattrain.viewer.requests import (
     PictureRequest,
     RunRequest,
     SaveRequest,
+    ScaleRequest,
     UpRequest,
     Work,
 )
@@ -50,10 +51,10 @@ from splattrain.viewer.snapshot import SplatSnapshot
 _SCRIPTS = (
     "requests.js",
     "keeping.js",
-    "overlay.js",
     "cameras.js",
     "crop.js",
     "editing.js",
+    "scaling.js",
     "presenting.js",
     "keyframes.js",
     "run.js",
@@ -107,6 +108,7 @@ class Viewer:
             "POST /up": self._set_up,
             "POST /edit": self._edit,
             "POST /crop": self._crop,
+            "POST /scale": self._set_scale,
             "POST /save": self._save,
             "POST /keyframes": self._keyframes,
             "POST /run": self._steer,
@@ -245,6 +247,7 @@ class Viewer:
             "level": history.level,
             "clean": history.clean,
             "no-sky": history.remove_sky,
+            "object": history.cut_out_object,
             "undo": history.undo,
             "redo": history.redo,
         }
@@ -255,6 +258,10 @@ class Viewer:
 
     def _crop(self, body: bytes) -> Reply:
         return text_reply(self._edit_history().crop(decode(body, type=CropRequest).box()))
+
+    def _set_scale(self, body: bytes) -> Reply:
+        request = decode(body, type=ScaleRequest)
+        return text_reply(self._edit_history().set_scale(request.distance, request.length))
 
     def _change_work(self, body: bytes) -> Reply:
         return json_reply(self._keep(decode(body, type=Work)))

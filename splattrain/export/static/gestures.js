@@ -4,6 +4,7 @@ const TURN_PER_SIDE = Math.PI; // for a drag along the canvas's shorter side
 const ZOOM_PER_WHEEL_PIXEL = 0.0015;
 const PIXELS_PER_WHEEL_LINE = 30;
 const PRIMARY_BUTTON = 1;
+const CLICK_PIXELS = 5; // a press that moves farther is a drag
 const RESET_MILLISECONDS = 600;
 const KEY_STEP = 0.05; // in distances to the target, or in radians
 const KEY_ZOOM = 1.1;
@@ -83,4 +84,14 @@ function listenForGestures(view) {
   canvas.addEventListener("wheel", scroll, { passive: false });
   document.addEventListener("keydown", press);
   onClick("reset", () => view.rig && gesture(reset));
+}
+
+/** `listener` is called with the pixel of each click or tap that was no drag. */
+function onCanvasClick(view, listener) {
+  let pressed = null;
+  view.canvas.addEventListener("pointerdown", (event) => (pressed = event));
+  view.canvas.addEventListener("pointermove", (event) => {
+    if (pressed && Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY) > CLICK_PIXELS) pressed = null;
+  });
+  view.canvas.addEventListener("click", (event) => view.rig && pressed && listener([event.offsetX, event.offsetY]));
 }

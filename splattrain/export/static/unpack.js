@@ -41,3 +41,26 @@ function unpack(buffer) {
   }
   return { ...description, texels: new Uint32Array(rows.buffer), texelsEach, means };
 }
+
+/** The sign is in the lowest bit. */
+const withSign = (code) => (code >>> 1) ^ -(code & 1);
+
+/** Some bytes of a Gaussian's row, as a number. They must lie within one word. */
+function codeOf({ texels, texelsEach }, index, firstByte, bytes) {
+  const word = texels[(index * texelsEach * TEXEL_BYTES + firstByte) >>> 2];
+  return (word >>> (8 * (firstByte % 4))) & (2 ** (8 * bytes) - 1);
+}
+
+const logScaleOf = (splat, index, axis) => splat.steps.logScale * withSign(codeOf(splat, index, LOG_SCALE_BYTES[2 * axis], 2));
+
+function largestScaleOf(splat, index) {
+  return Math.exp(Math.max(logScaleOf(splat, index, 0), logScaleOf(splat, index, 1), logScaleOf(splat, index, 2)));
+}
+
+function shapeOf(splat, index) {
+  return {
+    scales: range(0, 3).map((axis) => Math.exp(logScaleOf(splat, index, axis))),
+    quaternion: QUATERNION_BYTES.map((byte) => withSign(codeOf(splat, index, byte, 1))),
+    opacity: codeOf(splat, index, OPACITY_BYTE, 1) / 255,
+  };
+}

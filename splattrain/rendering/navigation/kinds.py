@@ -13,6 +13,7 @@ from splattrain.rendering.navigation.angles import CIRCLE, Arc, bearing_of, dire
 from splattrain.rendering.navigation.around import limits_around
 from splattrain.rendering.navigation.capture import Capture, capture_of, is_aimed_at_one_subject, kind_of
 from splattrain.rendering.navigation.limits import STEEPEST, CameraLimits, Frame, Places, Range
+from splattrain.rendering.navigation.lone import is_lone_object, limits_of_lone_object
 from splattrain.rendering.navigation.rail import last_before_failure, limits_about
 
 _STRAY_SHARE = 0.02
@@ -191,4 +192,7 @@ _LIMITS = {
 
 def camera_limits(splat: Splat) -> CameraLimits:
     capture = capture_of(splat)
-    return _LIMITS[kind_of(capture)](capture)
+    kind = kind_of(capture)
+    if kind in ("around", "wall") and is_lone_object(capture):
+        return limits_of_lone_object(capture, kind)
+    return _LIMITS[kind](capture)

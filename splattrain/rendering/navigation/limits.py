@@ -65,6 +65,7 @@ class CameraLimits:
     floors: np.ndarray  # the least heights of the camera, along the arc
     frame: Frame
     depth: float  # the typical distance to what is seen
+    lone_points: np.ndarray | None = None  # of an object that has no surroundings, in the splat's coordinates
 
     def camera_at(self, bearing: float, centre: np.ndarray | None = None) -> Camera:
         """At the usual elevation and distance, in the splat's coordinates. Its picture is the frame."""

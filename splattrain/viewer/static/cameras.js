@@ -5,7 +5,6 @@ const NEAREST_OUTLINE = 20; // in outline depths from the eye
 const MOST_OUTLINES = 1000;
 const OUTLINE_COLOUR = "rgb(255 179 64 / 60%)";
 const PICKING_PIXELS = 14;
-const CLICK_PIXELS = 4; // a press that moves farther is a drag
 const REST_MILLISECONDS = 300;
 
 function outlineOf(camera, depth) {
@@ -16,7 +15,7 @@ function outlineOf(camera, depth) {
   return corners.flatMap((corner, index) => [[corner, corners[(index + 1) % 4]], [corner, camera.position]]);
 }
 
-function setUpCameras(view, overlay) {
+function setUpCameras(view, overlay, ruler) {
   const list = element("camera");
   const picture = make("img", { id: "picture", alt: "", hidden: true });
   view.canvas.after(picture);
@@ -123,12 +122,10 @@ function setUpCameras(view, overlay) {
     });
   }
 
-  let pressed;
-  view.canvas.addEventListener("pointerdown", (event) => (pressed = event));
-  view.canvas.addEventListener("click", (event) => {
-    if (!view.rig || Math.hypot(event.clientX - pressed.clientX, event.clientY - pressed.clientY) > CLICK_PIXELS) return;
+  onCanvasClick(view, (pixel) => {
+    if (ruler.isOpen) return;
     const eye = view.screenCamera();
-    const miss = ({ position }) => distanceBetween(toPixel(eye, inCameraAxes(eye, position)), [event.offsetX, event.offsetY]);
+    const miss = ({ position }) => distanceBetween(toPixel(eye, inCameraAxes(eye, position)), pixel);
     const [nearest] = outlined(eye).sort((a, b) => miss(a) - miss(b));
     if (nearest && miss(nearest) < PICKING_PIXELS) choose(cameras.indexOf(nearest));
   });

@@ -57,7 +57,7 @@ function setUpEditing(view, work, cropBox) {
     await command("save", { name: hasEnding ? given : given + ending.value });
   }
 
-  for (const action of ["level", "clean", "no-sky"]) {
+  for (const action of ["level", "clean", "no-sky", "object"]) {
     onClick(action, exclusive(() => command("edit", { action })));
   }
   onClick("box", exclusive(async () => (cropBox.box ? cropBox.close() : cropBox.open(await (await ask("box")).json()))));

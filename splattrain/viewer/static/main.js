@@ -38,8 +38,10 @@ start(async (view) => {
   const overlay = new Overlay(view);
   const work = new Work();
   const cropBox = new CropBox(view, overlay);
+  const ruler = new Ruler(view, overlay);
   setUpMoving(view);
-  setUpCameras(view, overlay);
+  setUpCameras(view, overlay, ruler);
+  setUpScaling(view, ruler);
   setUpPresenting(view, work);
   setUpKeyframes(view, work, cropBox);
   setUpRun();

@@ -1,4 +1,4 @@
-// Thin lines over the splat.
+// Lines and dots over the splat.
 
 class Overlay {
   #canvas = make("canvas", { id: "overlay" });
@@ -26,7 +26,7 @@ class Overlay {
   }
 
   /** Each segment is two points of the scene. */
-  lines(camera, segments, colour) {
+  lines(camera, segments, colour, width = 1) {
     const context = this.#canvas.getContext("2d");
     context.beginPath();
     for (const segment of segments) {
@@ -37,6 +37,17 @@ class Overlay {
       context.lineTo(...toPixel(camera, farther));
     }
     context.strokeStyle = colour;
+    context.lineWidth = width;
     context.stroke();
+  }
+
+  dots(camera, points, colour, radius) {
+    const context = this.#canvas.getContext("2d");
+    context.fillStyle = colour;
+    for (const point of points.map((each) => inCameraAxes(camera, each)).filter((each) => each[2] > camera.near)) {
+      context.beginPath();
+      context.arc(...toPixel(camera, point), radius, 0, FULL_TURN);
+      context.fill();
+    }
   }
 }
