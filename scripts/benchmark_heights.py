@@ -14,7 +14,7 @@ from benchmarking import SPLATTRAIN, new_parser, print_header, print_row, run
 from PIL import Image
 
 import splattrain
-from splattrain.rendering.map import plan_map
+from splattrain.rendering.map_frame import local_frame
 from splattrain.storage.open import open_splat
 
 COLUMNS = ("Points", "Missed by over 1 m", "Without a height", "Median error", "90% of the errors", "Map with heights")
@@ -24,10 +24,8 @@ TOLERANCE = 1.0  # metres
 def points_on_map(scene_path: Path, splat_path: Path) -> np.ndarray:
     """`[N, 3]`: east, north and height."""
     scene = splattrain.load_scene(scene_path)
-    world = plan_map(open_splat(splat_path, print).splat, None).splat.world
-    east, down, north = world.from_scene.apply(scene.points.positions + scene.offset).T
-    altitude = 0 if world.earth is None else world.earth.altitude
-    return np.stack([east, north, altitude - down], 1)
+    splat = open_splat(splat_path, print).splat
+    return local_frame(splat).coordinates(splat.world.from_scene.apply(scene.points.positions + scene.offset))
 
 
 def main() -> None:

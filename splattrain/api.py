@@ -114,6 +114,7 @@ def edit(
     scene: Scene | None = None,
     up: str | Sequence[float] | None = None,
     gps: PathLike | None = None,
+    gcp: PathLike | None = None,
     level: bool = False,
     clean: bool = False,
     no_sky: bool = False,
@@ -130,6 +131,7 @@ def edit(
     """The edits of `splattrain edit`, in this order. Gives the splat and the cameras, moved together.
 
     `up` is an axis such as "-y" or "z", or a vector.
+    `gcp` is OpenDroneMap's list of ground control points, which marks the photos of `scene`.
     `crop` is "object", "subject", a box's two corners as six numbers, or a sphere's centre and radius as four.
     "object" uses the masks of `scene`, if they outline an object.
     `between` is two points as six numbers, and `length` is their true distance in metres.
@@ -138,6 +140,7 @@ def edit(
     edits = Edits(
         up=up,
         gps=None if gps is None else Path(gps),
+        gcp=None if gcp is None else Path(gcp),
         level=level,
         clean=clean,
         no_sky=no_sky,

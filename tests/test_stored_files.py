@@ -64,6 +64,11 @@ def test_a_version_4_checkpoint_resumes_with_its_terms(tiny, tmp_path):
     assert train(tiny, resume=path)[0].step == 40
 
 
+def test_a_version_4_record_opens_whole():
+    earth = open_splat(FIXTURES / "record-v4/surveyed.ply", pytest.fail).splat.world.earth
+    assert (earth.latitude, earth.longitude, earth.altitude, earth.crs) == (30.25, -97.75, 150, "EPSG:2277+6360")
+
+
 def test_a_version_3_record_opens_whole():
     presentation = open_splat(FIXTURES / "record-v3/shown.ply", pytest.fail).splat.presentation
     assert (presentation.title, presentation.background, presentation.free_camera) == ("Mühle", (1, 0.5, 0), True)

@@ -28,6 +28,10 @@ Gps = Annotated[
     Path | None,
     Option("--gps", metavar="SCENE", help="Level it, in metres and north-aligned, by the GPS in this scene's photos."),
 ]
+Gcp = Annotated[
+    Path | None,
+    Option("--gcp", metavar="FILE", help="The same, by the ground control points in OpenDroneMap's gcp_list.txt."),
+]
 Level = Annotated[bool, Option("--level", help="Stand it upright.")]
 Clean = Annotated[bool, Option("--clean", help="Remove floaters, if the training photos do not need them.")]
 NoSky = Annotated[bool, Option("--no-sky", help="Remove the far background.")]
@@ -66,10 +70,12 @@ def _region(text: str) -> Literal["subject", "object"] | list[float]:
     return read_numbers("--crop", text, numbers, _REGION_NUMBERS.get(shape, -1), _REGIONS)
 
 
-def _inputs(opened: "SplatFile", gps: Path | None) -> Iterator[Path]:
+def _inputs(opened: "SplatFile", gps: Path | None, gcp: Path | None) -> Iterator[Path]:
     from splattrain.scene.load import read_scene
 
     yield from opened.sources
+    if gcp is not None:
+        yield gcp
     if gps is not None:
         yield from read_scene(gps, Config()).input_files()
 
@@ -81,6 +87,7 @@ def edit(
     target: options.Target,
     up: Up = None,
     gps: Gps = None,
+    gcp: Gcp = None,
     level: Level = False,
     clean: Clean = False,
     no_sky: NoSky = False,
@@ -117,6 +124,7 @@ def edit(
     edits = Edits(
         up=None if up is None else _up(up),
         gps=gps,
+        gcp=gcp,
         level=level,
         clean=clean,
         no_sky=no_sky,
@@ -136,15 +144,16 @@ def edit(
     if (masks is not None and crop != "object") or (invert_masks and masks is None):
         raise SplatTrainError("--masks shows the object to --crop object, and --invert-masks needs both. Give those.")
     check_output(OverwritePolicy(target, console.say, inputs=[source]))
-    opened, loaded = open_with_cameras(source, scene, images, model, prefers_own=clean or crop == "object")
+    needs_photos = clean or crop == "object" or gcp is not None
+    opened, loaded = open_with_cameras(source, scene, images, model, prefers_own=needs_photos)
     opened = replace(opened, splat=presented(opened.splat, title, settings.background(), free_camera))
-    photos = training_photos(opened, loaded) if clean or crop == "object" else None
+    photos = training_photos(opened, loaded) if needs_photos else None
     object_masks = None
     if masks is not None:
         object_masks = chosen_masks(photos, masks, invert_masks)
     elif crop == "object":
         object_masks = own_masks(photos)
-    policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps), overwrite=overwrite)
+    policy = OverwritePolicy(target, console.say, inputs=_inputs(opened, gps, gcp), overwrite=overwrite)
     policy.check_allowed(target)
     with closing(console.Meter()) as meter:
 

@@ -1,14 +1,37 @@
 """`splattrain export`."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from splattrain.cli import console, options
 from splattrain.cli.flags import Given, takes_settings
+from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
 
+_LAS_ENDINGS = (".las", ".laz")
+
+Target = Annotated[
+    Path,
+    Argument(
+        metavar="OUT",
+        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, .glb, .usdz, .usdc, .usda, "
+        ".html for a page to send, or .las or .laz for a point cloud.",
+        readable=False,
+    ),
+]
+Points = Annotated[bool, Option("--points", help="Make a .ply a dense cloud of coloured points, as a .las is.")]
+Spacing = Annotated[
+    float | None,
+    Option(
+        "--spacing",
+        metavar="LENGTH",
+        help="Between a cloud's points, in its units.  [default: a photo's pixel]",
+        show_default=False,
+    ),
+]
 YUp = Annotated[
     bool | None,
     Option(
@@ -30,11 +53,23 @@ FullRecord = Annotated[
 NoRecord = Annotated[bool, Option("--no-record", help="Write the splat alone, with no record beside it.")]
 
 
-@takes_settings(["background"], with_files=False)
+def _is_cloud(target: Path, points: bool) -> bool:
+    ending = target.suffix.lower()
+    if points and (ending not in (".ply", *_LAS_ENDINGS) or target.name.lower().endswith(".compressed.ply")):
+        raise SplatTrainError(f"Cannot write a point cloud to {target}. Give a name that ends in .las, .laz or .ply.")
+    return points or ending in _LAS_ENDINGS
+
+
+def _refuse(flags: dict[str, object], cause: str) -> None:
+    if given := [flag for flag, value in flags.items() if value is not None]:
+        raise SplatTrainError(f"{given[0]} is {cause}")
+
+
+@takes_settings(["background", "device"], with_files=False)
 def export(
     settings: Given,
     source: options.Source,
-    target: options.Target,
+    target: Target,
     title: options.Title = None,
     free_camera: options.FreeCamera = False,
     y_up: YUp = None,
@@ -42,18 +77,37 @@ def export(
     keep_location: KeepLocation = False,
     full_record: FullRecord = False,
     no_record: NoRecord = False,
+    points: Points = False,
+    spacing: Spacing = None,
+    crs: options.Crs = None,
+    scene: options.CameraScene = None,
+    images: options.CameraImages = None,
+    model: options.CameraModel = None,
     overwrite: options.OverwriteOutput = False,
 ) -> None:
-    """Convert a splat to another format, or to a page that any browser opens."""
+    """Convert a splat to another format, to a page that any browser opens, or to a point cloud."""
     if full_record and no_record:
         raise SplatTrainError("--full-record contradicts --no-record. Give only one of them.")
+    if _is_cloud(target, points):
+        _refuse(
+            {"--y-up": y_up, "--spz-version": spz_version, "--title": title}, "not for a point cloud. Leave it out."
+        )
+        if spacing is not None:
+            options.check_length("--spacing", spacing)
+        from splattrain.cli.export_cloud import CloudOptions, export_cloud
+
+        keeps_location = keep_location or full_record or crs is not None or target.suffix.lower() in _LAS_ENDINGS
+        cloud = CloudOptions(spacing, crs, keeps_location, settings.over(Config()).device, overwrite)
+        export_cloud(source, target, (scene, images, model), cloud)
+        return
+    _refuse({"--spacing": spacing, "--crs": crs}, "for a point cloud. Write a .las or .laz, or give --points.")
     background = settings.background()
+    from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.splat_output import write_and_report
     from splattrain.export.presenting import presented
     from splattrain.export.write import check_output, is_page
     from splattrain.formats.splat import Encoding
     from splattrain.storage import privacy
-    from splattrain.storage.open import open_splat
     from splattrain.storage.overwrite import OverwritePolicy
     from splattrain.storage.save import SaveOptions
 
@@ -63,7 +117,7 @@ def export(
         console.warn(f"--spz-version has no effect: {target} is not an .spz")
     if is_page(target) and (keep_location or full_record):
         console.warn("--keep-location and --full-record have no effect: a page has no record")
-    opened = open_splat(source, console.warn)
+    opened, _ = open_with_cameras(source, scene, images, model)
     opened = replace(opened, splat=presented(opened.splat, title, background, free_camera))
     policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=overwrite)
     drops_location = privacy.has_location(opened.splat) and not (keep_location or full_record)

@@ -39,6 +39,8 @@ def _frame_lines(splat: Splat) -> list[str]:
         is_unmoved = earth.to_metres == IDENTITY
         units = "in metres east (x), down (y) and north (z) of" if is_unmoved else "moved since it was placed about"
         lines.append(f"Place: {units} {earth.latitude:.7f}, {earth.longitude:.7f}, at {earth.altitude:.1f} m")
+        if earth.crs is not None:
+            lines.append(f"Surveyed in: {earth.crs if earth.crs.startswith('EPSG:') else 'a system without a code'}")
     if splat.gaussians.offset.any():
         lines.append(f"Offset: {_point(splat.gaussians.offset)}, which the bounds include")
     if world.from_scene != IDENTITY:

@@ -6,6 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from splattrain.cli.help import VIEWER
+from splattrain.support import limits
+from splattrain.support.errors import SplatTrainError
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8080
@@ -46,6 +48,15 @@ Between = Annotated[
 FreeCamera = Annotated[
     bool, Option("--free-camera", help="Let a page's visitors go anywhere, and not only near the photos.")
 ]
+Crs = Annotated[
+    str | None,
+    Option(
+        "--crs",
+        metavar="SYSTEM",
+        help="A coordinate system, such as EPSG:27700.  [default: the survey's own, or its UTM zone]",
+        show_default=False,
+    ),
+]
 CameraScene = Annotated[
     Path | None, Option("--scene", help="Take the cameras from this scene, not from the splat's record.")
 ]
@@ -58,3 +69,8 @@ Host = Annotated[str, Option("--host", help="The address that the viewer listens
 Port = Annotated[
     int, Option("--port", min=0, max=65535, help="The viewer's port, or the next free one.", rich_help_panel=VIEWER)
 ]
+
+
+def check_length(flag: str, length: float) -> None:
+    if not 0 < length < limits.COORDINATE:
+        raise SplatTrainError(f"Cannot use {flag} {length:g}. Give a length above zero.")

@@ -52,6 +52,7 @@ COMMANDS = {
             "render splat.ply -o fly.mp4 --width 1280",
             "render splat.ply --orbit -o orbit.mp4",
             "render splat.ply --map -o map.png",
+            "render site.ply --map --depth --pixel-size 0.05 -o ortho.tif",
         ),
         "Use a smaller --width, or another --device.",
     ),
@@ -62,10 +63,13 @@ COMMANDS = {
             "edit splat.ply vase.ply --crop object",
             "edit vase.ply metres.ply --between 0,0,0,0,-1.52,0 --length 31cm",
             "edit splat.ply site.ply --gps scene",
+            "edit splat.ply site.ply --gcp gcp_list.txt",
             "edit splat.ply small.spz --max-gaussians 200000 --sh-degree 1",
         ),
     ),
-    "export": Command(export, ("export splat.ply splat.spz", "export splat.ply scene.html")),
+    "export": Command(
+        export, ("export splat.ply splat.spz", "export splat.ply scene.html", "export site.ply cloud.laz")
+    ),
     "doctor": Command(doctor, ("doctor",)),
 }
 

@@ -33,8 +33,8 @@ Output = Annotated[
         "-o",
         "--output",
         metavar="PATH",
-        help="A folder for a still from each camera, a .png or .jpg for one, or a video: .mp4, .webm, .gif.  "
-        "[default: renders, or map.png]",
+        help="A folder for a still from each camera, a .png or .jpg for one, or a video: .mp4, .webm, .gif. "
+        "A map may also be a GeoTIFF, .tif.  [default: renders, or map.png]",
         show_default=False,
     ),
 ]
@@ -57,7 +57,10 @@ Arc = Annotated[
 Keyframes = Annotated[
     Path | None, typer.Option("--path", metavar="FILE", help="Go through the keyframes that the viewer saved here.")
 ]
-AsMap = Annotated[bool, typer.Option("--map", help="One picture from straight above, with a world file.")]
+AsMap = Annotated[bool, typer.Option("--map", help="One picture from straight above, which a GIS can place.")]
+PixelSize = Annotated[
+    float | None, typer.Option("--pixel-size", metavar="LENGTH", help="Of a map, in its units: metres, as a rule.")
+]
 Depth = Annotated[bool, typer.Option("--depth", help="Also write depth, or a map's heights.")]
 Alpha = Annotated[bool, typer.Option("--alpha", help="Also write how much of each pixel is covered.")]
 
@@ -69,6 +72,20 @@ def _check_is_folder_name(output: str, known_endings: tuple[str, ...]) -> None:
             f"Cannot write {output}: render does not know the ending {ending}. "
             f"Give one of {', '.join(known_endings)}; or for a folder of that name, {output}/"
         )
+
+
+def _check_map_flags(
+    as_map: bool, is_geotiff: bool, width: int | None, pixel_size: float | None, crs: str | None
+) -> None:
+    if crs is not None and not is_geotiff:
+        raise SplatTrainError("--crs is for a GeoTIFF. Give --map, and -o a name that ends in .tif.")
+    if pixel_size is None:
+        return
+    if not as_map:
+        raise SplatTrainError("--pixel-size is for a map. Give --map, or use --width.")
+    if width is not None:
+        raise SplatTrainError("--pixel-size and --width each set a map's size. Give only one of them.")
+    options.check_length("--pixel-size", pixel_size)
 
 
 def _inputs(opened: "SplatFile", keyframes: Path | None) -> Iterator[Path]:
@@ -128,6 +145,8 @@ def render(
     arc: Arc = None,
     keyframes: Keyframes = None,
     as_map: AsMap = False,
+    pixel_size: PixelSize = None,
+    crs: options.Crs = None,
     depth: Depth = False,
     alpha: Alpha = False,
 ) -> None:
@@ -139,9 +158,10 @@ def render(
         raise SplatTrainError("--elevation, --distance and --arc describe an orbit. Give --orbit too.")
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.render_outputs import Outputs
-    from splattrain.formats.pictures import STILLS, file_name
+    from splattrain.formats.pictures import GEOTIFFS, STILLS, file_name
     from splattrain.formats.video import VIDEOS, check_video, playable_fps
-    from splattrain.rendering.map import plan_map
+    from splattrain.rendering.map import MapSize, plan_map
+    from splattrain.rendering.map_frame import local_frame, parse_crs_flag, survey_frame
     from splattrain.rendering.orbit import OrbitShape
     from splattrain.rendering.renderer import Renderer
     from splattrain.storage.overwrite import OverwritePolicy
@@ -151,9 +171,12 @@ def render(
         output = "map.png" if as_map else "renders"
     path = Path(output)
     is_video = path.suffix.lower() in VIDEOS
-    is_still = path.suffix.lower() in STILLS
+    is_geotiff = as_map and path.suffix.lower() in GEOTIFFS
+    is_still = is_geotiff or path.suffix.lower() in STILLS
     if as_map and not is_still:
-        raise SplatTrainError(f"Cannot write a map to {output}. Give -o a name that ends in .png or .jpg.")
+        raise SplatTrainError(f"Cannot write a map to {output}. Give -o a name that ends in .tif, .png or .jpg.")
+    _check_map_flags(as_map, is_geotiff, width, pixel_size, crs)
+    system = None if crs is None else parse_crs_flag(crs)
     if is_video:
         check_video(path)
     elif not is_still:
@@ -177,7 +200,8 @@ def render(
 
     splat = opened.splat
     if as_map:
-        plan = plan_map(splat, width)
+        frame = survey_frame(splat, file, system) if is_geotiff else local_frame(splat)
+        plan = plan_map(splat, MapSize(width, pixel_size, follows_photos=is_geotiff), frame)
         outputs_of(plan.splat).write_map(path, plan)
         return
     stops = _stops(splat, shape, keyframes, max(2, round(seconds * fps)) if is_video else None, is_still)

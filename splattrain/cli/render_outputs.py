@@ -9,24 +9,20 @@ from typing import TypeVar
 import numpy as np
 
 from splattrain.cli import console
-from splattrain.formats.pictures import coloured_depth, depth_range, is_numbered_name
+from splattrain.formats.pictures import GEOTIFFS, coloured_depth, depth_range, is_numbered_name
 from splattrain.formats.seal import is_sealed
 from splattrain.formats.video import write_video
 from splattrain.geometry.camera import Camera
 from splattrain.photo import Colour
 from splattrain.rendering.map import Map
-from splattrain.rendering.renderer import Layers, Renderer
+from splattrain.rendering.renderer import Layers, Renderer, cut_out
 from splattrain.storage import pictures
 from splattrain.storage.overwrite import OverwritePolicy
 
 T = TypeVar("T")
 
-
-def _cut_out(layers: Layers, background: Colour) -> np.ndarray:
-    """RGBA, with the background taken out of the colours again."""
-    alpha = layers.alpha[..., None] / np.float32(255)
-    own_colour = (layers.colour - (1 - alpha) * 255 * np.array(background, np.float32)) / np.maximum(alpha, 1 / 255)
-    return np.dstack([own_colour.clip(0, 255).round().astype(np.uint8), layers.alpha])
+_FAINTEST_DATA = 32  # the alpha, of 255, from which a pixel of a GeoTIFF has a colour
+_OPAQUE = 255
 
 
 def _left_by_earlier_render(paths: list[Path]) -> list[Path]:
@@ -96,22 +92,50 @@ class Outputs:
             pictures.remove_if_own(files, alpha_path, depth_path)
         console.say_written(files.written)
 
+    def _map_pixels(self, layers: Layers, path: Path) -> np.ndarray:
+        ending = path.suffix.lower()
+        if ending not in (".png", *GEOTIFFS):
+            return layers.colour
+        pixels = cut_out(layers, self.background)
+        if ending in GEOTIFFS:  # a GIS takes alpha as a mask, and would show its base map through a faint pixel
+            has_data = layers.alpha >= _FAINTEST_DATA
+            pixels[has_data, 3] = _OPAQUE
+            pixels[~has_data] = 0
+        return pixels
+
+    def _draw_map(self, path: Path, plan: Map) -> tuple[np.ndarray, np.ndarray, float]:
+        """Its pixels, its alpha, and the share of it that is blank for want of photos."""
+        shape = (plan.camera.height, plan.camera.width)
+        pixels = np.empty((*shape, 4 if path.suffix.lower() in (".png", *GEOTIFFS) else 3), np.uint8)
+        alpha = np.empty(shape, np.uint8)
+        unseen_count = 0
+        for window, camera in plan.tiles():
+            layers = self._layers(camera)
+            unseen = (layers.alpha > 0) & ~plan.has_data[window]
+            layers.colour[unseen] = np.round(255 * np.array(self.background))
+            layers.alpha[unseen] = 0
+            pixels[window] = self._map_pixels(layers, path)
+            alpha[window] = layers.alpha
+            unseen_count += int(unseen.sum())
+        return pixels, alpha, unseen_count / alpha.size
+
     def write_map(self, path: Path, plan: Map) -> None:
-        layers = self._layers(plan.camera)
-        unseen = (layers.alpha > 0) & ~plan.has_data
-        layers.colour[unseen] = np.round(255 * np.array(self.background))
-        layers.alpha[unseen] = 0
-        pixels = _cut_out(layers, self.background) if path.suffix.lower() == ".png" else layers.colour
+        pixels, alpha, unseen_share = self._draw_map(path, plan)
         side_pictures = {}
         if self.with_alpha:
-            side_pictures[pictures.ALPHA] = layers.alpha
+            side_pictures[pictures.ALPHA] = alpha
         if self.with_depth:
             side_pictures[pictures.HEIGHT] = plan.heights()
         with self.policy.writing() as files:
             pictures.save_still(files, path, pixels, side_pictures, plan.placement)
         console.say_written(files.written)
-        unit = "m" if plan.in_metres else "of the splat's units. With edit --gps it would be in metres"
-        north = ", and north is up" if plan.earth else ""
+        frame = plan.frame
+        unit = frame.unit or "of the splat's units. With edit --gps or edit --gcp it would be in metres"
+        north = ", and north is up" if frame.earth and not frame.system else ""
         console.say(f"A pixel is {plan.pixel_size:.3g} {unit}{north}")
-        if unseen.any():
-            console.say(f"{unseen.mean():.1%} of the map is left blank, because fewer than two photos show it")
+        if frame.system is not None:
+            console.say(f"The map has {plan.camera.width}x{plan.camera.height} pixels, in {frame.system}")
+        elif path.suffix.lower() in GEOTIFFS:
+            console.warn(f"{path} names no coordinate system, because the splat has no place on earth")
+        if unseen_share:
+            console.say(f"{unseen_share:.1%} of the map is left blank, because fewer than two photos show it")

@@ -10,7 +10,7 @@ from splattrain.geometry.camera import NamedCamera
 from splattrain.geometry.motion import moved, moved_camera, moved_in_place
 from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import Splat
-from splattrain.geometry.world import IDENTITY, LEVEL_UP, Similarity, World, as_vector, levelling
+from splattrain.geometry.world import IDENTITY, LEVEL_UP, Georeference, Similarity, World, as_vector, levelling
 from splattrain.rendering.scene_match import motion_from
 from splattrain.scene.gps import GpsFit, UntrustedGpsError, fit_gps, read_fix
 from splattrain.scene.scene import Scene
@@ -78,18 +78,17 @@ def _fit_gps(splat: Splat, scene: Scene) -> GpsFit:
         ) from error
 
 
+def placed_on_earth(splat: Splat, scene: Scene, to_metres: Similarity, origin: Georeference) -> Splat:
+    """A splat in its scene's coordinates, which `to_metres` takes to metres east, down and north of the origin."""
+    splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
+    placed = moved(splat, to_metres, offset=np.zeros(3))
+    return placed.with_world(msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=origin, metres_per_unit=1.0))
+
+
 def georeferenced(splat: Splat, scene: Scene, name: object) -> tuple[Splat, GpsFit | None]:
     """In metres east, down and north of an origin among the photos. A scene that states its place needs no fit."""
     splat = in_scene(splat, scene, name)
     if earth := scene.world.earth:
-        fit = None
-        to_metres = earth.to_metres
-        origin = msgspec.structs.replace(earth, to_metres=IDENTITY)
-    else:
-        fit = _fit_gps(splat, scene)
-        to_metres = Similarity.of(translation=-scene.offset).then(fit.to_metres)
-        origin = fit.origin
-    splat = replace(splat, cameras=splat.cameras or scene.named_cameras())
-    placed = moved(splat, to_metres, offset=np.zeros(3))
-    world = msgspec.structs.replace(placed.world, up=LEVEL_UP, earth=origin, metres_per_unit=1.0)
-    return placed.with_world(world), fit
+        return placed_on_earth(splat, scene, earth.to_metres, msgspec.structs.replace(earth, to_metres=IDENTITY)), None
+    fit = _fit_gps(splat, scene)
+    return placed_on_earth(splat, scene, Similarity.of(translation=-scene.offset).then(fit.to_metres), fit.origin), fit

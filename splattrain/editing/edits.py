@@ -68,6 +68,7 @@ class Edits:
 
     up: str | Sequence[float] | None = None
     gps: Path | None = None
+    gcp: Path | None = None
     level: bool = False
     clean: bool = False
     no_sky: bool = False
@@ -94,11 +95,14 @@ class Edits:
     def __post_init__(self) -> None:
         if self.up is not None:
             _direction(self.up)
+        if self.gps is not None and self.gcp is not None:
+            raise SplatTrainError("--gps and --gcp each place the splat. Give only --gcp, and its scene with --scene.")
         if self.crop is not None and not (isinstance(self.crop, str) and self.crop in ("subject", "object")):
             remedy = "object, subject, a box's two corners as six numbers, or a sphere's centre and radius as four"
             _check_numbers("crop to", self.crop, (_SPHERE_NUMBERS, _BOX_NUMBERS), remedy)
-        if self.unit is not None and self.gps is not None:
-            raise SplatTrainError("GPS and a length each set the scale. Give one of them, or each in its own edit.")
+        if self.unit is not None and (self.gps or self.gcp):
+            source = "GPS" if self.gps else "Ground control"
+            raise SplatTrainError(f"{source} and a length each set the scale. Give one, or each in its own edit.")
         _check_numbers("rotate by", self.rotate, (3,), "three angles in degrees, about x, y and z")
         _check_numbers("move by", self.move, (3,), "three distances, along x, y and z")
         if not SCALES[0] <= self.scale <= SCALES[1]:
@@ -166,6 +170,13 @@ class Editor:
         self.say(f"Levelling turned the splat by {tilt_of(splat):.1f}°")
         return levelled(splat)
 
+    def _place_by_control(self, splat: Splat, path: Path, photos: TrainingPhotos | None, name: object) -> Splat:
+        from splattrain.editing.ground_control import placed_by_control  # SciPy's solvers are slow to import
+
+        if photos is None:
+            raise SplatTrainError(f"{path} marks photos, and those of {name} were not found. Give them with --scene.")
+        return placed_by_control(splat, photos.scene, path, name, self.say, self.warn)
+
     def _say_if_tilted(self, splat: Splat, edits: Edits) -> None:
         """After an edit that a user may expect to stand both the file and its orbit upright."""
         about_x, _, about_z = edits.rotate
@@ -200,11 +211,13 @@ class Editor:
         photos: TrainingPhotos | None = None,
         masks: Masks | None = None,
     ) -> Splat:
-        """`name` stands for the splat in errors. Cleaning is checked against `photos`, and `masks` show the object."""
+        """`name` stands for the splat in errors. Cleaning and control points use `photos`; `masks` show the object."""
         with one_torch_thread():
             if edits.up is not None:
                 splat = with_up(splat, _direction(edits.up))
-            if edits.gps is not None:
+            if edits.gcp is not None:
+                splat = self._place_by_control(splat, edits.gcp, photos, name)
+            elif edits.gps is not None:
                 splat, fit = georeferenced(splat, read_scene(edits.gps, Config()), name)
                 self.say(str(fit or "In metres and north-aligned, by the place on earth that the scene states"))
                 if fit and fit.warning:

@@ -11,8 +11,9 @@ from PIL import Image, PngImagePlugin
 from splattrain.formats.seal import BLANK_SEAL, PNG_KEYWORD, fill_seal
 
 STILLS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+GEOTIFFS = (".tif", ".tiff")  # for maps alone
 _JPEG_QUALITY = 95
-_GDAL_NO_DATA = 42113  # the TIFF tag that names the value of a pixel without data
+GDAL_NO_DATA = 42113  # the TIFF tag that names the value of a pixel without data
 _LONGEST_STEM = 80
 _RAMPS_PER_UNIT_ERROR = 10  # red, green and blue fill up in turn, each over an error of 0.1
 _DEPTH_QUANTILES = (0.02, 0.98)
@@ -31,7 +32,7 @@ def write_picture(file: BinaryIO, path: Path, pixels: np.ndarray, note: str = ""
         case "JPEG":
             picture.save(file, "JPEG", quality=_JPEG_QUALITY, comment=f"{BLANK_SEAL} {note}".strip())
         case _:
-            picture.save(file, "TIFF", software=f"{BLANK_SEAL} {note}".strip(), tiffinfo={_GDAL_NO_DATA: "nan"})
+            picture.save(file, "TIFF", software=f"{BLANK_SEAL} {note}".strip(), tiffinfo={GDAL_NO_DATA: "nan"})
     fill_seal(file)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from splattrain.formats.seal import is_sealed
+from splattrain.geometry.crs import CoordinateSystem
 from splattrain.geometry.world import Georeference
 
 # A transverse Mercator about the origin differs from its tangent plane by under a centimetre within 10 km.
@@ -68,6 +69,7 @@ class Placement:
     top: float  # and north of it
     altitude: float  # of the ground in it, in metres if `earth` is known
     earth: Georeference | None
+    system: CoordinateSystem | None = None  # if it is given, `left` and `top` are in it. Only a GeoTIFF has one
 
     @property
     def _world_file(self) -> str:

@@ -1,5 +1,6 @@
 """The pinhole camera. Axes are COLMAP's: x right, y down, z forward."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -83,6 +84,23 @@ class NamedCamera(NamedTuple):
 def shrunk(width: int, height: int, factor: float) -> tuple[int, int]:
     """An image size divided by `factor`."""
     return max(1, round(width / factor)), max(1, round(height / factor))
+
+
+Window = tuple[slice, slice]  # rows and columns
+
+
+def windows(right: int, bottom: int, side: int, left: int = 0, top: int = 0) -> Iterator[Window]:
+    """Squares of that side, and narrower ones at the ends, which cover the pixels between those edges."""
+    for row in range(top, bottom, side):
+        for column in range(left, right, side):
+            yield slice(row, min(row + side, bottom)), slice(column, min(column + side, right))
+
+
+def cropped(camera: Camera, window: Window) -> Camera:
+    rows, columns = window
+    width = int(columns.stop - columns.start)
+    height = int(rows.stop - rows.start)
+    return replace(camera, width=width, height=height, cx=camera.cx - columns.start, cy=camera.cy - rows.start)
 
 
 def look_at(position: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:

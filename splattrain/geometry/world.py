@@ -74,6 +74,7 @@ class Georeference(msgspec.Struct, frozen=True):
     longitude: Annotated[float, msgspec.Meta(ge=-180, le=180)]
     altitude: float
     to_metres: Similarity = IDENTITY  # from the coordinates, to metres east, down and north of the origin
+    crs: str | None = None  # the coordinate system that it was surveyed in, as an EPSG code or WKT
 
 
 class SkyDome(msgspec.Struct, frozen=True):

@@ -6,13 +6,14 @@ import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
+from splattrain.geometry.bounds import is_background
 from splattrain.geometry.camera import Camera, project, shrunk, unproject
 from splattrain.geometry.gaussians import Gaussians
-from splattrain.geometry.splat import Splat
+from splattrain.geometry.splat import Splat, selected
 from splattrain.geometry.world import LEVEL_UP
 from splattrain.rendering.surface_depth import SurfaceDepth
 
-_FEWEST_PHOTOS = 2  # one alone does not tell how far a surface is
+FEWEST_PHOTOS = 2  # one alone does not tell how far a surface is
 _PHOTO_SIDE = 160  # pixels along the longer side of the depth map that stands for a photo
 _MOST_CELLS = 512  # along the longer side of a map
 _LIFT = 4  # of those pixels. It raises a point clear of the roughness of the surface that it lies on
@@ -20,26 +21,26 @@ _NEIGHBOURHOOD = 2.0  # the standard deviation, in cells, of the weights of a ce
 _LEAST_SEEN_SHARE = 1 / 3  # of the surface in that neighbourhood
 
 
-def _photo_pixel_sizes(points: np.ndarray, cameras: list[Camera]) -> np.ndarray:
+def photo_pixel_sizes(points: np.ndarray, cameras: list[Camera]) -> np.ndarray:
     """How wide a pixel of the nearest photo is at each point."""
     distances, nearest = KDTree([camera.position for camera in cameras]).query(points)
     return np.asarray(distances / np.array([camera.fx for camera in cameras])[nearest])
 
 
-def with_gaps_closed(splat: Splat) -> Gaussians:
-    """Each Gaussian is widened by a pixel of the photos, and keeps its opacity.
+def with_gaps_closed(splat: Splat, pixels: float = 1) -> Gaussians:
+    """Each Gaussian is widened by so many pixels of the photos, and keeps its opacity.
 
     Training cannot tell a solid surface from one with gaps that are finer than that, and depth would fall through them.
     """
     if not splat.cameras:
         return splat.gaussians
     widened = replace(splat.gaussians, table=splat.gaussians.table.copy())
-    pixel_sizes = _photo_pixel_sizes(widened.means, splat.plain_cameras)
-    widened.log_scales[:] = np.log(np.hypot(np.exp(widened.log_scales, dtype=float), pixel_sizes[:, None]))
+    widths = pixels * photo_pixel_sizes(widened.means, splat.plain_cameras)
+    widened.log_scales[:] = np.log(np.hypot(np.exp(widened.log_scales, dtype=float), widths[:, None]))
     return widened
 
 
-def is_unseen_overhead(splat: Splat, up: np.ndarray) -> np.ndarray:
+def _is_unseen_overhead(splat: Splat, up: np.ndarray) -> np.ndarray:
     """The Gaussians above most cameras whose centres are in no photo. A huge one there would veil a whole map."""
     means = splat.gaussians.means
     is_unseen = np.zeros(len(means), bool)
@@ -51,7 +52,14 @@ def is_unseen_overhead(splat: Splat, up: np.ndarray) -> np.ndarray:
     return is_unseen
 
 
-def _at_most(camera: Camera, side: int) -> Camera:
+def without_sky(splat: Splat, up: np.ndarray) -> Splat:
+    """Without the far background, and without what hangs unseen over the cameras."""
+    splat = selected(splat, ~is_background(splat))
+    is_overhead = _is_unseen_overhead(splat, up)
+    return splat if is_overhead.all() else selected(splat, ~is_overhead)
+
+
+def at_most(camera: Camera, side: int) -> Camera:
     return camera.resized(*shrunk(camera.width, camera.height, max(1, camera.width / side, camera.height / side)))
 
 
@@ -70,16 +78,16 @@ def _shows(camera: Camera, surface: SurfaceDepth, points: np.ndarray) -> np.ndar
 
 
 def _are_seen(points: np.ndarray, surface: SurfaceDepth, cameras: list[Camera]) -> np.ndarray:
-    photos_wanted = np.full(len(points), min(_FEWEST_PHOTOS, len(cameras)))
+    photos_wanted = np.full(len(points), min(FEWEST_PHOTOS, len(cameras)))
     for camera in cameras:
         pending = np.flatnonzero(photos_wanted)
-        photos_wanted[pending] -= _shows(_at_most(camera, _PHOTO_SIDE), surface, points[pending])
+        photos_wanted[pending] -= _shows(at_most(camera, _PHOTO_SIDE), surface, points[pending])
     return np.asarray(photos_wanted == 0)
 
 
 def seen_from_above(surface: SurfaceDepth, cameras: list[Camera], above: Camera) -> np.ndarray:
     """For each pixel of a level splat's map, whether the photos of these cameras show the surface there."""
-    grid = _at_most(above, _MOST_CELLS)
+    grid = at_most(above, _MOST_CELLS)
     depths = surface.draw(grid)
     has_surface = np.isfinite(depths)
     rows, columns = np.nonzero(has_surface)

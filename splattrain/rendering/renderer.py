@@ -25,6 +25,13 @@ class Layers(NamedTuple):
     alpha: np.ndarray  # uint8 [height, width]
 
 
+def cut_out(layers: Layers, background: Colour) -> np.ndarray:
+    """RGBA, with the background taken out of the colours again."""
+    alpha = layers.alpha[..., None] / np.float32(255)
+    own_colour = (layers.colour - (1 - alpha) * 255 * np.array(background, np.float32)) / np.maximum(alpha, 1 / 255)
+    return np.dstack([own_colour.clip(0, 255).round().astype(np.uint8), layers.alpha])
+
+
 def _check_size(camera: Camera) -> None:
     sides = (camera.width, camera.height)
     if min(sides) < 1 or max(sides) > limits.IMAGE_SIDE or camera.width * camera.height > limits.IMAGE_PIXELS:

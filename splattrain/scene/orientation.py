@@ -11,6 +11,8 @@ Size = tuple[int, int]  # width and height
 UPRIGHT = 1
 _ORIENTATIONS = range(1, 9)
 _SIDEWAYS = (5, 6, 7, 8)
+_REVERSE_X = (2, 3, 6, 7)  # after any swap of the axes
+_REVERSE_Y = (3, 4, 7, 8)
 _INVERSES = {6: 8, 8: 6}  # every other orientation is its own inverse
 _CLOCKWISE_TURNS = {6: 1, 3: 2, 8: 3}  # the quarter turns of those that do not mirror
 _PATCH_SIDES = (14, 16)  # a network's input is a whole number of patches
@@ -62,8 +64,18 @@ def oriented(image: Image.Image, orientation: int) -> Image.Image:
     return tagged
 
 
+def oriented_point(point: tuple[float, float], orientation: int) -> tuple[float, float]:
+    """Where a point goes under that orientation, as shares of the width and the height."""
+    x, y = point[::-1] if is_sideways(orientation) else point
+    return 1 - x if orientation in _REVERSE_X else x, 1 - y if orientation in _REVERSE_Y else y
+
+
+def inverse_orientation(orientation: int) -> int:
+    return _INVERSES.get(orientation, orientation)
+
+
 def with_orientation_undone(image: Image.Image, orientation: int) -> Image.Image:
-    return oriented(image, _INVERSES.get(orientation, orientation))
+    return oriented(image, inverse_orientation(orientation))
 
 
 def same_shape(a: Size, b: Size) -> bool:

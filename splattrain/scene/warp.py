@@ -68,7 +68,7 @@ def _fold_angle(lens: Lens) -> float:
     return float(angles[first_fold, 0])
 
 
-def _locate(lens: Lens, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> SourcePixels:
+def locate(lens: Lens, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> SourcePixels:
     """Where rays in the lens's axes meet the photo."""
     u, v = lens.project(x, y, z)
     if lens.model == "EQUIRECTANGULAR":
@@ -84,7 +84,7 @@ def source_pixels(warp: Warp, rows: slice = slice(None)) -> SourcePixels:
     down = (np.arange(warp.height)[rows, None] + 0.5 - warp.cy) / warp.fy
     # The rays (across, down, 1), rotated from the face's axes to the lens's.
     x, y, z = (across * a + down * b + c for a, b, c in FACES[warp.face].T)
-    return _locate(warp.lens, x, y, z)
+    return locate(warp.lens, x, y, z)
 
 
 def _square(lens: Lens, face: str, side: int, focal: float) -> Warp:
@@ -115,7 +115,7 @@ def _widest_angle(lens: Lens) -> float:
     angles = np.linspace(0, math.pi / 2, _FIELD_ANGLES)[:, None]
     x = np.sin(angles) * (1, -1, 0, 0)
     y = np.sin(angles) * (0, 0, 1, -1)
-    in_photo = _locate(lens, x, y, np.cos(angles)).valid
+    in_photo = locate(lens, x, y, np.cos(angles)).valid
     return float(np.where(in_photo, angles, 0).max())
 
 
@@ -144,7 +144,7 @@ def plan_views(lens: Lens) -> tuple[Warp, ...]:
 def share_lost(lens: Lens) -> float:
     """The share of the directions that the photo sees in front of it that none of its views holds."""
     rays = np.random.default_rng(0).normal(size=(3, _RANDOM_RAYS))
-    seen = _locate(lens, *rays).valid
+    seen = locate(lens, *rays).valid
     held = np.zeros(_RANDOM_RAYS, bool)
     for view in plan_views(lens):
         held |= project(view.camera(np.eye(3), np.zeros(3)), rays.T).in_view

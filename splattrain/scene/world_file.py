@@ -30,6 +30,8 @@ _FORMAT = DocumentFormat(
 def write_world(model: Path, world: World) -> None:
     document = msgspec.to_builtins(_Document(_FORMAT.version, world))
     document["world"] = {key: document["world"][key] for key in _KEYS}
+    if world.earth is not None:
+        del document["world"]["earth"]["crs"]  # GPS has none, and version 1 no such key
     (model / FILE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(document)))
 
 

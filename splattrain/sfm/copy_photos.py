@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 
 from splattrain.scene.orientation import UPRIGHT, exif_orientation
 from splattrain.scene.photos.colour_profiles import in_srgb, is_srgb
+from splattrain.scene.photos.originals import Original, note_original
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, open_image
 from splattrain.sfm.dual_fisheye import circles_for, cut
 from splattrain.sfm.exif import camera_tags, resize_tags
@@ -74,6 +75,7 @@ def _copy_photo(path: Path, images: Path, prefix: str, name: PurePath, request: 
             shutil.copyfile(path, images / photo.name)
             yield photo
         else:
+            note_original(upright.getexif(), Original(upright.size, orientation))
             yield _convert(upright, image.format == "PNG", images, photo, max_size)
 
 

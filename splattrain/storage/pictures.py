@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from splattrain.formats import world_files
-from splattrain.formats.pictures import STILLS, write_picture
+from splattrain.formats.geotiff import write_geotiff
+from splattrain.formats.pictures import GEOTIFFS, STILLS, write_picture
 from splattrain.formats.seal import is_sealed
 from splattrain.formats.world_files import Placement
 from splattrain.storage.overwrite import OutputFiles
@@ -34,7 +35,7 @@ def remove_if_own(files: OutputFiles, *paths: Path) -> None:
 
 def _shares_its_stem(path: Path) -> bool:
     """Then a side file that is named after the stem may be that other picture's."""
-    return any(path.with_suffix(ending).exists() for ending in STILLS if ending != path.suffix.lower())
+    return any(path.with_suffix(ending).exists() for ending in (*STILLS, *GEOTIFFS) if ending != path.suffix.lower())
 
 
 def _clear_placement(files: OutputFiles, picture: Path) -> None:
@@ -54,6 +55,7 @@ def _clear_placement(files: OutputFiles, picture: Path) -> None:
             remove_or_keep(path)
         else:
             files.set_aside(path)
+    files.set_aside(picture.with_name(f"{picture.name}.ovr"))  # a GIS would show these overviews in its place
 
 
 def _save_placement(files: OutputFiles, picture: Path, placement: Placement) -> None:
@@ -78,17 +80,21 @@ def save_still(
     placement: Placement | None = None,
 ) -> None:
     """`side_pictures` are by their ending. An earlier picture's side files that are not written anew are removed."""
-    note = "" if placement is None else placement.note
-    save_picture(files, path, pixels, note)
-    for ending, side_pixels in side_pictures.items():
-        save_picture(files, side_file(path, ending), side_pixels, note)
+    geotiff_placement = placement if path.suffix.lower() in GEOTIFFS else None
+    pictures = {path: pixels} | {side_file(path, ending): each for ending, each in side_pictures.items()}
+    for picture, its_pixels in pictures.items():
+        if geotiff_placement is not None and picture.suffix.lower() in GEOTIFFS:
+            with files.create(picture, is_sealed) as file:
+                write_geotiff(file, its_pixels, geotiff_placement)
+        else:
+            save_picture(files, picture, its_pixels, "" if placement is None else placement.note)
     heights = side_file(path, HEIGHT)
     _clear_placement(files, path)
     if not _shares_its_stem(path):
         remove_if_own(files, *(side_file(path, ending) for ending in _SIDE_PICTURES))
     if HEIGHT in side_pictures or (is_sealed(heights) and not _shares_its_stem(path)):
         _clear_placement(files, heights)
-    if placement is None:
+    if placement is None or geotiff_placement is not None:
         return
     _save_placement(files, path, placement)
     if HEIGHT in side_pictures:

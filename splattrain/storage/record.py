@@ -25,7 +25,7 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import drafts_of
 
 FORMAT = "splattrain record"
-VERSION = 3
+VERSION = 4
 _ENDING = ".json"
 _FINGERPRINT_BYTES = 2**20
 

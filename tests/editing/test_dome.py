@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from splattrain import Gaussians, edit, load_splat, save_splat
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import SkyDome, World
-from splattrain.rendering.map import plan_map
+from splattrain.rendering.map import MapSize, plan_map
 from tests.support.house import blobs, house, is_sky
 from tests.support.in_process import succeed
 
@@ -32,7 +32,7 @@ def under_a_dome(share, size):
 def test_a_dome_that_no_record_names_is_known_by_its_shape(share, cameras):
     splat = under_a_dome(share, size=3)
     np.testing.assert_array_equal(edit(splat, cameras, no_sky=True)[0].table, GROUND)
-    plan = plan_map(Splat(splat), width=100)
+    plan = plan_map(Splat(splat), MapSize(width=100))
     assert 100 * plan.pixel_size < RADIUS / 2
 
 

@@ -11,7 +11,7 @@ from splattrain import Config, Scene, SplatTrainError, edit, load_scene, load_sp
 from splattrain.geometry.camera import Camera, look_at, project, rolled
 from splattrain.geometry.vertical import true_up
 from splattrain.geometry.world import Georeference, World
-from splattrain.rendering.map import plan_map
+from splattrain.rendering.map import MapSize, plan_map
 from splattrain.rendering.orbit import orbit
 from splattrain.storage.open import open_splat
 from tests.support import street
@@ -170,7 +170,7 @@ def test_the_orbit_the_page_and_the_map_follow_an_up_that_is_set_by_hand(tmp_pat
     np.testing.assert_array_equal(splat.gaussians.table, load_splat(tmp_path / "a.ply").table)
     for each in orbit(splat, 3):
         assert abs(each.rotation[0] @ up) < 1e-6 and each.rotation[1] @ up < 0
-    np.testing.assert_allclose(plan_map(splat, 50).splat.world.from_scene.rotation.apply(up), UP, atol=1e-6)
+    np.testing.assert_allclose(plan_map(splat, MapSize(50)).splat.world.from_scene.rotation.apply(up), UP, atol=1e-6)
     np.testing.assert_allclose(edit(splat.gaussians, up=up, level=True)[0].means[:, 1], -CUP @ up, atol=1e-4)
 
 

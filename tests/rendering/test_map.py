@@ -8,22 +8,15 @@ import pytest
 from PIL import Image
 
 from splattrain.formats import world_files
-from splattrain.geometry.camera import Camera, NamedCamera, look_at
-from splattrain.geometry.splat import Splat
-from splattrain.geometry.world import LEVEL_UP, Georeference, World
-from splattrain.rendering.map import plan_map
+from splattrain.geometry.camera import Camera, look_at
+from splattrain.geometry.world import LEVEL_UP, Georeference
+from splattrain.rendering.map import MapSize, plan_map
 from tests.support.in_process import succeed
+from tests.support.sites import FLIGHT, GROUND, site, within
 from tests.support.storage import write_splat
-from tests.support.surfaces import Rectangle, gaussians_of
+from tests.support.surfaces import Rectangle
 
-GROUND = Rectangle((0, 0, 0), (40, 40))
 GDAL_NO_DATA = 42113
-
-
-def drone(east, north):
-    """Its photo shows 20 by 20 m of the ground, with pixels of 0.25 m."""
-    looking_down = np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]])
-    return Camera(80, 80, 80, 80, 40, 40, looking_down, np.array([east, -20.0, north]))
 
 
 def walker(bearing):
@@ -31,24 +24,12 @@ def walker(bearing):
     return Camera(80, 60, 60, 60, 40, 30, look_at(position, np.array([0, -1.5, 0]), np.array(LEVEL_UP)), position)
 
 
-FLIGHT = [drone(east, north) for east in (-4, 0, 4) for north in (-4, 0, 4)]  # it shows 28 by 28 m
-
-
-def site(cameras, *tables, earth=None):
-    named = [NamedCamera(f"{index}.jpg", camera) for index, camera in enumerate(cameras)]
-    return Splat(gaussians_of(*tables), named).with_world(World(LEVEL_UP, earth))
-
-
 def survey(splat, width=120):
     """The heights, and how far east and north each pixel is."""
-    plan = plan_map(splat, width)
+    plan = plan_map(splat, MapSize(width))
     heights = plan.heights()
     rows, columns = np.indices(heights.shape) * plan.pixel_size
     return heights, plan.placement.left + columns, plan.placement.top - rows
-
-
-def within(half_side, east, north):
-    return np.maximum(np.abs(east), np.abs(north)) < half_side
 
 
 @pytest.mark.parametrize("width", [100, 400])
@@ -57,6 +38,14 @@ def test_heights_do_not_fall_through_gaps_that_are_finer_than_the_photos(width):
     backing = GROUND._replace(centre=(0, 6, 0)).discs(2)
     heights, east, north = survey(site(FLIGHT, specks, backing), width)
     assert np.abs(heights[within(10, east, north)]).max() < 0.01
+
+
+def test_heights_do_not_fall_between_specks_but_do_into_a_trench_of_a_few_pixels():
+    specks = GROUND._replace(sides=(30, 30)).discs(0.9, radius=0.05, opacity=0.6)
+    backing = GROUND._replace(centre=(0, 6, 0)).discs(2)
+    heights, east, north = survey(site(FLIGHT, specks[np.abs(specks[:, 0]) > 1], backing), 200)
+    assert np.abs(heights[within(10, east, north) & (np.abs(east) > 2)]).max() < 0.01
+    assert heights[within(10, east, north) & (np.abs(east) < 0.4)] == pytest.approx(-6, abs=0.01)
 
 
 def test_a_roof_keeps_its_outline_and_a_real_pit_its_depth():
@@ -126,7 +115,7 @@ def test_what_no_photo_shows_is_no_data_unless_the_splat_has_no_cameras(tmp_path
 @pytest.mark.parametrize("origin_altitude", [4000, 0])
 def test_the_projection_has_the_scale_of_the_grounds_altitude(tmp_path, origin_altitude):
     ground = GROUND._replace(centre=(0, origin_altitude - 4000, 0)).discs(4)
-    plan = plan_map(site([], ground, earth=Georeference(-16, -68, origin_altitude)), 8)
+    plan = plan_map(site([], ground, earth=Georeference(-16, -68, origin_altitude)), MapSize(8))
     text = plan.placement.texts(tmp_path / "map.png")[tmp_path / "map.prj"]
     scale_factor = float(re.search(r'"scale_factor",(.*?)]', text)[1])
     latitude, longitude, _ = pymap3d.enu2geodetic(400, 0, 0, -16, -68, 4000)

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 from splattrain.editing.aligning import georeferenced
 from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import Splat
+from splattrain.rendering.map_frame import survey_frame
 from splattrain.scene.readers.apps.realityscan_units import are_in_degrees
 from splattrain.storage.privacy import without_location
 from tests.support import exports
@@ -98,6 +99,18 @@ def test_a_splat_in_ecef_is_placed_by_its_scene_and_exported_without_its_place(f
         assert np.dot(exported.up, splat.world.up) > np.cos(np.radians(0.5))
 
 
+def test_metashape_on_a_national_datum_gives_its_own_coordinates_back(folder):
+    """Its ECEF is that of the datum, so the site is some 150 m from where the same numbers are on WGS 84."""
+    metashape_on_earth(folder, pyproj.CRS("EPSG:2056+5728").to_wkt("WKT1_GDAL"))
+    scene = load(folder)
+    frame = survey_frame(Splat(replace(house().gaussians, world=scene.world)), "splat")
+    swiss = "+proj=somerc +lat_0=46.95240555555556 +lon_0=7.439583333333333 +x_0=2600000 +y_0=1200000 +ellps=bessel"
+    expected = piped(f"+step +inv +proj=cart +ellps=bessel +step {swiss}", geocentric(POSITIONS))
+    assert frame.system.definition == "EPSG:2056"
+    found = frame.coordinates(np.array([view.camera.position for view in scene.views]) + scene.offset)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=0.005)
+
+
 def test_points_in_unknown_coordinates_are_left_out(folder):
     metashape_on_earth(folder, pyproj.CRS("EPSG:4326").to_wkt("WKT1_GDAL"))
     write_cloud(folder / "points.ply", in_utm(exports.POINTS))
@@ -143,6 +156,7 @@ def test_opensfm_and_opendronemap(folder, is_in_utm, has_coords, has_copy, metre
         path.parent.mkdir(exist_ok=True)
         path.write_text(content)
     assert camera_misses(load(folder), true).max() < metres
+    assert load(folder).world.earth.crs == "EPSG:32632"
 
 
 @pytest.mark.parametrize("site", [SITE, (0.001, 0.002, 0), (180, -17, 0), (-70, -33, 3000)])

@@ -1,11 +1,12 @@
 """The place on earth of a model that states one, and of a point cloud that was exported apart from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pymap3d
 from scipy.spatial.transform import Rotation
 
+from splattrain.geometry.crs import CoordinateSystem
 from splattrain.geometry.world import LEVEL_UP, Georeference, Similarity, World, as_vector
 
 # From [N, 3] coordinates to [N, 3] latitudes, longitudes and altitudes: degrees and metres, on WGS 84.
@@ -31,25 +32,32 @@ def from_topocentric(latitude: float, longitude: float, altitude: float) -> ToDe
     return lambda positions: np.stack(pymap3d.enu2geodetic(*positions.T, latitude, longitude, altitude), 1)
 
 
-def from_map(crs: str, offset: np.ndarray | float = 0) -> ToDegrees:
-    """From a projection such as UTM, less an offset. The datum is not changed. Raises ValueError."""
+def from_map(system: CoordinateSystem, offset: np.ndarray | float = 0) -> ToDegrees:
+    """From a projection such as UTM, less an offset."""
+    return lambda positions: system.to_degrees(positions + offset)
+
+
+def systems_on_datum_of(system: CoordinateSystem) -> list[ToDegrees]:
+    """From ECEF, from longitudes and from its own projection. A national datum may lie far from WGS 84."""
     import pyproj
 
-    try:
-        projected = pyproj.CRS(crs)
-        if not projected.is_projected or projected.is_vertical:
-            raise ValueError("it is no map projection with heights above the ellipsoid")
-        transformer = pyproj.Transformer.from_crs(projected, projected.geodetic_crs, always_xy=True)
-    except pyproj.exceptions.ProjError as error:
-        raise ValueError(error) from error
-    metres_per_unit = projected.axis_info[0].unit_conversion_factor
+    level = system.without_heights()
+    crs = level.crs.source_crs if level.crs.is_bound else level.crs
+    assert crs is not None and crs.ellipsoid is not None
+    radii = (crs.ellipsoid.semi_major_metre, crs.ellipsoid.semi_minor_metre)
+    to_system = pyproj.Transformer.from_crs({"proj": "longlat", "a": radii[0], "b": radii[1]}, crs, always_xy=True)
 
-    def to_degrees(positions: np.ndarray) -> np.ndarray:
-        eastings, northings, heights = (positions + offset).T
-        longitudes, latitudes = transformer.transform(eastings, northings)
-        return np.stack([latitudes, longitudes, heights * metres_per_unit], 1)
+    def from_own_degrees(latitudes: np.ndarray, longitudes: np.ndarray, altitudes: np.ndarray) -> np.ndarray:
+        x, y = to_system.transform(longitudes, latitudes)
+        return level.to_degrees(np.column_stack([x, y, altitudes / level.metres_per_height_unit]))
 
-    return to_degrees
+    systems: list[ToDegrees] = [
+        lambda positions: from_own_degrees(*pymap3d.ecef2geodetic(*positions.T, pymap3d.Ellipsoid(*radii))),
+        lambda positions: from_own_degrees(*from_longitudes(positions).T),
+    ]
+    if system.crs.is_projected and not system.crs.is_compound:  # ECEF does not have heights above a geoid
+        systems.append(from_map(system))
+    return systems
 
 
 def _east_down_north(degrees: np.ndarray, origin: Georeference) -> np.ndarray:
@@ -57,7 +65,7 @@ def _east_down_north(degrees: np.ndarray, origin: Georeference) -> np.ndarray:
     return np.stack([east, -up, north], 1)
 
 
-def placed_world(positions: np.ndarray, to_degrees: ToDegrees) -> World:
+def placed_world(positions: np.ndarray, to_degrees: ToDegrees, system: CoordinateSystem | None = None) -> World:
     """For cameras at these positions. Its origin is in their middle. Raises ValueError if that is not on earth."""
     middle = np.median(positions, axis=0)
     latitude, longitude, altitude = map(float, to_degrees(middle[None])[0])
@@ -72,11 +80,12 @@ def placed_world(positions: np.ndarray, to_degrees: ToDegrees) -> World:
     scale = float(np.linalg.norm(level_steps[0]) / np.linalg.norm(level_steps[1]))
     to_metres = Similarity.of(translation=-middle).then(Similarity.of(scale, rotation))
     up = as_vector(rotation.inv().apply(LEVEL_UP))
-    return World(up, Georeference(latitude, longitude, altitude, to_metres))
+    crs = system.definition if system is not None and system.crs.is_projected else None
+    return World(up, Georeference(latitude, longitude, altitude, to_metres, crs))
 
 
 def cloud_among(
-    cloud: np.ndarray, cameras: np.ndarray, earth: Georeference, systems: list[ToDegrees]
+    cloud: np.ndarray, cameras: np.ndarray, earth: Georeference, systems: Sequence[ToDegrees]
 ) -> np.ndarray | None:
     """The cloud in the cameras' coordinates, taking it to be in the first of `systems` that puts it near them."""
     reach = _FARTHEST_CLOUD + np.linalg.norm(earth.to_metres.apply(cameras), axis=1).max()

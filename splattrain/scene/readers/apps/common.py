@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from splattrain.formats.point_cloud import read_point_cloud
+from splattrain.geometry.crs import CoordinateSystem
 from splattrain.geometry.world import World
 from splattrain.scene.lenses import Lens
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, SizeOf
@@ -182,20 +183,26 @@ def positions_of(photos: list[PosedPhoto]) -> np.ndarray:
     return np.array([photo.position for photo in photos])
 
 
-def with_place(model: Reconstruction, to_degrees: earth.ToDegrees, export: Export) -> Reconstruction:
-    """For a model whose coordinates are tied to the earth."""
+def with_place(
+    model: Reconstruction, to_degrees: earth.ToDegrees, export: Export, system: CoordinateSystem | None = None
+) -> Reconstruction:
+    """For a model whose coordinates are tied to the earth. `system` is the one that its app gives results in."""
     if not model.photos:
         return model
     try:
-        world = earth.placed_world(positions_of(model.photos), to_degrees)
+        world = earth.placed_world(positions_of(model.photos), to_degrees, system)
     except ValueError as error:
         export.report.warnings.append(f"The place on earth that {export.path} states is not used: {reason(error)}")
         return model
     return replace(model, world=world)
 
 
-def with_cloud_beside(model: Reconstruction, export: Export, maps: Sequence[earth.ToDegrees] = ()) -> Reconstruction:
-    """For apps that export their points apart. On earth, they may be in degrees, in ECEF or in one of `maps`."""
+def with_cloud_beside(
+    model: Reconstruction,
+    export: Export,
+    systems: Sequence[earth.ToDegrees] = (earth.from_geocentric, earth.from_longitudes),
+) -> Reconstruction:
+    """For apps that export their points apart. On earth, they may be in any of `systems`."""
     path = _cloud_file(export)
     if path is None:
         return model
@@ -203,7 +210,6 @@ def with_cloud_beside(model: Reconstruction, export: Export, maps: Sequence[eart
     positions, colours = read_point_cloud(path)
     if model.world.earth is None or not np.isfinite(positions).any():
         return replace(model, points=Points(positions, colours))
-    systems = [earth.from_geocentric, earth.from_longitudes, *maps]
     converted = earth.cloud_among(positions, positions_of(model.photos), model.world.earth, systems)
     if converted is None:
         export.report.warnings.append(

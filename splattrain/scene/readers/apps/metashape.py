@@ -1,12 +1,12 @@
 """The XML of Metashape's and PhotoScan's Export Cameras."""
 
-import contextlib
 from collections import Counter
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from splattrain.geometry.crs import CoordinateSystem
 from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report
 from splattrain.scene.readers import earth
 from splattrain.scene.readers.apps.common import (
@@ -137,14 +137,17 @@ def _read(export: Export) -> Reconstruction:
     transform = chunk.world_transform()
     to_world = np.eye(4) if transform is None else _similarity(transform, "translation")
     model = Reconstruction(_photos(chunk, to_world, export), Points())
-    # Under any system but a local one, the transform leads to ECEF. WGS 84 is named even before there is a transform.
+    # Under any system but a local one, the transform leads to ECEF, on that system's datum.
+    # WGS 84 is named even before there is a transform.
     crs = chunk.element.findtext("reference", "").strip()
-    maps = []
-    if crs and not crs.startswith("LOCAL_CS") and to_world[:3, 3].any():
-        model = with_place(model, earth.from_geocentric, export)
-        with contextlib.suppress(ValueError):
-            maps.append(earth.from_map(crs))
-    return with_cloud_beside(model, export, maps)
+    if not crs or crs.startswith("LOCAL_CS") or not to_world[:3, 3].any():
+        return with_cloud_beside(model, export)
+    try:
+        system = CoordinateSystem.parse(crs)
+        systems = earth.systems_on_datum_of(system)
+    except ValueError:
+        return with_cloud_beside(with_place(model, earth.from_geocentric, export), export)
+    return with_cloud_beside(with_place(model, systems[0], export, system.without_heights()), export, systems)
 
 
 METASHAPE = App("Metashape", ("cameras.xml", "*.xml"), mentions("<chunk", "<sensors"), _read)

@@ -151,12 +151,13 @@ def _on_earth(model: Reconstruction, export: Export, part: _Part) -> Reconstruct
             [(each.position, known[each.name]) for each in model.photos if each.name in known], (-1, 2, 3)
         )
         to_degrees = opensfm_place.to_degrees(export.path, reference, pairs[:, 0], pairs[:, 1])
+        zone = opensfm_place.zone_of(export.path, reference)
     except READ_ERRORS as error:
         export.report.warnings.append(f"The place on earth that {export.path} states is not used: {reason(error)}")
         return model
     if (coords := opensfm_place.coords_file(export.path)).is_file():
         export.report.files.add(coords)
-    return with_place(model, to_degrees, export)
+    return with_place(model, to_degrees, export, zone)
 
 
 def _read(export: Export) -> Reconstruction:

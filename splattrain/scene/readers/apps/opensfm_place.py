@@ -10,39 +10,38 @@ from pathlib import Path
 import numpy as np
 import pymap3d
 
+from splattrain.geometry.crs import CoordinateSystem
 from splattrain.scene.readers import earth
 from splattrain.scene.readers.apps.common import Vector, opening_of
 
-_COORDS = re.compile(r"WGS84 UTM (\d{1,2})([NS])\s+(-?[\d.]+)\s+(-?[\d.]+)")
-_ZONE_DEGREES = 6
-_ZONES = 60
-_UTM_CODES = {"N": 32600, "S": 32700}  # EPSG's, less the zone
-
-
-def _utm(zone: int, hemisphere: str) -> str:
-    return f"EPSG:{_UTM_CODES[hemisphere] + zone}"
+_COORDS = re.compile(r"(WGS84 UTM \d{1,2}[NS])\s+(-?[\d.]+)\s+(-?[\d.]+)")
 
 
 def coords_file(path: Path) -> Path:
     return path.absolute().parent.parent / "odm_georeferencing/coords.txt"
 
 
-def _stated_map(path: Path) -> earth.ToDegrees | None:
-    found = coords_file(path).is_file() and _COORDS.match(opening_of(coords_file(path)))
-    if not found:
-        return None
-    zone, hemisphere, east, north = found.groups()
-    return earth.from_map(_utm(int(zone), hemisphere), np.array([float(east), float(north), 0]))
+def _coords(path: Path) -> re.Match[str] | None:
+    return _COORDS.match(opening_of(coords_file(path))) if coords_file(path).is_file() else None
 
 
-def _fitted_map(reference: Vector, positions: np.ndarray, degrees: np.ndarray) -> earth.ToDegrees:
-    """In the reference's zone, with the offset that brings these positions to their known places."""
+def zone_of(path: Path, reference: Vector) -> CoordinateSystem:
+    """The one that OpenDroneMap gives its own results in."""
+    found = _coords(path)
+    return CoordinateSystem.parse(found[1]) if found else CoordinateSystem.utm_at(*reference[:2])
+
+
+def _stated_map(path: Path, zone: CoordinateSystem) -> earth.ToDegrees | None:
+    found = _coords(path)
+    return earth.from_map(zone, np.array([float(found[2]), float(found[3]), 0])) if found else None
+
+
+def _fitted_map(zone: CoordinateSystem, positions: np.ndarray, degrees: np.ndarray) -> earth.ToDegrees:
+    """With the offset that brings these positions to their known places."""
     import pyproj
 
-    latitude, longitude, _ = reference
-    crs = _utm(int((longitude + 180) // _ZONE_DEGREES) % _ZONES + 1, "N" if latitude >= 0 else "S")
-    on_map = np.stack(pyproj.Proj(crs)(degrees[:, 1], degrees[:, 0]), 1)
-    return earth.from_map(crs, np.array([*np.mean(on_map - positions[:, :2], axis=0), 0]))
+    on_map = np.stack(pyproj.Proj(zone.crs)(degrees[:, 1], degrees[:, 0]), 1)
+    return earth.from_map(zone, np.array([*np.mean(on_map - positions[:, :2], axis=0), 0]))
 
 
 def to_degrees(path: Path, reference: Vector, positions: np.ndarray, topocentric: np.ndarray) -> earth.ToDegrees:
@@ -50,10 +49,11 @@ def to_degrees(path: Path, reference: Vector, positions: np.ndarray, topocentric
     from_topocentric = earth.from_topocentric(*reference)
     if "topocentric" in path.name.lower():
         return from_topocentric
-    stated_map = _stated_map(path)
+    zone = zone_of(path, reference)
+    stated_map = _stated_map(path, zone)
     if not len(positions):
         return stated_map or from_topocentric
-    from_map = stated_map or _fitted_map(reference, positions, from_topocentric(topocentric))
+    from_map = stated_map or _fitted_map(zone, positions, from_topocentric(topocentric))
 
     def error(system: earth.ToDegrees) -> float:
         places = np.stack(pymap3d.geodetic2enu(*system(positions).T, *reference), 1)
