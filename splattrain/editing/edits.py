@@ -17,7 +17,7 @@ from splattrain.editing.cropping import cropped, cropped_to_subject
 from splattrain.editing.cutout.cut import CutOut, cut_out, stood_on
 from splattrain.editing.cutout.masks import Masks
 from splattrain.editing.evidence import TrainingPhotos
-from splattrain.editing.influence import Influence, measure_influence
+from splattrain.editing.influence import removal_costs
 from splattrain.editing.measuring import SCALES, describe_scaling, distance_between, in_metres, unit_from
 from splattrain.editing.shrinking import refitted, trimmed, with_sh_degree
 from splattrain.events import ShowProgress
@@ -132,9 +132,6 @@ class Editor:
     def _backend(self) -> Backend:
         return open_usable_backend(self.device, BackendOptions(), self.warn)
 
-    def influence(self, splat: Splat) -> Influence | None:
-        return measure_influence(splat, self._backend, self.progress) if splat.cameras else None
-
     def floaters(self, splat: Splat, photos: TrainingPhotos | None) -> Cleaning:
         cleaning = find_floaters(splat, photos, self._backend, self.progress)
         if photos is not None and not cleaning.has_photos:
@@ -191,7 +188,8 @@ class Editor:
     def _shrink(self, splat: Splat, count: int | None, degree: int | None) -> Splat:
         smaller = splat
         if count is not None and count < len(splat.gaussians):
-            smaller = self._kept("Trimming", splat, trimmed(splat, count, self.influence(splat)))
+            costs = removal_costs(splat, self._backend, self.progress) if splat.cameras else None
+            smaller = self._kept("Trimming", splat, trimmed(splat, count, costs))
         if degree is not None and degree < splat.gaussians.sh_degree:
             smaller = with_sh_degree(smaller, degree)
         elif degree is not None and degree > splat.gaussians.sh_degree:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,12 +16,22 @@ from splattrain.geometry import extent
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.splat import Splat
 from splattrain.photo import Photo
+from splattrain.scene.photos.strides import STRIDE, strided, strided_camera
 
-_STEPS_PER_CAMERA = 3
-_FEWEST_STEPS = 200
-_LEARNING_RATES = LearningRates(mean=3e-5, scale=0.02, rotation=0.003, opacity=0.06, colour=0.01, sh=0.002)
 _BETAS = (0.8, 0.95)
 _LOSS_WEIGHTS = LossWeights(ssim=0.2, rms=1.0)
+_HIDDEN_TRANSMITTANCE = 0.1
+_SMALLEST_STRIDED_SIDE = 256
+_PLAIN_SIZE = 0.007  # of the distance to the subject: a Gaussian this long has the means' learning rate itself
+
+
+class Fit(NamedTuple):
+    passes: int  # over the cameras
+    fewest_steps: int
+    learning_rates: LearningRates  # that of the means is a share of the distance to the subject
+    size_power: float = 0.0  # these two are as in `AdamSettings`
+    axis_power: float = 0.0
+    is_rough: bool = False  # saves time by taking one pixel of each 2x2 block, and leaving out hidden Gaussians
 
 
 def _as_bytes(image: torch.Tensor) -> torch.Tensor:
@@ -32,35 +43,50 @@ def as_photo(colour: torch.Tensor, alpha: torch.Tensor) -> Photo:
     return Photo(_as_bytes(colour), _as_bytes(alpha))
 
 
+def rough(settings: RasterSettings, turn: int) -> tuple[RasterSettings, tuple[int, int] | None]:
+    """Settings for a quick render, and the pixel at which its strides start. A small picture has none."""
+    settings = replace(settings, hidden_transmittance=_HIDDEN_TRANSMITTANCE)
+    if min(settings.camera.width, settings.camera.height) < _SMALLEST_STRIDED_SIDE:
+        return settings, None
+    first_pixel = divmod(turn % STRIDE**2, STRIDE)
+    camera = strided_camera(settings.camera, *first_pixel)
+    return replace(settings, camera=camera, blur=settings.blur / STRIDE**2), first_pixel
+
+
 def fitted(
     splat: Splat,
     cameras: list[Camera],
     photo_of: Callable[[int], Photo],
+    fit: Fit,
     backend: Backend,
     progress: ShowProgress,
-    fewest_steps: int = _FEWEST_STEPS,
 ) -> Splat:
     """`photo_of` gives what the camera of an index should see, on the back end's device."""
     rasterizer = backend.rasterizer
     model = backend.model
     degree = splat.gaussians.sh_degree
     model.load(torch.from_numpy(splat.gaussians.table), degree)
-    distance = extent.viewing_distance(cameras, splat.gaussians.means) or extent.focus_distance(cameras)
-    rates = np.array(_LEARNING_RATES._replace(mean=_LEARNING_RATES.mean * distance))
+    distance = extent.subject_distance(cameras, splat.gaussians.means)
+    rates = np.array(fit.learning_rates._replace(mean=fit.learning_rates.mean * distance))
     random = np.random.default_rng(0)
-    passes = max(_STEPS_PER_CAMERA, fewest_steps // len(cameras))
+    passes = max(fit.passes, fit.fewest_steps // len(cameras))
     order = np.concatenate([random.permutation(len(cameras)) for _ in range(passes)])
-    for step, index in enumerate(order):
-        camera = cameras[index]
+    for step, index in enumerate(order.tolist()):
         red, green, blue = random.random(3).tolist()  # against a changing background, the alphas must match too
         background = (red, green, blue)
         photo = photo_of(index)
-        raster_settings = RasterSettings(camera, degree, splat.mode, for_training=True, with_statistics=False)
-        projected = rasterizer.projector.forward(model, raster_settings)
+        settings = RasterSettings(cameras[index], degree, splat.mode, for_training=True, with_statistics=False)
+        if fit.is_rough:
+            settings, first_pixel = rough(settings, turn=index + step // len(cameras))
+            photo = photo if first_pixel is None else strided(cameras[index], photo, *first_pixel)[1]
+        projected = rasterizer.projector.forward(model, settings)
         frame = rasterizer.blender.forward(projected, background)
         loss = backend.loss(frame.colour, photo, background, _LOSS_WEIGHTS)
         gradients = rasterizer.blender.backward(frame, FrameGradients(loss.gradient), loss.error)
-        adam = AdamSettings(LearningRates(*rates * (1 - step / len(order))), _BETAS)
+        learning_rates = LearningRates(*rates * (1 - step / len(order)))
+        adam = AdamSettings(
+            learning_rates, _BETAS, size_power=fit.size_power, size=_PLAIN_SIZE * distance, axis_power=fit.axis_power
+        )
         rasterizer.projector.backward_and_step(model, projected, gradients, adam, loss.is_finite)
         progress("Refitting", step + 1, len(order), "step")
     table = model.read("values", 0, model.count).cpu().numpy()

@@ -1,15 +1,17 @@
 """Making a splat smaller: fewer Gaussians or fewer harmonics, with the rest refitted to the original's pictures."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import torch
 from scipy.special import expit
 
 from splattrain.backends.backend import Backend
+from splattrain.backends.model import LearningRates
 from splattrain.backends.rasterizer import RasterSettings
-from splattrain.editing.fitting import as_photo, fitted
-from splattrain.editing.influence import Influence, working_cameras
+from splattrain.editing.fitting import Fit, as_photo, fitted
+from splattrain.editing.influence import working_cameras
 from splattrain.events import ShowProgress
 from splattrain.formats.sightlines import as_base_colour
 from splattrain.geometry.gaussians import Gaussians, column_count
@@ -17,6 +19,16 @@ from splattrain.geometry.splat import Splat, selected
 from splattrain.photo import Photo
 
 _LARGEST_LOG_SCALE = 20
+_FIT = Fit(
+    passes=5,
+    fewest_steps=300,
+    learning_rates=LearningRates(mean=2e-4, scale=0.05, rotation=0.0075, opacity=0.15, colour=0.025, sh=0.0015),
+    size_power=0.7,
+    axis_power=0.6,
+    is_rough=True,
+)
+_RENDERS_KEPT = 200
+_HIDDEN_TRANSMITTANCE = 0.05  # in the original's renders. They end at its square, which is below a byte's last bit
 
 
 def prominence(gaussians: Gaussians) -> np.ndarray:
@@ -25,9 +37,9 @@ def prominence(gaussians: Gaussians) -> np.ndarray:
     return np.asarray(expit(gaussians.logit_opacities) * middle_scales)
 
 
-def trimmed(splat: Splat, count: int, influence: Influence | None) -> Splat:
+def trimmed(splat: Splat, count: int, removal_costs: np.ndarray | None) -> Splat:
     """Keeps the Gaussians whose removal would cost the most."""
-    keys = [prominence(splat.gaussians)] + ([] if influence is None else [influence.removal_cost])
+    keys = [prominence(splat.gaussians)] + ([] if removal_costs is None else [removal_costs])
     return selected(splat, np.sort(np.lexsort(keys)[-count:]))
 
 
@@ -48,8 +60,12 @@ def refitted(splat: Splat, original: Splat, backend: Backend, progress: ShowProg
     teacher = rasterizer.projector.upload(torch.from_numpy(original.gaussians.table), original.gaussians.sh_degree)
     cameras = working_cameras(splat)
 
+    @lru_cache(_RENDERS_KEPT)
     def render(index: int) -> Photo:
-        frame = rasterizer.draw(teacher, RasterSettings(cameras[index], teacher.sh_degree, splat.mode), (0, 0, 0))
+        settings = RasterSettings(
+            cameras[index], teacher.sh_degree, splat.mode, hidden_transmittance=_HIDDEN_TRANSMITTANCE
+        )
+        frame = rasterizer.draw(teacher, settings, (0, 0, 0))
         return as_photo(frame.colour, frame.alpha)
 
-    return fitted(splat, cameras, render, backend, progress)
+    return fitted(splat, cameras, render, _FIT, backend, progress)

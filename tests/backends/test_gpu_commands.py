@@ -16,6 +16,7 @@ from PIL import Image
 import splattrain
 from splattrain.backends import selfcheck
 from splattrain.backends.gpu import paths
+from splattrain.editing import shrinking
 from splattrain.training.history import LossTally
 from splattrain.training.loop import Loop
 from splattrain.training.terms.registry import TERMS
@@ -306,13 +307,12 @@ def test_render(command, inputs, tmp_path, flags, blend):
 
 @pytest.mark.gpu_code
 def test_edit(command, inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr("splattrain.editing.influence._FEWEST_PASSES", 1)
+    monkeypatch.setattr("splattrain.editing.influence._FEWEST_RENDERS", 1)
     monkeypatch.setattr("splattrain.editing.cleaning._SURVEY_VIEWS", 2)
     monkeypatch.setattr("splattrain.editing.cleaning._SCORED_VIEWS", 2)
     monkeypatch.setattr("splattrain.editing.cleaning._SIGHTINGS", 0)
     monkeypatch.setattr("splattrain.editing.cleaning._LARGE_AREA", 1)
-    monkeypatch.setattr("splattrain.editing.shrinking._STEPS_PER_CAMERA", 1)
-    monkeypatch.setattr("splattrain.editing.shrinking._FEWEST_STEPS", 1)
+    monkeypatch.setattr(shrinking, "_FIT", shrinking._FIT._replace(passes=1, fewest_steps=1))
     flags = "--clean --level --max-gaussians 100"
     with gpu() as ledger:
         command(f"edit {inputs}/splat.ply gpu.ply {flags}")

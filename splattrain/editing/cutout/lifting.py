@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.backend import Backend
-from splattrain.backends.model import Parameters
+from splattrain.backends.model import LearningRates, Parameters
 from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.editing.cutout.mattes import Matte, Region
 from splattrain.editing.cutout.surface import VOXEL
-from splattrain.editing.fitting import as_photo, fitted
+from splattrain.editing.fitting import Fit, as_photo, fitted
 from splattrain.events import ShowProgress
 from splattrain.geometry.camera import project
 from splattrain.geometry.gaussians import Gaussians, logit, rotation_matrices
@@ -27,7 +27,11 @@ _LARGEST_SCALE = 2 * VOXEL
 _HALVINGS = 4
 _HALF_OFFSET = 0.7  # in standard deviations
 _FEWEST_VOTES = 0.5  # pixels
-_STEPS = 500
+_FIT = Fit(
+    passes=3,
+    fewest_steps=500,
+    learning_rates=LearningRates(mean=3e-5, scale=0.02, rotation=0.003, opacity=0.06, colour=0.01, sh=0.002),
+)
 _EDGE_PIXELS = 1  # inside an outline, in which the original's colour is mixed with what lies behind
 _FAINTEST = logit(0.02)
 
@@ -112,5 +116,5 @@ def standing_alone(
     """Training let the object's Gaussians blur into their surroundings, and lean on the colours of those."""
     parameters = (_upload(original, backend), _upload(chosen, backend))
     targets = [_target(matte, *parameters, original, backend) for matte in mattes]
-    alone = fitted(chosen, [matte.camera for matte in mattes], targets.__getitem__, backend, progress, _STEPS)
+    alone = fitted(chosen, [matte.camera for matte in mattes], targets.__getitem__, _FIT, backend, progress)
     return selected(alone, alone.gaussians.logit_opacities > _FAINTEST)
