@@ -28,7 +28,7 @@ TURNED_OFF = {
     "depth": {"no_depths": True},
     "free-space": {"recipe": {"free_space_weight": 0}},
     "floaters": {"recipe": {"clearance": 0, "floater_views": 0}},
-    "sizes": {"recipe": {"smallest_width": 0, "largest_size": 0}},
+    "sizes": {"recipe": {"smallest_width": 0, "largest_size": 0, "largest_survey_size": 0}},
 }
 # These steps say so when they act. If one does not, turning it off would repeat the same run.
 ANNOUNCEMENTS = {"sky": "Sky:", "poses": "Refining the poses", "depth": "Depth:"}

@@ -55,6 +55,7 @@ ADDED: dict[str, Any] = {
     "recipe.smallest_width": 0.0,
     "recipe.largest_size": 0.0,
     "recipe.largest_size_from": 5000,
+    "recipe.largest_survey_size": 0.0,
     "recipe.free_space_weight": 0.0,
     "recipe.correct_drift": True,
     "recipe.depth_weight": 0.3,  # no effect with no_depths

@@ -193,7 +193,13 @@ class Recipe:
     )
     largest_size_from: Annotated[int, between(0, 10**9)] = setting(
         5000,
-        "The step from which largest_size applies. Until then, large Gaussians stand in for what is not yet densified.",
+        "The step from which largest_size applies, or the middle of a longer run if that comes first. "
+        "Until then, large Gaussians stand in for what is not yet densified.",
+    )
+    largest_survey_size: Annotated[float, between(0, 10)] = setting(
+        0.04,
+        "Prevents haze where all the cameras look the same way, as in a drone's survey: the largest standard deviation "
+        "of a Gaussian near the scene's points, as a fraction of its distance from the cameras. 0 is no limit.",
     )
     free_space_weight: Annotated[float, between(0, 10)] = setting(
         0.05,

@@ -13,7 +13,7 @@ from splattrain.geometry.clearance import Clearance
 from splattrain.geometry.gaussians import ROTATION, SCALE
 from splattrain.training.terms.clearance import CameraClearance
 from splattrain.training.terms.free_space import FreeSpace
-from splattrain.training.terms.max_scale import MaxScale
+from splattrain.training.terms.max_scale import MaxScale, first_limited_step
 from splattrain.training.terms.min_scale import MinScale
 from splattrain.training.terms.silhouettes import Silhouettes
 from tests.support import street, terms
@@ -163,3 +163,8 @@ def test_a_needle_is_widened_and_a_disc_stays_flat(clean, cameras):
     width = 0.15 * min(math.hypot(*camera.position) for camera in cameras) / cameras[0].fx
     right = [[1, width / 4, width], [1, 1, width / 4], [0.1, 0.2, 0.3]]
     assert geometry[:, SCALE:ROTATION].exp().numpy() == pytest.approx(np.array(right), rel=1e-4)
+
+
+@pytest.mark.parametrize(("steps", "first"), [(3000, 5000), (5000, 5000), (5100, 2550), (30_000, 5000)])
+def test_the_limit_on_sheets_never_starts_just_before_the_end(steps, first):
+    assert first_limited_step(Config(num_iters=steps)) == first

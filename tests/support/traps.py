@@ -198,4 +198,11 @@ UNEVENLY_EXPOSED = {
     "a black and a white photo": replace(ROOM, develop=_with_gains({3: 0, 13: 100})),
     "some with flash": replace(ROOM, develop=_with_gains({3: 1.4, 10: 1.4, 19: 1.4})),
 }
-TRAPS = WITH_SKY | WITHOUT_SKY | UNEVENLY_EXPOSED
+SHEDS = [Box((x, -0.8, z), (x + 1.2, 0, z + 1.6), HUT.colour) for x, z in ((-4, -3), (-1, 1), (3, -2), (2, 3))]
+SURVEY = Trap(
+    [LAWN, *SHEDS],
+    [_camera((x, -8, z), (x, 0, z + 0.01)) for x in np.linspace(-5, 5, 6) for z in np.linspace(-5, 5, 7)],
+    light=lambda points: 1 + 0.5 * np.sin(points[..., 0] / 1.5) * np.sin(points[..., 2] / 1.5),
+)
+LOW_OVER_THE_SURVEY = [_camera((x, -3, z), (0, 0, 0), 2 * WIDTH) for x, z in ((7, 0), (-7, 0), (0, 7), (0, -7))]
+TRAPS = WITH_SKY | WITHOUT_SKY | UNEVENLY_EXPOSED | {"survey": SURVEY}

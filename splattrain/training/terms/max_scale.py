@@ -20,6 +20,12 @@ _CAMERAS = 32  # from which distances are taken
 _ROWS_AT_ONCE = 2**16
 
 
+def first_limited_step(config: Config) -> int:
+    """A run that gets that far keeps at least half of its steps to fill the holes that the limit opens."""
+    step = config.recipe.largest_size_from
+    return step if step >= config.num_iters else min(step, config.num_iters // 2)
+
+
 class MaxScale(Term):
     name = "sheets"
 
@@ -27,7 +33,7 @@ class MaxScale(Term):
         views = context.scene.training_views
         self._positions = np.array([views[index].camera.position for index in spaced(len(views), _CAMERAS)])
         self._largest_size = context.config.recipe.largest_size
-        self._first_step = context.config.recipe.largest_size_from
+        self._first_step = first_limited_step(context.config)
         self._extent = context.scene.extent
 
     @classmethod

@@ -20,6 +20,7 @@ from splattrain.training.terms.min_scale import MinScale
 from splattrain.training.terms.poses import PoseRefinement
 from splattrain.training.terms.silhouettes import Silhouettes
 from splattrain.training.terms.sky.term import Sky
+from splattrain.training.terms.survey_scale import SurveyScale
 from splattrain.training.terms.term import Context, Sample, Term
 from splattrain.training.terms.transient_mask import TransientMask
 
@@ -33,6 +34,7 @@ TERMS: list[type[Term]] = [
     CameraClearance,
     Silhouettes,
     MaxScale,
+    SurveyScale,
     MinScale,
 ]
 
