@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         edit,
         evaluate,
         load_splat,
+        make_mesh,
+        save_mesh,
         save_page,
         save_splat,
         train,
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from splattrain.events import Control, Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored
     from splattrain.geometry.camera import Camera
     from splattrain.geometry.gaussians import Gaussians
+    from splattrain.geometry.mesh import Mesh
     from splattrain.scene.load import load_scene
     from splattrain.scene.model import View
     from splattrain.scene.scene import Scene
@@ -38,6 +41,7 @@ __all__ = [
     "Event",
     "Gaussians",
     "Loading",
+    "Mesh",
     "Message",
     "Progress",
     "Refined",
@@ -54,6 +58,8 @@ __all__ = [
     "evaluate",
     "load_scene",
     "load_splat",
+    "make_mesh",
+    "save_mesh",
     "save_page",
     "save_splat",
     "train",
@@ -66,6 +72,7 @@ _HOMES = (
     "geometry.camera",
     "geometry.gaussians",
     "events",
+    "geometry.mesh",
     "scene.model",
     "scene.scene",
     "scene.load",

@@ -1,4 +1,4 @@
-"""Training, rendering, scoring and editing, as `splattrain` exports them."""
+"""Training, rendering, scoring, editing and meshing, as `splattrain` exports them."""
 
 import os
 import warnings
@@ -15,13 +15,16 @@ from splattrain.editing.cutout.masks import own_masks
 from splattrain.editing.edits import Editor, Edits
 from splattrain.editing.evidence import TrainingPhotos
 from splattrain.events import Control, Event, Score
+from splattrain.export.mesh import Placing, write_mesh
 from splattrain.export.page import write_page
 from splattrain.export.presenting import presented
 from splattrain.export.write import write_output
 from splattrain.formats.splat import Encoding, check_format
 from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.mesh import Mesh
 from splattrain.geometry.splat import Splat
+from splattrain.meshing.build import MeshOptions, build_mesh
 from splattrain.photo import Colour
 from splattrain.rendering import renderer
 from splattrain.scene.scene import Scene
@@ -209,3 +212,32 @@ def save_page(
     with OverwritePolicy(Path(path), _warn, overwrite=overwrite).writing() as files:
         write_page(files, Path(path), splat, colour)
     return files.written
+
+
+def make_mesh(
+    gaussians: Gaussians,
+    cameras: Sequence[Camera] = (),
+    *,
+    whole: bool = False,
+    closed: bool | None = None,
+    max_faces: int | None = None,
+    texture_size: int | None = None,
+    device: str = "auto",
+) -> Mesh:
+    """The textured mesh of `splattrain mesh`, in the splat's coordinates. It needs the `mesh` extra.
+
+    It is of the subject, or with `whole` of the room or site. By default the first is `closed`, and the second is not.
+    """
+    options = MeshOptions(whole, max_faces, texture_size, closed=not whole if closed is None else closed)
+    return build_mesh(_with_cameras(gaussians, cameras), options, device, _warn, lambda *_: None, "The splat")
+
+
+def save_mesh(
+    mesh: Mesh, path: PathLike, *, keep_frame: bool = False, size: float | None = None, overwrite: bool = False
+) -> list[Path]:
+    """Write `.glb`, `.usdz`, `.obj`, `.ply` or `.stl`. Gives the paths that it wrote.
+
+    The mesh stands upright on the origin, in the format's axes and units, unless `keep_frame`.
+    `size` sets its longest side, in metres.
+    """
+    return write_mesh(mesh, OverwritePolicy(Path(path), _warn, overwrite=overwrite), Placing(keep_frame, size))

@@ -16,6 +16,7 @@ from splattrain.cli.evaluate import evaluate
 from splattrain.cli.export import export
 from splattrain.cli.help import GroupedCommand, examples
 from splattrain.cli.inspect import inspect_scene
+from splattrain.cli.mesh import mesh
 from splattrain.cli.prepare import prepare
 from splattrain.cli.render import render
 from splattrain.cli.train import train
@@ -69,6 +70,11 @@ COMMANDS = {
     ),
     "export": Command(
         export, ("export splat.ply splat.spz", "export splat.ply scene.html", "export site.ply cloud.laz")
+    ),
+    "mesh": Command(
+        mesh,
+        ("mesh object.ply object.glb", "mesh object.ply object.stl --size 0.12", "mesh splat.ply site.obj --whole"),
+        "Use a lower --max-faces or --texture-size.",
     ),
     "doctor": Command(doctor, ("doctor",)),
 }

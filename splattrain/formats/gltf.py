@@ -32,11 +32,11 @@ JSON_CHUNK = b"JSON"
 BINARY_CHUNK = b"BIN\0"
 VERSION = 2
 COMPONENT_TYPES = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
-WIDTHS = {"SCALAR": 1, "VEC3": 3, "VEC4": 4}
+WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
+VERTEX_BUFFER = 34962
+ALIGNMENT = 4
 
 _POINTS = 0
-_VERTEX_BUFFER = 34962
-_ALIGNMENT = 4
 _MOST_BINARY_BYTES = 2**32 - 2**16  # the file's length has 32 bits, and the JSON needs some room
 
 
@@ -98,13 +98,15 @@ def most_gaussians(sh_degree: int) -> int:
     return _MOST_BINARY_BYTES // sum(block.row_bytes for block in _blocks(0, sh_degree))
 
 
-def _accessor(block: _Block, view: int, splat: Gaussians) -> dict[str, Any]:
-    accessor: dict[str, Any] = {
-        "bufferView": view,
-        "componentType": next(code for code, kind in COMPONENT_TYPES.items() if block.dtype == kind),
-        "type": next(name for name, width in WIDTHS.items() if block.width == width),
-        "count": len(splat),
+def accessor_types(dtype: np.dtype, width: int) -> dict[str, Any]:
+    return {
+        "componentType": next(code for code, kind in COMPONENT_TYPES.items() if dtype == kind),
+        "type": next(name for name, each in WIDTHS.items() if width == each),
     }
+
+
+def _accessor(block: _Block, view: int, splat: Gaussians) -> dict[str, Any]:
+    accessor = {"bufferView": view, **accessor_types(block.dtype, block.width), "count": len(splat)}
     if block.dtype.kind != "f":
         accessor["normalized"] = True
     if block.name == POSITION:
@@ -130,21 +132,26 @@ def _document(splat: Gaussians, blocks: list[_Block], binary_bytes: int) -> dict
         "meshes": [{"primitives": [primitive]}],
         "accessors": [_accessor(block, index, splat) for index, block in enumerate(blocks)],
         "bufferViews": [
-            {"buffer": 0, "byteOffset": each.start, "byteLength": len(splat) * each.row_bytes, "target": _VERTEX_BUFFER}
+            {"buffer": 0, "byteOffset": each.start, "byteLength": len(splat) * each.row_bytes, "target": VERTEX_BUFFER}
             for each in blocks
         ],
         "buffers": [{"byteLength": binary_bytes}],
     }
 
 
-def write_glb(file: BinaryIO, splat: Gaussians, progress: Callable[[float], None]) -> None:
-    blocks = _blocks(len(splat), splat.sh_degree)
-    binary_bytes = len(splat) * sum(block.row_bytes for block in blocks)
-    text = json.dumps(_document(splat, blocks, binary_bytes), separators=(",", ":")).encode()
-    text += b" " * (-len(text) % _ALIGNMENT)
+def write_opening(file: BinaryIO, document: dict[str, Any], binary_bytes: int) -> None:
+    """All that comes before the binary chunk's data."""
+    text = json.dumps(document, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % ALIGNMENT)
     file.write(HEADER.pack(MAGIC, VERSION, HEADER.size + 2 * CHUNK_HEADER.size + len(text) + binary_bytes))
     file.write(CHUNK_HEADER.pack(len(text), JSON_CHUNK) + text)
     file.write(CHUNK_HEADER.pack(binary_bytes, BINARY_CHUNK))
+
+
+def write_glb(file: BinaryIO, splat: Gaussians, progress: Callable[[float], None]) -> None:
+    blocks = _blocks(len(splat), splat.sh_degree)
+    binary_bytes = len(splat) * sum(block.row_bytes for block in blocks)
+    write_opening(file, _document(splat, blocks, binary_bytes), binary_bytes)
     binary_start = file.tell()
     for span in spans(len(splat)):
         attributes = _attributes(splat.table[span])

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -99,8 +99,26 @@ def write_usd_text(file: BinaryIO, splat: Gaussians, progress: Callable[[float],
     file.write(b"}\n")
 
 
+def write_layer(file: BinaryIO, path: Path, layer: Any, name: str, assets: dict[str, bytes]) -> None:
+    """A crate file, or if `path` ends in .usdz, a package of that and the assets, each under its name."""
+    with tempfile.TemporaryDirectory(prefix="splattrain-") as folder:  # the library writes only to files that it names
+        written = Path(folder, name)
+        try:
+            layer.Export(str(written))
+            if path.suffix.lower() == ".usdz":
+                with import_usd("Sdf", path).ZipFileWriter.CreateNew(str(written.with_suffix(".usdz"))) as package:
+                    package.AddFile(str(written), name)
+                    for asset_name, content in assets.items():
+                        Path(folder, asset_name).write_bytes(content)
+                        package.AddFile(str(Path(folder, asset_name)), asset_name)
+                written = written.with_suffix(".usdz")
+        except import_usd("Tf", path).ErrorException as error:
+            raise OSError(f"its draft could not be written in {tempfile.gettempdir()}") from error
+        with written.open("rb") as draft:
+            shutil.copyfileobj(draft, file)
+
+
 def write_usd_binary(file: BinaryIO, path: Path, splat: Gaussians, progress: Callable[[float], None]) -> None:
-    """A crate file, or a package of one if `path` ends in .usdz. The library writes only to files that it names."""
     sdf = import_usd("Sdf", path)
     vt = import_usd("Vt", path)
     declarations = [f"    {each.value_type} {each.name}{_metadata(each, splat)}\n" for each in _ATTRIBUTES]
@@ -112,16 +130,5 @@ def write_usd_binary(file: BinaryIO, path: Path, splat: Gaussians, progress: Cal
             values = values[:, [1, 2, 3, 0]]  # wxyz in text, but xyzw in memory
         array = getattr(vt, attribute.array_class).FromNumpy(np.ascontiguousarray(values))
         layer.GetAttributeAtPath(f"/{_PRIM_NAME}.{attribute.name}").default = array
-    with tempfile.TemporaryDirectory(prefix="splattrain-") as folder:
-        written = Path(folder, "splat.usdc")
-        try:
-            layer.Export(str(written))
-            if path.suffix.lower() == ".usdz":
-                with sdf.ZipFileWriter.CreateNew(str(written.with_suffix(".usdz"))) as package:
-                    package.AddFile(str(written), written.name)
-                written = written.with_suffix(".usdz")
-        except import_usd("Tf", path).ErrorException as error:
-            raise OSError(f"its draft could not be written in {tempfile.gettempdir()}") from error
-        with written.open("rb") as draft:
-            shutil.copyfileobj(draft, file)
+    write_layer(file, path, layer, "splat.usdc", {})
     progress(1)

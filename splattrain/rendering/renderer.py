@@ -13,7 +13,7 @@ from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.splat import mode_of
 from splattrain.photo import Colour
 from splattrain.rendering.scores import Comparison, Drawable, compare_views, needs_aligning, to_bytes
-from splattrain.rendering.surface_depth import SurfaceDepth
+from splattrain.rendering.surface_depth import MEDIAN, SurfaceDepth
 from splattrain.scene.scene import Scene
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
@@ -67,10 +67,10 @@ class Renderer:
     def _surface(self) -> SurfaceDepth:
         return SurfaceDepth(self._gaussians)
 
-    def depth(self, camera: Camera) -> np.ndarray:
-        """The surface's, along the camera's axis: float32 `[height, width]`, and NaN where alpha is under a half."""
+    def depth(self, camera: Camera, threshold: float = MEDIAN) -> np.ndarray:
+        """The surface's, along the camera's axis: float32 `[height, width]`, and NaN where more light passes."""
         _check_size(camera)
-        return self._surface.draw(camera).astype(np.float32)
+        return self._surface.draw(camera, threshold).astype(np.float32)
 
     def compare(self, scene: Scene, align: bool = False) -> Iterator[Comparison]:
         """`align` asks for the aligned score even if the scene's poses are neither rough nor to be refined."""

@@ -21,7 +21,7 @@ from splattrain.geometry.gaussians import Gaussians, rotation_matrices
 from splattrain.support.system import thread_count
 from splattrain.support.threads import in_order
 
-_MEDIAN = 0.5  # the transmittance at the surface
+MEDIAN = 0.5  # the transmittance at the surface
 _BAND_ROWS = 64  # of pixels, which one thread takes at a time
 
 # A Gaussian on the screen.
@@ -137,7 +137,9 @@ def _pixels_within(centre: float, radius: float, count: int) -> range:
 
 
 @kernel
-def _find_medians(footprints: np.ndarray, top: int, transmittances: np.ndarray, depths: np.ndarray) -> None:
+def _find_depths(
+    footprints: np.ndarray, top: int, threshold: float, transmittances: np.ndarray, depths: np.ndarray
+) -> None:
     """For the band of the picture that starts at row `top`. The footprints are sorted, nearest first."""
     rows, columns = depths.shape
     for each in footprints:
@@ -148,12 +150,12 @@ def _find_medians(footprints: np.ndarray, top: int, transmittances: np.ndarray, 
             least = (each.conic_vv * dv + each.conic_uv * vertex) * dv
             half_chord = math.sqrt(max(each.reach - least, 0.0) / each.conic_uu)
             for column in _pixels_within(each.u + vertex, half_chord, columns):
-                if transmittances[row, column] <= _MEDIAN:
+                if transmittances[row, column] <= threshold:
                     continue
                 du = column + 0.5 - each.u
                 squared_distance = least + each.conic_uu * (du - vertex) ** 2
                 transmittances[row, column] *= 1 - each.opacity * math.exp(-squared_distance / 2)
-                if transmittances[row, column] <= _MEDIAN:
+                if transmittances[row, column] <= threshold:
                     depths[row, column] = each.depth + each.depth_by_u * du + each.depth_by_v * dv
 
 
@@ -175,16 +177,16 @@ class SurfaceDepth:
         rotation = np.array(camera.rotation, float, order="C")
         footprints = np.empty(len(self._shapes.means), _FOOTPRINT)
         count = _project(self._shapes, lens, rotation, np.array(camera.position, float), footprints)
-        return footprints[np.argsort(footprints["depth"][:count], kind="stable")]
+        return footprints.take(np.argsort(footprints["depth"][:count], kind="stable"))
 
-    def draw(self, camera: Camera) -> np.ndarray:
-        """Float64 `[height, width]`, along the camera's axis, and NaN where over half of the light passes."""
+    def draw(self, camera: Camera, threshold: float = MEDIAN) -> np.ndarray:
+        """Float64 `[height, width]`, along the camera's axis, and NaN where more light than `threshold` passes."""
         footprints = self._footprints(camera)
 
         def band(top: int) -> np.ndarray:
             shape = (min(_BAND_ROWS, camera.height - top), camera.width)
             depths = np.full(shape, np.nan)
-            _find_medians(footprints, top, np.ones(shape), depths)
+            _find_depths(footprints, top, threshold, np.ones(shape), depths)
             return np.asarray(np.maximum(depths, camera.near))  # a large Gaussian may reach behind the camera
 
         return np.concatenate(list(in_order(band, range(0, camera.height, _BAND_ROWS), thread_count())))

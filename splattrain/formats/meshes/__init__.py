@@ -1,0 +1,1 @@
+"""Writing triangle meshes."""
