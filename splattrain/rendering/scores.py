@@ -85,7 +85,8 @@ def _compare(view: View, render: torch.Tensor, photo: Photo, background: Colour,
     render = render.clamp(0, 1) * keep
     values = 3 * photo.counted
     psnr = _psnr(float((render - truth).square().sum()) / values)
-    ssim = float((ssim_map(render, truth) * keep).sum()) / values
+    channels = zip(render.split(1), truth.split(1), strict=True)  # one at a time stays in the processor's cache
+    ssim = float(sum((ssim_map(drawn, taken) * keep).sum() for drawn, taken in channels)) / values
     l1 = float((render - truth).abs().sum()) / values
     loss = (1 - ssim_weight) * l1 + ssim_weight * (1 - ssim)
     fitted_psnr = _psnr(float((colour_fitted(render, truth, keep, view.camera) - truth).square().sum()) / values)

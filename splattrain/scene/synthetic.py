@@ -149,7 +149,7 @@ def photograph(camera: Camera) -> np.ndarray:
     """uint8 `[H, W, 3]`, from four rays a pixel."""
     v, u = (np.mgrid[: 2 * camera.height, : 2 * camera.width] + 0.5) / 2
     samples = trace(camera, u, v).colour
-    colour = sum(samples[row::2, column::2] for row in range(2) for column in range(2)) / 4
+    colour = np.mean([samples[row::2, column::2] for row in range(2) for column in range(2)], axis=0)
     return np.asarray((colour * 255).round().astype(np.uint8))
 
 
