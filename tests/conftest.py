@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import shutil
 import sys
 
@@ -41,6 +42,11 @@ def pytest_collection_modifyitems(items):
         for item in items:
             if item.get_closest_marker("gpu"):
                 item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or each full collection would walk every library that the tests have imported
 
 
 @pytest.fixture(scope="session")

@@ -20,8 +20,8 @@ import pytest
 
 import splattrain
 from splattrain import Config
-from tests.support import gps
-from tests.support.runs import read_until, run, start, succeed, succeed_with_warnings
+from tests.support import gps, in_process
+from tests.support.runs import read_until, run, start, succeed
 from tests.support.scenes import CAMERAS, NAMES, picture
 
 if sys.version_info >= (3, 11):
@@ -270,7 +270,7 @@ def assert_holds(found, frozen):
 def test_an_old_splat_gets_the_same_scores_json(release, name, scores, tiny, tmp_path):
     """Where there is a record, this needs its size, its background, its frame and its antialiasing."""
     folder = copy_of_run(release, tmp_path)
-    succeed("eval", tiny, name, cwd=folder)
+    in_process.succeed("eval", tiny, name, cwd=folder)
     assert_holds(read_json(folder / "eval/scores.json"), read_json(release / scores))
 
 
@@ -292,7 +292,7 @@ def camera_of(entry):
 def test_the_old_cameras_give_the_stills(release, kept, tmp_path):
     for name in kept:
         shutil.copy(release / "run" / name, tmp_path)
-    succeed("render", kept[0], "-o", "stills", "--background", "black", cwd=tmp_path)
+    in_process.succeed("render", kept[0], "-o", "stills", "--background", "black", cwd=tmp_path)
     renderer = splattrain.Renderer(splattrain.load_splat(release / "run/splat.ply"), device="cpu")
     stills = sorted((tmp_path / "stills").iterdir())
     for entry, path in zip(read_json(release / "run/cameras.json"), stills, strict=True):
@@ -301,7 +301,7 @@ def test_the_old_cameras_give_the_stills(release, kept, tmp_path):
 
 @pytest.mark.slow
 def test_an_old_record_gives_the_place_and_the_run():
-    log = succeed("inspect", SECOND / "run/site.ply")
+    log = in_process.succeed("inspect", SECOND / "run/site.ply")
     for fact in ("-33.8701040, -70.6500000", "542.2 m", "Cameras: 10", "200 steps"):
         assert fact in log
 
@@ -311,7 +311,7 @@ def test_an_old_record_knows_which_photos_were_trained_on(scene, tmp_path):
     """Without the first photo, every 8th is one that the run trained on."""
     model = scene / "sparse/0/images.txt"
     model.write_text("".join(f"{line}\n\n" for line in model.read_text().splitlines() if line and NAMES[0] not in line))
-    log = succeed_with_warnings("eval", scene, SECOND / "run/splat.ply", cwd=tmp_path)
+    log = in_process.succeed("eval", scene, SECOND / "run/splat.ply", cwd=tmp_path)
     assert "was trained on 2 of the 2 photos" in log
 
 

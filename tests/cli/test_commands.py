@@ -13,6 +13,7 @@ import splattrain
 from splattrain import load_splat
 from splattrain.backends import selfcheck
 from splattrain.cli.program import COMMANDS
+from tests.support import in_process
 from tests.support.runs import fail, psnr, run, succeed, train
 from tests.support.scenes import CAMERAS, picture, save
 
@@ -89,11 +90,11 @@ def test_eval(tiny, trained, tmp_path):
 
 def test_eval_takes_the_size_and_background_of_the_run_even_after_an_export(tiny, tmp_path):
     result, _ = train(tiny, tmp_path / "a.ply", eval=True, downscale_factor=2, background="white")
-    succeed("export", "a.ply", "elsewhere/b.compressed.ply", cwd=tmp_path)
+    in_process.succeed("export", "a.ply", "elsewhere/b.compressed.ply", cwd=tmp_path)
     done = run("eval", tiny, "elsewhere/b.compressed.ply", cwd=tmp_path)
     assert "Scoring at 24x18" in done.stdout and done.stderr == ""
     assert json.loads((tmp_path / "eval/scores.json").read_text())["psnr"] == pytest.approx(psnr(result), abs=0.1)
-    told = succeed("eval", tiny, "a.ply", "-r", 1, cwd=tmp_path)
+    told = in_process.succeed("eval", tiny, "a.ply", "-r", 1, cwd=tmp_path)
     assert "Scoring at 48x36" in told and "Taking the run's background from" in told
 
 
@@ -105,13 +106,10 @@ def test_eval_warns_of_photos_that_were_trained_on(tiny, tmp_path):
 
 
 def test_an_interrupted_eval_leaves_the_earlier_result_as_it_was(tiny, trained, tmp_path):
-    succeed("eval", tiny, trained[0], "-o", tmp_path)
+    in_process.succeed("eval", tiny, trained[0], "-o", tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    code = (
-        "import signal, splattrain.cli.evaluate as e; e._say_score = lambda *_: signal.raise_signal(signal.SIGINT); "
-        "import splattrain.cli.main as m; m.main()"
-    )
-    assert run("-c", code, "eval", tiny, trained[0], "-w", "-o", tmp_path, program=[sys.executable]).returncode == 130
+    code = "import signal, splattrain.cli.evaluate as e; e._say_score = lambda *_: signal.raise_signal(signal.SIGINT)"
+    assert run("eval", tiny, trained[0], "-w", "-o", tmp_path, prelude=code).returncode == 130
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -134,10 +132,9 @@ def test_render_refuses_a_vast_width(trained):
 def test_a_failed_allocation_names_a_flag_that_the_command_has(trained, tmp_path):
     code = (
         "import torch, splattrain.rendering.renderer as d; "
-        "d.Renderer.layers = lambda *_: torch.empty(2**60, dtype=torch.uint8); "
-        "import splattrain.cli.main as m; m.main()"
+        "d.Renderer.layers = lambda *_: torch.empty(2**60, dtype=torch.uint8)"
     )
-    fail("-c", code, "render", trained[0], "-o", tmp_path, says=["Out of memory", "--width"], program=[sys.executable])
+    fail("render", trained[0], "-o", tmp_path, says=["Out of memory", "--width"], prelude=code)
 
 
 UNUSABLE_GPU = """
@@ -146,14 +143,17 @@ devices.gpu_count = lambda: 1
 devices.describe = lambda index: devices.Gpu("Some Card", "sm_90", 32, 2**33)
 torch.cuda.set_device = lambda device: None
 sys.modules["gsplat"] = sys.modules["triton"] = None
-import splattrain.cli.main as m; m.main()
+"""
+SMALL_DEMO = """
+import functools, splattrain.scene.synthetic as synthetic
+synthetic.write_demo_scene = functools.partial(synthetic.write_demo_scene, count=10, width=48, height=36)
 """
 
 
 @pytest.mark.parametrize("command", ["demo -n 2", "render {splat} -o a.png", "eval {scene} {splat}", "train {scene}"])
 def test_a_gpu_that_cannot_train(tiny, trained, tmp_path, command):
     arguments = [word.format(scene=tiny, splat=trained[0]) for word in command.split()]
-    done = run("-c", UNUSABLE_GPU, *arguments, program=[sys.executable], cwd=tmp_path)
+    done = run(*arguments, prelude=UNUSABLE_GPU + SMALL_DEMO, cwd=tmp_path)
     assert done.stderr.count("gsplat is not installed") == 1 and "pip install" in done.stderr
     if arguments[0] == "train":
         assert done.returncode == 1 and "--device cpu" in done.stderr
@@ -162,7 +162,7 @@ def test_a_gpu_that_cannot_train(tiny, trained, tmp_path, command):
 
 
 def test_render_stills(trained, tmp_path):
-    succeed("render", trained[0], "-o", tmp_path, "-w")
+    in_process.succeed("render", trained[0], "-o", tmp_path, "-w")
     right = splattrain.Renderer(trained[1].gaussians, device="cpu").render(CAMERAS[2], background=(1, 1, 1))
     assert len(list(tmp_path.iterdir())) == 10
     assert np.abs(picture(tmp_path / "0002_0003.png").astype(int) - right).max() <= 1
@@ -185,7 +185,7 @@ def test_export_keeps_a_trained_splat_that_it_replaces(tiny, trained, tmp_path):
     train(tiny, tmp_path / "a.ply")
     before = (tmp_path / "a.ply").read_bytes()
     for _ in range(2):
-        succeed("export", trained[0], tmp_path / "a.ply")
+        in_process.succeed("export", trained[0], tmp_path / "a.ply")
     assert [path.read_bytes() for path in tmp_path.glob("earlier-runs/*/a.ply")] == [before]
 
 
@@ -197,14 +197,14 @@ def test_export_keeps_a_trained_splat_that_it_replaces(tiny, trained, tmp_path):
     ],
 )
 def test_a_missing_extra_is_named(tmp_path, module, extra, arguments):
-    code = f"import sys; sys.modules['{module}'] = None; import splattrain.cli.main as m; m.main()"
-    fail("-c", code, *arguments.split(), says=[f"pip install '.[{extra}]'"], program=[sys.executable], cwd=tmp_path)
+    code = f"import sys; sys.modules['{module}'] = None"
+    fail(*arguments.split(), says=[f"pip install '.[{extra}]'"], prelude=code, cwd=tmp_path)
 
 
 def test_export_y_up_turns_the_whole_appearance(tmp_path):
     (values, camera), turn = selfcheck.fixed_scene(), np.diag([1.0, -1, -1])
     splattrain.save_splat(splat := splattrain.Gaussians(values.numpy()), tmp_path / "a.ply")
-    succeed("export", tmp_path / "a.ply", tmp_path / "b.ply", "--y-up")
+    in_process.succeed("export", tmp_path / "a.ply", tmp_path / "b.ply", "--y-up")
     moved = replace(camera, rotation=camera.rotation @ turn, position=turn @ camera.position)
     found = splattrain.Renderer(load_splat(tmp_path / "b.ply"), device="cpu").render(moved)
     assert np.abs(found.astype(int) - splattrain.Renderer(splat, device="cpu").render(camera)).max() <= 1

@@ -162,12 +162,13 @@ def test_train_names_every_file_and_overwrites_only_its_own(tiny, tmp_path):
     assert (tmp_path / "earlier-runs/splat-1/splat.ckpt").read_text() == "another program's model"
 
 
-def test_a_stop_before_the_first_step_leaves_no_photos_of_a_zip(tiny, tmp_path):
+def test_a_stop_before_the_first_step_leaves_no_photos_of_a_zip(tiny, tmp_path, monkeypatch):
     archive = shutil.make_archive(tmp_path / "scene", "zip", tiny)
     (temporary := tmp_path / "temporary").mkdir()
-    with start("train", archive, cwd=tmp_path, env={"TMPDIR": str(temporary)}) as process:
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    with start("train", archive, cwd=tmp_path) as process:
         read_until(process, "Using CPU")
         assert list(temporary.rglob("*.png"))
         process.send_signal(signal.SIGTERM)
-        process.communicate(timeout=120)
+        process.wait(120)
     assert not list(temporary.rglob("*.png"))

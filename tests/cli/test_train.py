@@ -19,11 +19,23 @@ import pytest
 
 from splattrain import checkpoint_config, load_splat
 from splattrain.training.output import checkpoint
-from tests.support.runs import PROGRAM, environment, fail, read_until, run, start, stopped_at, succeed, train
+from tests.support.runs import (
+    NEW_INTERPRETER,
+    PROGRAM,
+    environment,
+    fail,
+    read_until,
+    run,
+    start,
+    stopped_at,
+    succeed,
+    train,
+)
 from tests.support.scenes import CAMERAS, edit, to_binary
 
 pytestmark = pytest.mark.slow
 
+SIGNALLED_STEPS = 600  # some seconds' worth, so that a signal comes before the end
 ENDLESS = ("-n", 1_000_000, "--max-gaussians", 900)
 
 
@@ -149,29 +161,32 @@ def test_a_vast_count_is_refused_under_a_cap_on_memory_and_time(scene):
     fail("train", scene, says=["points3D.bin", "over the limit"], preexec_fn=cap)
 
 
+@pytest.fixture(scope="module")
+def whole_run(tiny, tmp_path_factory):
+    path = tmp_path_factory.mktemp("whole") / "splat.ply"
+    train(tiny, path, num_iters=SIGNALLED_STEPS)
+    return path
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_the_resumed_run_is_the_same(tiny, tmp_path, number):
-    with start("train", tiny, "-n", 1200, "--max-gaussians", 900, cwd=tmp_path) as process:
+def test_a_signal_saves_and_the_resumed_run_is_the_same(tiny, whole_run, tmp_path, number):
+    with start("train", tiny, "-n", SIGNALLED_STEPS, "--max-gaussians", 900, cwd=tmp_path) as process:
         read_until(process, "Step 20:")
         process.send_signal(number)
         log = process.communicate()[0]
     assert process.returncode == 128 + number and "Traceback" not in log and "Wrote splat.ply" in log
-    assert 20 <= checkpoint.read_header(tmp_path / "splat.ckpt").step < 1200
+    assert 20 <= checkpoint.read_header(tmp_path / "splat.ckpt").step < SIGNALLED_STEPS
     succeed("train", tiny, "--resume", "splat.ckpt", cwd=tmp_path)
-    train(tiny, tmp_path / "whole.ply", num_iters=1200)
-    assert (tmp_path / "splat.ply").read_bytes() == (tmp_path / "whole.ply").read_bytes()
+    assert (tmp_path / "splat.ply").read_bytes() == whole_run.read_bytes()
 
 
-SLOW_DISK = (
-    "import os, time; os.fsync = lambda _: print('Syncing', flush=True) or time.sleep(99); "
-    "import splattrain.cli.main as m; m.main()"
-)
+SLOW_DISK = "import os, time; os.fsync = lambda _: print('Syncing', flush=True) or time.sleep(99)"
 
 
 def test_a_second_signal_exits_at_once_and_leaves_earlier_files_whole(tiny, tmp_path):
     train(tiny, tmp_path / "splat.ply")
     before = listing(tmp_path)
-    with start("train", tiny, *ENDLESS, cwd=tmp_path, program=[sys.executable, "-c", SLOW_DISK]) as process:
+    with start("train", tiny, *ENDLESS, cwd=tmp_path, prelude=SLOW_DISK) as process:
         for line in ("Step", "Syncing"):
             read_until(process, line)
             process.send_signal(signal.SIGINT)
@@ -180,16 +195,15 @@ def test_a_second_signal_exits_at_once_and_leaves_earlier_files_whole(tiny, tmp_
 
 
 SLOW_COMPILER = (
-    "import time, splattrain.backends.cpu.pool as pool; "
-    "pool.Pool.run = lambda *_: print('Compiling', flush=True) or time.sleep(99); "
-    "import splattrain.cli.main as m; m.main()"
+    "import os, time, splattrain.backends.cpu.pool as pool; "  # a signal in the middle of a print would say nothing
+    "pool.Pool.run = lambda *_: os.write(1, b'Compiling\\n') and time.sleep(99)"
 )
 
 
 def test_a_signal_before_the_first_step_exits_at_once_and_writes_nothing(tiny, tmp_path):
     train(tiny, tmp_path / "splat.ply")
     before = listing(tmp_path)
-    with start("train", tiny, *ENDLESS, cwd=tmp_path, program=[sys.executable, "-c", SLOW_COMPILER]) as process:
+    with start("train", tiny, *ENDLESS, cwd=tmp_path, prelude=SLOW_COMPILER) as process:
         read_until(process, "Compiling")
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130 and "nothing was written" in process.stdout.read()
@@ -272,13 +286,13 @@ def test_a_real_write_failure_keeps_the_previous_files(tiny, tmp_path):
         10,
         says=["Cannot write splat.ckpt"],
         cwd=tmp_path,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        prelude="import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))",
     )
     assert ((tmp_path / "splat.ply").read_bytes(), (tmp_path / "splat.ckpt").read_bytes()) == before
 
 
 def test_a_closed_pipe_does_not_end_the_run(tiny, tmp_path):
-    with start("train", tiny, "-n", 200, cwd=tmp_path) as process:
+    with start("train", tiny, "-n", 200, cwd=tmp_path, program=NEW_INTERPRETER) as process:
         read_until(process, "Using CPU")
         process.stdout.close()
         assert process.wait() == 0

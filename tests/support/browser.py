@@ -12,7 +12,9 @@ from splattrain import Camera, save_page
 from splattrain.export.packing import describe_camera
 from tests.support.firefox import Firefox
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+# The headless shell is the same engine without a browser's windows, which cost a second for each page.
+_NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+CHROMIUM = next(filter(None, map(shutil.which, _NAMES)), None)
 FLAGS = [
     "--disable-quic",
     "--no-first-run",

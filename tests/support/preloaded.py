@@ -3,6 +3,7 @@
 Only libraries are here, so each command still imports its own modules, in its own order.
 """
 
+import gc
 import importlib
 
 from splattrain.support.system import limit_library_threads
@@ -20,6 +21,7 @@ LIBRARIES = (
     "filelock",
     "msgspec",
     "pymap3d",
+    "pyproj",
 )
 
 
@@ -42,3 +44,4 @@ limit_library_threads()
 for library in LIBRARIES:
     importlib.import_module(library)
 use_numba_and_typer()
+gc.freeze()  # or each fork would walk all of this, and copy its memory, at its first full collection

@@ -10,9 +10,10 @@ import numpy as np
 import splattrain
 from splattrain import Config, Control, Message, Progress
 from splattrain.backends.select import open_backend
-from tests.support.forked import CAN_FORK, run_forked
+from tests.support.forked import CAN_FORK, ForkedProcess, run_forked
 
 PROGRAM = [sys.executable, "-m", "splattrain"]
+NEW_INTERPRETER = [*PROGRAM]  # for a test of how the program starts or ends, which a fork does otherwise
 TIMEOUT = 400  # seconds
 
 
@@ -64,10 +65,17 @@ def environment(**variables):
     return os.environ | {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""} | variables
 
 
-def run(*arguments, cwd=None, env=None, program=PROGRAM, **options):
+def _command(program, prelude, arguments):
+    if prelude:
+        program = [sys.executable, "-c", f"{prelude}\nfrom splattrain.cli.main import main\nmain()"]
+    return [*program, *map(str, arguments)]
+
+
+def run(*arguments, cwd=None, env=None, program=PROGRAM, prelude="", **options):
+    """`prelude` is Python to run before the program. An `env`, another `program` or options cost a new interpreter."""
     if CAN_FORK and program is PROGRAM and not env and not options:
-        return run_forked([str(each) for each in arguments], cwd, environment(), TIMEOUT)
-    command = [*program, *map(str, arguments)]
+        return run_forked(arguments, cwd, environment(), prelude, TIMEOUT)
+    command = _command(program, prelude, arguments)
     return subprocess.run(
         command, cwd=cwd, env=environment(**env or {}), capture_output=True, text=True, timeout=TIMEOUT, **options
     )
@@ -94,10 +102,13 @@ def fail(*arguments, says, **options):
     return done
 
 
-def start(*arguments, program=PROGRAM, env=None, **options):
-    command = [*program, *map(str, arguments)]
+def start(*arguments, cwd=None, env=None, program=PROGRAM, prelude="", **options):
+    """As `run`, but it gives the running process."""
+    if CAN_FORK and program is PROGRAM and not env and not options:
+        return ForkedProcess(arguments, cwd, environment(), prelude)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(
-        command, env=environment(**env or {}), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+        _command(program, prelude, arguments), cwd=cwd, env=environment(**env or {}), **pipes, **options
     )
 
 

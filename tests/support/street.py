@@ -1,6 +1,7 @@
 """A ray-traced house on a lawn under a cloudy sky, and the faults of a casual capture to put into it."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -31,11 +32,15 @@ def sky_colour(rays):
 
 def reach_box(origin, rays, low, high):
     """How far each ray goes to the box, and the axis of the face that it meets."""
+    entering, leaving = [], []
     with np.errstate(divide="ignore", invalid="ignore"):
-        crossings = np.stack([(low - origin) / rays, (high - origin) / rays])
-    entering = crossings.min(0)
-    reach = entering.max(-1)
-    return np.where((reach > 0) & (reach < crossings.max(0).min(-1)), reach, np.inf), entering.argmax(-1)
+        for axis in range(3):  # NumPy is slow to reduce along a short last axis
+            crossings = [(corner[axis] - origin[axis]) / rays[..., axis] for corner in (low, high)]
+            entering.append(np.minimum(*crossings))
+            leaving.append(np.maximum(*crossings))
+    reach = reduce(np.maximum, entering)
+    axes = np.where(entering[0] == reach, 0, np.where(entering[1] == reach, 1, 2))
+    return np.where((reach > 0) & (reach < reduce(np.minimum, leaving)), reach, np.inf), axes
 
 
 def _wall(points, axes, colour):
@@ -46,22 +51,46 @@ def _wall(points, axes, colour):
     return np.where(is_window[..., None], (0.1, 0.15, 0.2), bricks[..., None] * colour)
 
 
+def _lawn(points):
+    x, _, z = points.T
+    grass = 1 + 0.25 * np.sin(3 * x + 2 * np.sin(2 * z)) * np.sin(3 * z)
+    return np.where((np.abs(x) < 0.5)[:, None], (0.6, 0.55, 0.45), grass[:, None] * (0.25, 0.42, 0.18))
+
+
+def reach_nearest_box(origin, rays, corners, distances):
+    """How far each ray goes, up to `distances`; the index of the box that stops it, or -1; and its face's axis."""
+    indices = np.full(distances.shape, -1)
+    axes = np.zeros(distances.shape, int)
+    for index, (low, high) in enumerate(corners):
+        reach, box_axes = reach_box(origin, rays, low, high)
+        is_nearer = reach < distances
+        indices[is_nearer] = index
+        axes[is_nearer] = box_axes[is_nearer]
+        distances = np.minimum(distances, reach)
+    return distances, indices, axes
+
+
 def trace(origin, rays):
     """For unit rays: the colour, and the distance, which is infinite in the sky."""
     distance = -origin[1] / np.maximum(rays[..., 1], 1e-9)
-    x, _, z = np.moveaxis(origin + distance[..., None] * rays, -1, 0)
+    x, z = (origin[axis] + distance * rays[..., axis] for axis in (0, 2))
     distance = np.where(np.hypot(x, z) < LAWN_RADIUS, distance, np.inf)
-    grass = 1 + 0.25 * np.sin(3 * x + 2 * np.sin(2 * z)) * np.sin(3 * z)
-    colour = np.where((np.abs(x) < 0.5)[..., None], (0.6, 0.55, 0.45), grass[..., None] * (0.25, 0.42, 0.18))
-    for low, high, paint in BOXES:
-        reach, axes = reach_box(origin, rays, np.array(low), np.array(high))
-        is_nearer = reach < distance
-        points = origin + np.where(is_nearer, reach, 0)[..., None] * rays
-        facing_sun = -np.sign(np.take_along_axis(rays, axes[..., None], -1)) * SUN[axes][..., None]
-        lit = _wall(points, axes, paint) * (0.8 + 0.35 * facing_sun)
-        colour = np.where(is_nearer[..., None], lit, colour)
-        distance = np.minimum(distance, reach)
-    return np.where(np.isinf(distance)[..., None], sky_colour(rays), colour), distance
+    distance, indices, axes = reach_nearest_box(origin, rays, [box[:2] for box in BOXES], distance)
+
+    def points_at(is_hit):
+        return origin + distance[is_hit][:, None] * rays[is_hit]
+
+    colour = np.empty(rays.shape)
+    is_sky = np.isinf(distance)
+    colour[is_sky] = sky_colour(rays[is_sky])
+    is_lawn = ~is_sky & (indices < 0)
+    colour[is_lawn] = _lawn(points_at(is_lawn))
+    for index, (_, _, paint) in enumerate(BOXES):
+        is_hit = indices == index
+        faces = axes[is_hit]
+        facing_sun = -np.sign(np.take_along_axis(rays[is_hit], faces[:, None], -1)) * SUN[faces][:, None]
+        colour[is_hit] = _wall(points_at(is_hit), faces, paint) * (0.8 + 0.35 * facing_sun)
+    return colour, distance
 
 
 def photograph(camera):

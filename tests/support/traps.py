@@ -66,18 +66,20 @@ class Trap:
     def trace(self, camera):
         """For each pixel: the colour, the point that it shows, and the index of its box, which is -1 in the sky."""
         rays = pixel_rays(camera)
+        corners = [(box.low, box.high) for box in self.boxes]
+        distances, indices, axes = street.reach_nearest_box(
+            camera.position, rays, corners, np.full(rays.shape[:2], np.inf)
+        )
+        points = camera.position + np.nan_to_num(distances, posinf=0)[..., None] * rays
         colours = self.sky(rays)
-        distances = np.full(rays.shape[:2], np.inf)
-        indices = np.full(rays.shape[:2], -1)
         for index, box in enumerate(self.boxes):
-            reach, axes = street.reach_box(camera.position, rays, np.array(box.low), np.array(box.high))
-            is_nearer = reach < distances
-            points = camera.position + np.where(is_nearer, reach, 0)[..., None] * rays
-            shade = np.array([0.93, 1, 0.97])[axes] * self.light(points) * (_texture(points) if box.is_textured else 1)
-            colours = np.where(is_nearer[..., None], shade[..., None] * box.colour, colours)
-            distances = np.minimum(distances, reach)
-            indices[is_nearer] = index
-        return colours, camera.position + np.nan_to_num(distances, posinf=0)[..., None] * rays, indices
+            is_hit = indices == index
+            own = points[is_hit]
+            shade = (
+                np.array([0.93, 1, 0.97])[axes[is_hit]] * self.light(own) * (_texture(own) if box.is_textured else 1)
+            )
+            colours[is_hit] = shade[:, None] * box.colour
+        return colours, points, indices
 
     def photograph(self, index):
         camera = self.cameras[index]

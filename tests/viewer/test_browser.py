@@ -378,7 +378,7 @@ def test_outlines_are_thin_can_be_picked_and_names_stay_text(show):
 def test_a_y_up_export_without_cameras_is_upright_and_has_no_outlines(show, tmp_path):
     write_splat(turned_y_up(Splat(house().gaussians)), tmp_path / "up.ply")
     splat = open_splat(tmp_path / "up.ply", pytest.fail).splat
-    page = show(splat)
+    page = show(splat, size=SMALL)
     camera = camera_of(page)
     assert camera.rotation[1, 1] < -0.8 and camera.position[1] > 0
     assert np.linalg.norm(camera.position) < np.linalg.norm(splat.gaussians.means[is_sky(splat.gaussians)][0]) / 2

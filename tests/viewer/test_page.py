@@ -45,10 +45,11 @@ def test_it_draws_what_our_renderer_does(each_browser, tmp_path, degree, antiali
     fewer_harmonics = Gaussians(gaussians.table[:, : column_count(max(0, degree - 1))].copy(), antialiased=antialiased)
     for camera in (splat.plain_cameras[0], replace(splat.plain_cameras[8], cx=140, fy=350)):
         look_through(page, camera)
-        score = psnr(shown(page), pictures(gaussians, [camera]))
+        picture = shown(page)
+        score = psnr(picture, pictures(gaussians, [camera]))
         assert score > 38
-        assert not degree or psnr(shown(page), pictures(fewer_harmonics, [camera])) < score - 3
-        assert not antialiased or psnr(shown(page), pictures(other_mode, [camera])) < score - 3
+        assert not degree or psnr(picture, pictures(fewer_harmonics, [camera])) < score - 3
+        assert not antialiased or psnr(picture, pictures(other_mode, [camera])) < score - 3
     assert page.complaints == []
 
 
