@@ -46,7 +46,7 @@ def cameras_of(shot: Shot, elevations: np.ndarray) -> list[Camera]:
 
 
 def write_scene(shot: Shot, folder: Path) -> None:
-    mesh = still_life.joined([still_life.table(), *shot.surroundings, *filter(None, [shot.subject])])
+    mesh = still_life.joined([still_life.table(), *shot.surroundings, shot.subject])
     texture = still_life.table_texture(np.random.default_rng(0))
     if shot.has_plain_table:
         texture[:] = PAPER
@@ -84,7 +84,7 @@ def overlaps(shot: Shot, cut: splattrain.Gaussians) -> list[float]:
     return shares
 
 
-def judge(name: str, folder: Path) -> np.ndarray | None:
+def judge(name: str, folder: Path) -> np.ndarray:
     """Prints a row of the table. Gives a photo above the same view of the result."""
     shot = SHOTS[name](np.random.default_rng(0))
     if not (folder / "splat.ply").exists():
@@ -93,14 +93,10 @@ def judge(name: str, folder: Path) -> np.ndarray | None:
         splattrain.train(scene, output=folder / "splat.ply")
     splat = open_splat(folder / "splat.ply", print).splat
     started = time.process_time()
-    try:
-        cut, cameras = splattrain.edit(splat.gaussians, splat.plain_cameras, crop="object")
-    except splattrain.SplatTrainError as error:
-        print(f"| {name} | {error} |")
-        return None
+    cut, cameras = splattrain.edit(splat.gaussians, splat.plain_cameras, crop="object")
     seconds = time.process_time() - started
     splattrain.save_splat(cut, folder / "object.ply", cameras=cameras)
-    shares = [0.0] if shot.subject is None else overlaps(shot, cut)
+    shares = overlaps(shot, cut)
     print(f"| {name} | {np.mean(shares):.1%} | {min(shares):.1%} | {seconds:.0f} s |", flush=True)
     index = PHOTOS // 2 - 3
     photo = np.asarray(Image.open(folder / "scene/images" / splat.cameras[index].name))
@@ -117,7 +113,7 @@ def main() -> None:
     print("| Scene | Mean overlap | Least | CPU time |")
     columns = [judge(name, arguments.folder / name) for name in arguments.names]
     if arguments.picture:
-        picture = Image.fromarray(np.hstack([column for column in columns if column is not None]))
+        picture = Image.fromarray(np.hstack(columns))
         picture.thumbnail((picture.width, 2 * PANEL), Image.Resampling.LANCZOS)
         picture.save(arguments.picture, quality=JPEG_QUALITY, optimize=True, progressive=True)
 

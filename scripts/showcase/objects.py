@@ -24,7 +24,7 @@ HALF_CIRCLE = 0.85 * np.pi
 
 
 class Shot(NamedTuple):
-    subject: Mesh | None
+    subject: Mesh
     surroundings: list[Mesh]  # besides the table
     height: float  # that the cameras are aimed at
     distance: float
@@ -95,20 +95,10 @@ def against_a_wall(random: Random) -> Shot:
     return Shot(vase(random), [wall], 0.4, 2.2, HALF_CIRCLE)
 
 
-def with_leaves(random: Random) -> Shot:
-    return Shot(joined([parts.potted_maple(random)], np.negative(parts.TREE_PLACE)), [], 0.75, 3.9)
-
-
-def nothing(_random: Random) -> Shot:
-    return Shot(None, [], 0.1, 2.2)
-
-
 SHOTS: dict[str, Callable[[Random], Shot]] = {
     "clutter": among_clutter,
     "plain": on_a_plain_table,
     "legs": on_thin_legs,
     "flat": flat,
     "wall": against_a_wall,
-    "leaves": with_leaves,
-    "nothing": nothing,
 }

@@ -50,6 +50,20 @@ def box_on_a_plinth():
     return photographed(floor(), plinth, box(*bounds), height=0.9), bounds
 
 
+def crown_over_a_tall_table():
+    table = box((-0.4, -0.4, 0), (0.4, 0.4, 1.8), GREEN)
+    trunk = box((-0.1, -0.1, 1.8), (0.1, 0.1, 2.2))
+    crown = box((-0.33, -0.33, 2.2), (0.33, 0.33, 2.5))
+    return photographed(floor(), table, trunk, crown, height=2.2), [(-0.33, -0.33, 1.8), (0.33, 0.33, 2.5)]
+
+
+def chair_without_arms():
+    legs = [sheet((x, y, 0), (x, y, 0.5)) for x in (-0.3, 0.3) for y in (-0.3, 0.3)]
+    seat = sheet((-0.3, -0.3, 0.5), (0.3, 0.3, 0.5))
+    back = sheet((-0.3, 0.3, 0.5), (0.3, 0.3, 1.2))
+    return photographed(floor(), seat, back, *legs, height=0.6), [(-0.3, -0.3, 0), (0.3, 0.3, 1.2)]
+
+
 def stem_in_a_pot():
     pot = box((-0.3, -0.3, 0), (0.3, 0.3, 0.5))
     stem = box((-0.08, -0.08, 0.5), (0.08, 0.08, 1))
@@ -85,6 +99,8 @@ def object_with_no_surroundings():
     [
         table_whose_legs_end_in_its_shadow,
         box_on_a_plinth,
+        crown_over_a_tall_table,
+        chair_without_arms,
         stem_in_a_pot,
         box_against_a_wall,
         pair_of_shoes,

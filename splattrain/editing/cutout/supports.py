@@ -12,8 +12,9 @@ from splattrain.editing.cutout.surface import VOXEL, Surface
 
 _SAMPLES = 4000
 _TRIALS = 600
+_LEVEL_WINDOW = 200  # of the samples, in the order of their heights
 _MOST_PLANES = 4
-_LEAST_SHARE = 0.08  # of the weight of all voxels, that a plane must have
+_LEAST_SHARE = 0.05  # of the weight of all voxels, that a plane must have
 _REFINEMENTS = (2 * VOXEL, VOXEL, VOXEL, VOXEL / 2, VOXEL / 2)  # the spreads of the weights, round by round
 _LEVEL_COSINE = math.cos(math.radians(20))
 _NEARNESS = 1.2  # a standard deviation about the origin, by which voxels count in a plane's fit
@@ -28,7 +29,9 @@ _LEAST_SHARE_UNFRAMED = 0.1  # of the pixels of a floor or a wall
 _LEAST_SHARE_IN_FRONT = 0.95  # of the cameras
 _MOST_AIM_BEHIND = 0.2
 
-_LEAST_PEDESTAL_AREA = 2  # over the ground plan of what stands on it
+_LEAST_PEDESTAL_AREA = 2.5  # over the ground plan of what stands on it
+_BASE_HEIGHT = 3 * VOXEL
+_LEAST_MARGIN = 0.04
 _LEAST_AIM_ABOVE = 0.7  # of that at what is above or beneath a pedestal's top
 _LEAST_AIM_IN_ALL = 0.2  # the same, with that at the top itself
 _STRAY_SHARE = 0.02
@@ -53,10 +56,13 @@ class Support(NamedTuple):
 
 
 def _likeliest_plane(points: np.ndarray, weights: np.ndarray, only_level: bool) -> tuple[np.ndarray, float] | None:
-    """By RANSAC."""
+    """By RANSAC. The points of a trial for a level plane have about the same height, so that a small one is found."""
     random = np.random.default_rng(0)
     sample = points[random.choice(len(points), _SAMPLES, p=weights / weights.sum())]
-    first, second, third = sample[random.integers(_SAMPLES, size=(3, _TRIALS))]
+    sample = sample[sample[:, 2].argsort()]
+    window = _LEVEL_WINDOW if only_level else _SAMPLES
+    starts = random.integers(_SAMPLES - window + 1, size=_TRIALS)
+    first, second, third = sample[starts + random.integers(window, size=(3, _TRIALS))]
     normals = np.cross(second - first, third - first)
     lengths = np.linalg.norm(normals, axis=1)
     is_usable = (lengths > 0) & (np.abs(normals[:, 2]) >= only_level * _LEVEL_COSINE * lengths)
@@ -131,25 +137,37 @@ def floors_and_walls(surface: Surface, cameras: np.ndarray) -> list[Support]:
     return [plane for plane in planes if _is_floor_or_wall(plane, surface, cameras)]
 
 
-def _plan_area(points: np.ndarray) -> float:
-    plan = points[:, :2] - np.median(points[:, :2], 0)
-    distances = np.linalg.norm(plan, axis=1)
-    plan = plan[distances <= np.quantile(distances, 1 - _STRAY_SHARE)]
-    return float(cv2.contourArea(cv2.convexHull(plan.astype(np.float32))))
+def _outline(points: np.ndarray) -> np.ndarray:
+    """The convex hull of their ground plan, without strays."""
+    plan = points[:, :2]
+    distances = np.linalg.norm(plan - np.median(plan, 0), axis=1)
+    return cv2.convexHull(plan[distances <= np.quantile(distances, 1 - _STRAY_SHARE)].astype(np.float32))
+
+
+def _margin(inner: np.ndarray, outer: np.ndarray) -> float:
+    """The narrowest gap between two outlines, over the size of the outer one."""
+    gap = min(cv2.pointPolygonTest(outer, corner, measureDist=True) for corner in inner[:, 0].tolist())
+    return gap / (math.sqrt(cv2.contourArea(outer)) or 1)
 
 
 def _is_pedestal(plane: Support, piece: Surface) -> bool:
-    """A seat, a lid or a pot's soil is not: what is above it is as wide, or the photos are also of what is below."""
+    """A seat is not, since its back is at its edge. Nor is the soil in a pot, since the photos are also of the pot.
+
+    A figure's own base is little wider than the figure. So may a table be, but then the photos cut its foot off.
+    """
     heights = plane.heights(piece.points)
     is_on = np.abs(heights) < plane.clearance
     is_above = heights > plane.clearance + VOXEL
-    above = piece.aim[is_above].sum()
-    beneath = piece.aim[heights < -plane.clearance].sum()
-    return bool(
-        plane.is_level
-        and above > max(_LEAST_AIM_ABOVE * (above + beneath), _LEAST_AIM_IN_ALL * piece.aim.sum())
-        and _plan_area(piece.points[is_on]) > _LEAST_PEDESTAL_AREA * _plan_area(piece.points[is_above])
-    )
+    is_beneath = heights < -plane.clearance
+    aim = piece.aim[is_above].sum()
+    least_aim = max(_LEAST_AIM_ABOVE * (aim + piece.aim[is_beneath].sum()), _LEAST_AIM_IN_ALL * piece.aim.sum())
+    if not plane.is_level or aim <= least_aim:
+        return False
+    top = _outline(piece.points[is_on])
+    base = _outline(piece.points[is_above & (heights < heights[is_above].min() + _BASE_HEIGHT)])
+    is_cut_off = piece.framed[heights <= np.quantile(heights, _STRAY_SHARE)].mean() < _FRAMED
+    least_area = (1 if is_cut_off else _LEAST_PEDESTAL_AREA) * cv2.contourArea(_outline(piece.points[is_above]))
+    return _margin(base, top) > _LEAST_MARGIN and cv2.contourArea(top) > least_area
 
 
 def pedestal_in(piece: Surface, cameras: np.ndarray) -> Support | None:
