@@ -72,7 +72,10 @@ def mesh(
     check_frame(target, placing, opened.splat.gaussians.offset)
     policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=overwrite)
     if not opened.splat.cameras:
-        console.say(f"{source} has no cameras, so it is looked at from made-up ones. --scene gives a better mesh")
+        console.warn(
+            f"{source} has no cameras, so the mesh may be rough and lack thin parts. "
+            "Give its scene with --scene, or first crop it to one object."
+        )
 
     with closing(console.Meter()) as meter:
         made = build_mesh(opened.splat, mesh_options, config.device, console.warn, meter.show, source)

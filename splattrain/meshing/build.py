@@ -18,7 +18,7 @@ from splattrain.meshing.atlas import unwrapped
 from splattrain.meshing.colouring import Painter
 from splattrain.meshing.evidence import Evidence, evidence_in
 from splattrain.meshing.fusion import Grid
-from splattrain.meshing.region import longest_side, subject_region, whole_region, with_flat_foot
+from splattrain.meshing.region import gaussian_size, longest_side, subject_region, whole_region, with_flat_foot
 from splattrain.meshing.resolution import first_voxel, grid_of, widest_pit
 from splattrain.meshing.simplify import simplified
 from splattrain.meshing.studio import Studio
@@ -33,7 +33,8 @@ _CLOSED_SCRAP = 0.005  # of the area of the largest piece
 _OPEN_SCRAP = 0.0005
 _COARSER = 1.5  # the step to the next voxel, if a surface has too many tunnels for so few faces
 _TEXTURE_SIDES = (256, 4096)  # the least and the most that are chosen
-_TEXTURE_USE = 0.5  # the share of a texture that its charts cover
+_TEXTURE_USE = 0.4  # the share of a texture that its charts cover
+_LEAST_TEXELS_PER_FACE = 4  # so that a rough surface's many charts fit
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def _surface(views: Views, grid: Grid, closed: bool, aims: np.ndarray) -> Mesh:
 
 def _texture_side(mesh: Mesh, pixel_size: float) -> int:
     """A power of two, at which a texel is about as wide as a pixel of the views."""
-    side = math.sqrt(face_areas(mesh).sum() / _TEXTURE_USE) / pixel_size
+    texels = max(face_areas(mesh).sum() / pixel_size**2, _LEAST_TEXELS_PER_FACE * len(mesh.faces))
+    side = math.sqrt(texels / _TEXTURE_USE)
     return int(np.clip(2 ** math.ceil(math.log2(side)), *_TEXTURE_SIDES))
 
 
@@ -111,8 +113,11 @@ def _mesh_of(
 
     progress("Fusing", 0, 1, "surface")
     grid = grid_of(box, first_voxel(box, evidence, options.faces, options.closed), evidence)
-    views.fill_pits(widest_pit(grid, evidence, options.closed))
-    while len((mesh := simplified(_surface(views, grid, options.closed, aims), options.faces)).faces) > options.faces:
+    views.fill_pits(widest_pit(grid, evidence, options.closed, gaussian_size(splat)))
+    while True:
+        mesh = simplified(_surface(views, grid, options.closed, aims), options.faces)
+        if len(mesh.faces) <= options.faces:
+            break
         grid = grid_of(box, _COARSER * grid.voxel, evidence)
     progress("Fusing", 1, 1, "surface")
 

@@ -17,7 +17,7 @@ _MADE_UP_WEIGHT = 1e-3  # a splat's colours are right only from where the photos
 _LEAST_COSINE = 0.05
 _HIDDEN = 3.0  # in tolerances behind the surface that a view shows
 _POINTS_PER_TASK = 2**15
-_NEIGHBOURS = 32
+_NEIGHBOURS = 32  # that an unseen vertex takes its colour from
 _GREY = 128
 
 

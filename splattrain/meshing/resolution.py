@@ -17,6 +17,7 @@ _FUSED_PER_FACE = 12
 _TRUNCATION = (2.5, 8.0)  # the least and the most, in voxels
 _TRUNCATION_PER_DISAGREEMENT = 5
 _PIT_PER_DISAGREEMENT = 2.5
+_PIT_PER_GAUSSIAN = 0.6  # of its usual standard deviation
 _OPEN_PIT = 0.7  # in truncations
 
 _CELL = 4  # voxels along the side of the cells that are counted to measure a surface
@@ -53,6 +54,8 @@ def grid_of(box: Box, voxel: float, evidence: Evidence) -> Grid:
     return Grid(box, voxel, float(truncation))
 
 
-def widest_pit(grid: Grid, evidence: Evidence, closed: bool) -> float:
+def widest_pit(grid: Grid, evidence: Evidence, closed: bool, gaussian_size: float) -> float:
     """That is filled in the depth maps. Few views see each part of an open surface, so they cannot outvote one."""
-    return _PIT_PER_DISAGREEMENT * evidence.disagreement if closed else _OPEN_PIT * grid.truncation
+    if not closed:
+        return _OPEN_PIT * grid.truncation
+    return max(_PIT_PER_DISAGREEMENT * evidence.disagreement, min(_PIT_PER_GAUSSIAN * gaussian_size, grid.truncation))

@@ -60,10 +60,8 @@ class Studio:
 
     def _draw(self, photos: list[Camera], made_up: list[Camera]) -> Views:
         viewpoints = [Viewpoint(camera, True) for camera in photos] + [Viewpoint(camera, False) for camera in made_up]
-        return packed(
-            viewpoints,
-            (renderer.depth(camera, _THRESHOLD) for renderer, camera in self._each("Finding the surface", viewpoints)),
-        )
+        jobs = self._each("Finding the surface", viewpoints)
+        return packed(viewpoints, (renderer.depth(camera, _THRESHOLD) for renderer, camera in jobs))
 
     def pixels(self, views: Views) -> np.ndarray:
         """Uint8 RGBA over black, with a row for each of `views.depths`."""

@@ -9,7 +9,7 @@ from trimesh.graph import connected_component_labels
 
 from splattrain import SplatTrainError, make_mesh
 from splattrain.geometry.mesh import Mesh
-from splattrain.meshing import contour
+from splattrain.meshing import cameras, contour
 from splattrain.meshing.atlas import unwrapped
 from splattrain.meshing.simplify import simplified
 from tests.support.solids import BLUE, RED, as_trimesh, camera_at, discs_on, ring_of_cameras, without_floor
@@ -51,8 +51,8 @@ def test_the_subject_is_cut_from_its_ground_and_the_whole_is_one_open_sheet(monk
     subject = as_trimesh(make_mesh(splat, ring_of_cameras(), max_faces=1000))
     assert subject.is_volume and subject.extents.max() < 5
 
-    cameras = [camera_at((x, -7, z - 1), (x, 0, z)) for x in (-3, -1, 1, 3) for z in (-3, -1, 1, 3)]
-    whole = as_trimesh(make_mesh(splat, cameras, whole=True, max_faces=2000))
+    drone = [camera_at((x, -7, z - 1), (x, 0, z)) for x in (-3, -1, 1, 3) for z in (-3, -1, 1, 3)]
+    whole = as_trimesh(make_mesh(splat, drone, whole=True, max_faces=2000))
     assert not whole.is_watertight
     assert whole.area_faces @ -whole.face_normals[:, 1] == pytest.approx(64, rel=0.15)
     is_ground = np.abs(whole.vertices[:, [0, 2]]).max(1) > 1.3
@@ -61,7 +61,8 @@ def test_the_subject_is_cut_from_its_ground_and_the_whole_is_one_open_sheet(monk
     assert whole.bounds[0, 1] == pytest.approx(-0.5, abs=0.1)
 
 
-def test_a_room_without_cameras_is_seen_from_inside():
+def test_a_room_without_cameras_is_seen_from_inside(monkeypatch):
+    monkeypatch.setattr(cameras, "_ROOM_PLACES", 6)
     walls = as_trimesh(make_mesh(discs_on(BOX, 0.07), whole=True, max_faces=500))
     faces_inward = np.sum(walls.face_normals * walls.triangles_center, axis=1) < 0
     assert walls.area_faces[faces_inward].sum() > 0.95 * walls.area

@@ -1,6 +1,8 @@
 """Writes Wavefront OBJ, whose material and texture are files of their own."""
 
+import os
 import re
+import zlib
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,6 +19,8 @@ _MATERIAL = "surface"
 def files_beside(path: Path) -> tuple[Path, Path]:
     """The material and the texture. Readers end a name at a space, and take # for a comment."""
     stem = re.sub(r"[^\w.-]|^-", "_", path.stem)
+    if stem != path.stem:  # so that two meshes never share these files
+        stem += f"-{zlib.crc32(os.fsencode(path.stem)):08x}"
     return path.with_name(f"{stem}.mtl"), path.with_name(f"{stem}.texture.jpg")
 
 
