@@ -138,13 +138,12 @@ def test_a_long_run_shortens_the_shards_that_few_views_show(steps, lengths):
     np.testing.assert_allclose(geometry[:, SCALE:ROTATION].exp(), [[1, each, 0.01] for each in lengths], rtol=1e-4)
 
 
-def test_a_long_run_on_few_photos_takes_smaller_steps():
-    def rate(steps, views):
-        return dataclasses.replace(schedule(steps), views=views).learning_rates(0).scale
+def test_with_a_high_growth_power_most_gaussians_come_late():
+    def halfway(power):
+        config = Config(num_iters=1000).replace(recipe={"grow_until": 0.8, "growth_power": power})
+        return dataclasses.replace(schedule(), config=config).planned_count(400, start=1000, budget=5000)
 
-    assert rate(3000, 50) == rate(3000, 5000)
-    assert rate(30_000, 50) / rate(30_000, 5000) == pytest.approx(10**-0.5, rel=0.01)
-    assert rate(30_000, 240) / rate(30_000, 5000) == pytest.approx(10 ** (-0.5 / 16), rel=0.01)
+    assert (halfway(1), halfway(2)) == (3000, 2000)
 
 
 def test_view_dependent_colour_decays_faster_where_fewer_views_overlap():

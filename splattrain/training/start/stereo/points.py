@@ -20,6 +20,8 @@ from splattrain.training.thumbnails import Thumbnail, thumbnail
 
 _MOST_PHOTOS = 48  # that get a depth map
 _SIDE = 224  # a photo's shorter side
+_SIDE_FOR_FEW_POINTS = 176  # matching takes half as long
+_FEW_POINTS = 30_000
 _AGREEMENT = 0.02  # of the depth
 _CONFIRMATIONS = 2  # by depth maps besides a point's own, where enough of them cover it
 _MAPS_PER_CONFIRMATION = 3
@@ -65,14 +67,14 @@ def _partners(camera: Camera, distance: float, cameras: list[Camera]) -> np.ndar
     return best_first[is_usable[best_first]]
 
 
-def _depth_maps(store: ImageStore, known: np.ndarray, threads: int) -> list[_DepthMap]:
+def _depth_maps(store: ImageStore, known: np.ndarray, side: int, threads: int) -> list[_DepthMap]:
     cameras = [view.camera for view in store.views]
     known = known[spaced(len(known), _MOST_KNOWN_POINTS)]
     usual_distance = extent.subject_distance(cameras, known)
 
     @cache
     def small(index: int) -> Thumbnail:
-        return thumbnail(store, index, _SIDE)
+        return thumbnail(store, index, side)
 
     def with_depths(index: int) -> _DepthMap | None:
         seen = project(cameras[index], known)
@@ -124,7 +126,7 @@ def stereo_points(
     store: ImageStore, count: int, known: np.ndarray, random: np.random.Generator, threads: int
 ) -> Points:
     """At most `count`. `known` are the scene's own positions."""
-    maps = _depth_maps(store, known, threads)
+    maps = _depth_maps(store, known, _SIDE_FOR_FEW_POINTS if count < _FEW_POINTS else _SIDE, threads)
     candidates = _candidates(maps, _CANDIDATES * count, random)
     rows = random.permutation(np.flatnonzero(_is_confirmed(maps, candidates.positions, threads)))[:count]
     return Points(candidates.positions[rows], candidates.colours[rows])
