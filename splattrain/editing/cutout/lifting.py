@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from splattrain.backends.backend import Backend
@@ -97,12 +97,12 @@ def chosen_by(splat: Splat, region: Region, mattes: list[Matte], ring: list[Matt
 def _target(matte: Matte, original: Parameters, chosen: Parameters, splat: Splat, backend: Backend) -> Photo:
     """Opaque and as the original looks inside the outline, clear outside it, and elsewhere as it is already."""
 
-    def on_device(pixels: np.ndarray) -> Tensor:
-        return torch.from_numpy(pixels > 0).to(backend.device)
+    def well_within(pixels: np.ndarray, margin: int) -> Tensor:
+        return torch.from_numpy(ndimage.minimum_filter(pixels, 2 * margin + 1)).to(backend.device)
 
     settings = RasterSettings(matte.camera, splat.gaussians.sh_degree, splat.mode)
-    is_inside = on_device(cv2.erode(np.uint8(matte.is_object), None, iterations=_EDGE_PIXELS))
-    is_outside = on_device(cv2.erode(np.uint8(matte.is_clear), None, iterations=matte.soft_pixels))
+    is_inside = well_within(matte.is_object, _EDGE_PIXELS)
+    is_outside = well_within(matte.is_clear, matte.soft_pixels)
     own = backend.rasterizer.draw(chosen, settings, _BLACK)
     colour = own.colour * ~is_outside
     alpha = own.alpha * ~is_outside

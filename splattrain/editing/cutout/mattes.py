@@ -77,6 +77,10 @@ def _disc(radius: float) -> np.ndarray:
     return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
 
 
+def _eroded(pixels: np.ndarray, radius: float) -> np.ndarray:
+    return np.asarray(cv2.erode(pixels.astype(np.uint8), _disc(radius)), bool)
+
+
 def _voxel_pixels(camera: Camera) -> float:
     return VOXEL * camera.fx / float(np.linalg.norm(camera.position))
 
@@ -119,13 +123,13 @@ def matte_of(sight: Sight, region: Region, depth: SurfaceDepth, masks_decide: bo
     radius = _voxel_pixels(camera)
     nearest = _nearest_depths(camera, region.piece.points, radius)
     is_about = np.isfinite(nearest)
-    is_hidden = cv2.dilate(np.uint8(is_about & (depths < nearest - _HIDING_DEPTH) & ~is_object), None) > 0
+    is_hidden = ndimage.maximum_filter(is_about & (depths < nearest - _HIDING_DEPTH) & ~is_object, 3)
     if mask is not None:
         return Matte(camera, mask & is_object, ~(mask & is_about) & ~is_hidden, soft_pixels=0)
-    is_covered = cv2.erode(np.uint8(is_about), _disc(2 * radius)) > 0  # a dark or glossy surface may be see-through
+    is_covered = _eroded(is_about, 2 * radius)  # a dark or glossy surface may be see-through
     is_clear = ~(is_object | is_hidden | is_covered)
     if masks_decide:
-        is_object = cv2.erode(np.uint8(is_object), _disc(2 * radius)) > 0
+        is_object = _eroded(is_object, 2 * radius)
     return Matte(camera, is_object, is_clear)
 
 
@@ -150,7 +154,7 @@ def ring_mattes(region: Region) -> list[Matte]:
         camera = closer.camera
         radius = _voxel_pixels(camera)
         is_about = np.isfinite(_nearest_depths(camera, region.points, (_RING_MARGIN + _RING_GAP) * radius))
-        is_clear = cv2.erode(np.uint8(is_about), _disc(_RING_GAP * radius)) == 0
+        is_clear = ~_eroded(is_about, _RING_GAP * radius)
         if elevation == 0 and piece.floor is not None and piece.supports:
             is_clear[math.ceil(camera.cy) :] = True
         mattes.append(Matte(camera, np.zeros_like(is_clear), is_clear))

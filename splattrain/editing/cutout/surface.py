@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from splattrain.editing.cutout.stage import Sight
 from splattrain.events import ShowProgress
@@ -87,7 +88,7 @@ def _checked(points: np.ndarray, pixels: np.ndarray, centrality: np.ndarray, map
         pixel = (v[in_view].astype(int), u[in_view].astype(int))
         own_depths = own_depths[in_view]
         agrees = np.abs(depths[pixel] - own_depths) < _SAME_DEPTH
-        nearest = cv2.erode(depths, None)  # a thin part may fall just beside its pixel
+        nearest = ndimage.minimum_filter(depths, 3)  # a thin part may fall just beside its pixel
         framed += in_view / len(maps)
         agreeing[in_view] += agrees
         seeing_through[in_view] += nearest[pixel] > own_depths + 2 * _SAME_DEPTH
