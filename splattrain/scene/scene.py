@@ -55,6 +55,7 @@ class Scene:
     root: Path | None  # the folder that holds the folders of masks and depth maps
     has_rough_poses: bool
     depth_unit: float | None
+    lidar_unit: float  # what a phone's depth maps are divided by, to be in the units of its cameras
     world: World
     model_path: Path | None  # a COLMAP folder, or a file of cameras
     posed_photos: list[PosedPhoto]
@@ -164,11 +165,17 @@ def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
     return replace(view, camera=camera)
 
 
-def _world(model: Reconstruction, views: list[View], location: Location) -> World:
-    """A splat's cameras do not tell of EXIF orientations, so where those matter, up is settled here."""
+def _measured_world(model: Reconstruction, views: list[View], location: Location) -> tuple[World, float]:
+    """And `Scene.lidar_unit`. A phone's metres are corrected by its LiDAR."""
     world = model.world if location.world == UNKNOWN_WORLD else location.world
-    if world.metres_per_unit == 1 and world.earth is None:
-        world = msgspec.structs.replace(world, metres_per_unit=lidar_unit(views))
+    if world.metres_per_unit != 1 or world.earth is not None:
+        return world, 1.0
+    unit = lidar_unit(views)
+    return msgspec.structs.replace(world, metres_per_unit=unit), unit
+
+
+def _with_up(world: World, model: Reconstruction, views: list[View]) -> World:
+    """A splat's cameras do not tell of EXIF orientations, so where those matter, up is settled here."""
     fronts = [view for view in views if view.label == view.name]
     if world.up is not None or not any(view.source.turns_to_upright for view in fronts):
         return world
@@ -201,6 +208,7 @@ def assemble(
         report.notes.append(f"Georeferenced coordinates: the origin is moved to {' '.join(map(str, offset))}")
         points = Points(points.positions - offset, points.colours)
     near = near_plane(distance)
+    world, unit = _measured_world(model, views, location)
     return Scene(
         path=location.path,
         views=[_in_scene_frame(view, offset, near) for view in views],
@@ -217,7 +225,8 @@ def assemble(
         root=location.root,
         has_rough_poses=model.has_rough_poses,
         depth_unit=model.depth_unit,
-        world=_world(model, views, location),
+        lidar_unit=unit,
+        world=_with_up(world, model, views),
         model_path=location.model_path,
         posed_photos=model.photos,
         reload=reload,

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from splattrain import load_scene
+from splattrain import Config, load_scene
+from splattrain.training.terms.depth.priors import load_priors
+from tests.support import terms
 from tests.support.surfaces import Rectangle
 from tests.support.things import camera_at
 
@@ -35,6 +37,14 @@ def write_scan(folder, surfaces, metres_per_unit):
 def test_the_lidar_gives_the_length_of_a_unit(tmp_path, metres_per_unit):
     write_scan(tmp_path, [FLOOR, *BOARDS], metres_per_unit)
     assert load_scene(tmp_path).world.unit_in_metres == pytest.approx(metres_per_unit, abs=0.006)
+
+
+def test_training_takes_the_lidar_in_the_units_of_the_cameras(tmp_path):
+    write_scan(tmp_path, [FLOOR, *BOARDS], metres_per_unit=1.05)
+    in_metres = np.asarray(Image.open(tmp_path / "depth_00000.png")) / 1000
+    with terms.context(tmp_path, Config()) as context:
+        depths = load_priors(context).depths["frame_00000.jpg"]
+    assert np.nanmedian(in_metres / depths) == pytest.approx(1.05, abs=0.006)
 
 
 def test_a_floor_that_is_seen_from_one_height_tells_nothing(tmp_path):

@@ -10,6 +10,7 @@ from scipy import ndimage
 from splattrain.scene.model import FEW_POINTS
 from splattrain.scene.photos.depth_files import DepthMap, find_depth_files, read_depth_map
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
+from splattrain.scene.scene import Scene
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.sampling import spaced
 from splattrain.support.text import first_few
@@ -70,11 +71,12 @@ def _meaning_by_points(trial: list[Pairs]) -> _Meaning | None:
     return _Meaning(power=power) if most_votes else None
 
 
-def _line_without_points(depth_map: DepthMap, stated_unit: float | None) -> Line | None:
+def _line_without_points(depth_map: DepthMap, scene: Scene) -> Line | None:
     """By custom, whole numbers are millimetres and floats are the scene's units. 8 bits hold no measurement."""
     if depth_map.bits == 8:
         return None
-    return Line(stated_unit or (1.0 if depth_map.bits is None else _MILLIMETRE), 0.0, power=1)
+    usual_unit = 1.0 if depth_map.bits is None else _MILLIMETRE
+    return Line(scene.depth_unit or usual_unit / scene.lidar_unit, 0.0, power=1)
 
 
 def _without_edges(depths: np.ndarray) -> np.ndarray:
@@ -94,7 +96,7 @@ def _lines(
     """Each map's line, what the maps mean, and why one may have no line."""
     points = context.scene.points.positions
     if len(points) < FEW_POINTS:
-        lines = {label: _line_without_points(maps[label], context.scene.depth_unit) for label in maps}
+        lines = {label: _line_without_points(maps[label], context.scene) for label in maps}
         return lines, _Meaning(scale=1.0), "an 8-bit map is relative, and the scene has no points to fit it to"
     points = points[spaced(len(points), _MOST_POINTS)]
     pairs = {label: pairs_at_points(depth_map, points) for label, depth_map in maps.items()}
