@@ -77,7 +77,7 @@ class OpacityNoise:
             return None
         stretch = self._stretch(step, model.count)
         risks = _risk(self._schedule, step, model)
-        noise = (self._normal[stretch] * risks).mul_(spread)
+        noise = self._normal[stretch] * (spread * risks)
         if dropout := self._schedule.dropout(step):
             noise.masked_fill_(self._quantiles[stretch] < dropout * risks, _DROPPED)
         return noise

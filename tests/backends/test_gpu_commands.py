@@ -243,7 +243,8 @@ def test_a_whole_run_follows_the_cpu(command, inputs, arguments, gpu_flags, path
 def test_a_run_learns_through_densifying_and_resumes_on_each_path(command, inputs):
     """A checkpoint of each path goes on along the next."""
     room_to_grow = "--set recipe.cull_opacity=0.3"
-    settings = f"{EVERY_TERM.format(inputs)} -n 30 --max-gaussians 250 --eval {room_to_grow} --optimizer dense"
+    as_on_a_gpu = "--optimizer dense --set recipe.hidden_transmittance=0"
+    settings = f"{EVERY_TERM.format(inputs)} -n 30 --max-gaussians 250 --eval {room_to_grow} {as_on_a_gpu}"
     start = f"train {inputs}/street {settings}"
     resume = f"train {inputs}/street --resume splat.ckpt"
     with gpu():
