@@ -204,7 +204,7 @@ class Recipe:
     )
     largest_survey_size: Annotated[float, between(0, 10)] = setting(
         0.04,
-        "Prevents haze where all the cameras look the same way, as in a drone's survey: the largest standard deviation "
+        "Prevents haze where all the cameras look down, as in a drone's survey: the largest standard deviation "
         "of a Gaussian near the scene's points, as a fraction of its distance from the cameras. 0 is no limit.",
     )
     free_space_weight: Annotated[float, between(0, 10)] = setting(

@@ -21,6 +21,7 @@ from splattrain.training.history import LossTally
 from splattrain.training.loop import Loop
 from splattrain.training.terms.registry import TERMS
 from splattrain.training.terms.silhouettes import Silhouettes
+from splattrain.training.terms.survey_scale import SurveyScale
 from tests.support import street
 from tests.support.gpu_paths import NEEDS_PTX
 from tests.support.runs import run, train
@@ -152,7 +153,7 @@ def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_m
     expected = [GSPLATS_OWN_WAIT]
     if optimizer == "apex":
         expected.append("an event")  # Apex's kernel cannot skip a step whose loss is not finite, so the host must
-    assert kinds_of_term == set(TERMS) - {Silhouettes}  # which only culls, and needs photos with alpha
+    assert kinds_of_term == set(TERMS) - {Silhouettes, SurveyScale}  # these act only between steps, on other scenes
     assert len(ledger.steps) == 6
     for step in ledger.steps[2:]:  # before these, constants go up and the first poses come down
         assert [wait.cause for wait in stalls([step])] == expected, step.waits

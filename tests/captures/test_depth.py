@@ -114,12 +114,17 @@ def depth_error(splat):
 def test_depth_puts_the_surfaces_right_with_few_photos(folder):
     write_maps(folder / "depths", lidar)
     write_maps(folder / "network", relative_inverse)
-    without, events = street.train(folder, eval=False, no_depths=True)
-    assert "Depth" not in messages_in(events)
-    for settings, kind in (({}, "metric depth"), ({"depths": "network"}, "relative inverse depth")):
-        guided, events = street.train(folder, eval=False, **settings)
-        assert f"Depth: 7 maps of {kind}" in messages_in(events)
-        assert depth_error(guided.gaussians) < 0.5 * depth_error(without.gaussians)
+
+    def mean_error(message, **settings):
+        """One seed can be half as far off again as another."""
+        runs = [street.train(folder, eval=False, seed=seed, **settings) for seed in (0, 1)]
+        said = messages_in(runs[0][1])
+        assert message in said if message else "Depth" not in said
+        return np.mean([depth_error(result.gaussians) for result, _ in runs])
+
+    without = mean_error(None, no_depths=True)
+    assert mean_error("Depth: 7 maps of metric depth") < 0.5 * without
+    assert mean_error("Depth: 7 maps of relative inverse depth", depths="network") < 0.5 * without
 
 
 def test_a_transforms_json_names_its_maps_and_their_unit(scene):

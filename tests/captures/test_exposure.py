@@ -8,9 +8,11 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
+from splattrain import Config
 from splattrain.geometry.camera import pixel_rays
 from splattrain.rendering.scores import colour_fitted
-from tests.support import street, traps
+from splattrain.training.terms.exposure import Exposure
+from tests.support import street, terms, traps
 from tests.support.runs import psnr, warnings_in
 from tests.support.scenes import picture, save
 
@@ -33,19 +35,32 @@ def test_the_gains_are_found_and_the_colours_do_not_drift(tmp_path, cameras, pho
     np.testing.assert_allclose(drawn, np.mean(photos[::4], axis=(0, 1, 2)), rtol=0.02)
 
 
-def test_vignetting_is_found_on_request(tmp_path, cameras, photos):
-    """Neighbouring photos must show a thing in different parts of the frame, so these cameras look about."""
-    cameras = street.misplaced(cameras, degrees=10)
+def write_with_dark_corners(folder, cameras, falloff):
     rays = pixel_rays(cameras[0]) @ cameras[0].rotation.T
     squared_radii = (rays[..., :2] ** 2).sum(-1, keepdims=True) / rays[..., 2:] ** 2
-    falloff = 0.8
     street.write_scene(
-        tmp_path, cameras, [street.photograph(each) * np.exp(-falloff * squared_radii) for each in cameras]
+        folder, cameras, [street.photograph(each) * np.exp(-falloff * squared_radii) for each in cameras]
     )
+
+
+def test_vignetting_is_found(tmp_path, cameras):
+    """Neighbouring photos must show a thing in different parts of the frame, so these cameras look about."""
+    write_with_dark_corners(tmp_path, street.misplaced(cameras, degrees=10), falloff=0.8)
     street.train(tmp_path, tmp_path / "a.ply", vignetting=True)
-    assert learned(tmp_path, "falloffs")[0] == pytest.approx(falloff, rel=0.4)
-    street.train(tmp_path, tmp_path / "a.ply", num_iters=30)
-    assert learned(tmp_path, "falloffs")[0] == 0
+    assert learned(tmp_path, "falloffs")[0] == pytest.approx(0.8, rel=0.4)
+
+
+@pytest.mark.parametrize(
+    ("keeps_it_out", "progress", "is_applied"), [(False, 0.5, True), (False, 0.7, False), (True, 0.7, True)]
+)
+def test_late_in_a_run_vignetting_is_left_to_the_splat(clean, keeps_it_out, progress, is_applied):
+    with terms.context(clean, Config(vignetting=keeps_it_out)) as context:
+        exposure = Exposure.create(context)
+        sample = terms.sample(context)
+    exposure.state()["falloffs"].fill_(1)
+    grey = torch.full(sample.photo.pixels.shape, 0.5)
+    corrected = exposure.correct(grey, replace(sample, progress=progress))
+    assert bool(corrected[0, 0, 0] < 0.9 * corrected[0].max()) == is_applied
 
 
 def brightness_over_photos(trap, splat):

@@ -1,4 +1,4 @@
-"""The limit on the size of Gaussians where all the cameras look the same way."""
+"""The limit on the size of Gaussians where all the cameras look down."""
 
 import numpy as np
 import pytest
@@ -44,8 +44,9 @@ def test_a_long_run_also_limits_what_many_photos_show_under_the_ground(survey):
     assert far == pytest.approx(100, rel=0.03)
 
 
-def test_a_walk_around_a_house_is_no_survey(clean):
-    with terms.context(clean, Config()) as context:
+@pytest.mark.parametrize("name", ["white tower", "into daylight", "lake"])
+def test_a_walk_is_no_survey_even_if_it_never_turns(tmp_path, name):
+    with terms.context(traps.TRAPS[name].write(tmp_path), Config()) as context:
         assert SurveyScale.create(context) is None
 
 

@@ -1,6 +1,6 @@
 """Keeps the ground of a drone's survey clear of haze, and solid.
 
-When all the cameras look the same way, large Gaussians settle under the ground and give it its colour, while the small
+When all the cameras look down, large Gaussians settle under the ground and give it its colour, while the small
 ones on it stay faint. The photos cannot tell. But Gaussians are sorted by their centres, so from a low angle the large
 ones are drawn over the ground, as haze.
 
@@ -15,18 +15,30 @@ from torch import Tensor
 
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import MEAN, ROTATION, SCALE
+from splattrain.geometry.vertical import true_up
 from splattrain.scene.model import FEW_POINTS
+from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.support.sampling import spaced
 from splattrain.training.terms.max_scale import first_limited_step
 from splattrain.training.terms.term import Context, Term
 from splattrain.training.terms.visibility import view_counts
 
-_LEAST_AGREEMENT = 0.95  # the length of the mean of the cameras' axes
+_LEAST_DOWNWARD = 0.85  # the mean cosine between the cameras' axes and straight down
 _MOST_POINTS = 100_000
 _NEAREST_POINT = 5  # the gap is measured to this one, so that stray points do not count
 _LARGEST_SHARE_OF_GAP = 0.5
 _MANY_VIEWS = 10
+
+
+def _is_survey(scene: Scene) -> bool:
+    cameras = [view.camera for view in scene.training_views]
+    points = scene.points.positions
+    mean_axis = np.mean([camera.rotation[2] for camera in cameras], axis=0)
+    if len(points) < FEW_POINTS or np.linalg.norm(mean_axis) < _LEAST_DOWNWARD:
+        return False
+    up = true_up(cameras, points) if scene.world.up is None else np.array(scene.world.up)
+    return bool(-mean_axis @ up >= _LEAST_DOWNWARD)
 
 
 class SurveyScale(Term):
@@ -43,9 +55,7 @@ class SurveyScale(Term):
 
     @classmethod
     def create(cls, context: Context) -> "SurveyScale | None":
-        mean_axis = np.mean([view.camera.rotation[2] for view in context.scene.training_views], axis=0)
-        is_survey = np.linalg.norm(mean_axis) > _LEAST_AGREEMENT and len(context.scene.points.positions) >= FEW_POINTS
-        return cls(context) if is_survey and cls.constrains(context.config) else None
+        return cls(context) if cls.constrains(context.config) and _is_survey(context.scene) else None
 
     @classmethod
     def constrains(cls, config: Config) -> bool:
