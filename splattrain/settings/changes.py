@@ -53,7 +53,6 @@ ADDED: dict[str, Any] = {
     "recipe.clearance": 0.0,
     "recipe.floater_views": 0,
     "recipe.smallest_width": 0.0,
-    "recipe.growth_power": 0.8,
     "recipe.largest_size": 0.0,
     "recipe.largest_size_from": 5000,
     "recipe.largest_survey_size": 0.0,

@@ -168,12 +168,6 @@ class Recipe:
         0.55,
         "The fraction of the run at which the number of Gaussians reaches the budget. The classic strategy ignores it.",
     )
-    growth_power: Annotated[float, between(0.1, 10)] = setting(
-        0.8,
-        "The number of Gaussians grows with the run's progress to this power. Above 1, most of them come late, which "
-        "saves time. The classic strategy ignores it.",
-        group=FINE_TUNING,
-    )
     refine_until: Fraction = setting(0.8, "The fraction of the run at which densifying and culling end.")
     cull_opacity: Annotated[float, between(0, 0.5)] = setting(0.05, "Gaussians with an opacity below this are culled.")
     clearance: Fraction = setting(

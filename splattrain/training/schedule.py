@@ -21,6 +21,7 @@ _COOLED_SHARE = 0.02  # of a learning rate, at the end of the cooldown
 _SMALLEST_BATCH_BETA = 0.5
 _FEWEST_STEPS_BETWEEN_ROUNDS = 5  # of densifying
 _HIGHEST_SH_DEGREE = 3
+_GROWTH_POWER = 0.8  # below 1, the count of Gaussians grows fastest at the start
 _PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long has the means' learning rate itself
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
 SMALLEST_REDUCTION = 1.5  # a copy any larger would cost more than it saves
@@ -160,8 +161,7 @@ class Schedule:
 
     def planned_count(self, step: int, start: int, budget: int) -> int:
         """How many Gaussians the budget strategy aims at. The budget may be less than the starting count."""
-        recipe = self.config.recipe
-        grown = min(1, self.progress(step) / max(recipe.grow_until, 1e-9)) ** recipe.growth_power
+        grown = min(1, self.progress(step) / max(self.config.recipe.grow_until, 1e-9)) ** _GROWTH_POWER
         return min(budget, int(start + (budget - start) * grown))
 
     @property

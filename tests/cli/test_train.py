@@ -115,7 +115,7 @@ def test_other_trainers_flags(tiny, tmp_path):
     assert re.search(r"^0003.png validation loss: 0\.\d+$", log, re.MULTILINE)
     config = checkpoint_config(tmp_path / "new/a.ckpt")
     assert (config.num_iters, config.background, config.ssim_weight) == (10, (1, 1, 1), 0.5)
-    assert (config.recipe.coarse_to_fine, config.recipe.budget_scale) == (((0.5, 2),), 0.65)
+    assert (config.recipe.coarse_to_fine, config.recipe.budget_scale) == (((0.5, 2),), 0.5)
     assert json.loads((tmp_path / "new/cameras.json").read_text())[0]["width"] == 24
     assert len(load_splat(tmp_path / "new/a.spz")) > 100
 

@@ -138,14 +138,6 @@ def test_a_long_run_shortens_the_shards_that_few_views_show(steps, lengths):
     np.testing.assert_allclose(geometry[:, SCALE:ROTATION].exp(), [[1, each, 0.01] for each in lengths], rtol=1e-4)
 
 
-def test_with_a_high_growth_power_most_gaussians_come_late():
-    def halfway(power):
-        config = Config(num_iters=1000).replace(recipe={"grow_until": 0.8, "growth_power": power})
-        return dataclasses.replace(schedule(), config=config).planned_count(400, start=1000, budget=5000)
-
-    assert (halfway(1), halfway(2)) == (3000, 2000)
-
-
 def test_view_dependent_colour_decays_faster_where_fewer_views_overlap():
     def decay(overlapping_views, preset="default"):
         adam = dataclasses.replace(schedule(preset=preset), overlapping_views=overlapping_views).adam(0)
