@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from splattrain.geometry import extent
 from splattrain.geometry.camera import Camera, rolled, turns_to_upright, upright, upward
-from splattrain.geometry.world import LEVEL_UP
+from splattrain.geometry.world import LEVEL_UP, World
 from splattrain.support.sampling import spaced
 
 _ROUNDS = 6  # of each reweighting
@@ -232,3 +232,8 @@ def true_up(cameras: list[Camera], points: np.ndarray, guess: np.ndarray | None 
     if not extent.face_inward(cameras):  # they may well look up, at a vault or at trees
         return best
     return min(best, -best, key=lambda up: _cost(up, cameras, patches.normals) + _looking_up_cost(up, cameras))
+
+
+def stated_or_true_up(world: World, cameras: list[Camera], points: np.ndarray) -> np.ndarray:
+    """As the world states it, or else as the cameras and the points show."""
+    return true_up(cameras, points) if world.up is None else np.array(world.up)

@@ -166,7 +166,7 @@ def _in_scene_frame(view: View, offset: np.ndarray, near: float) -> View:
 
 
 def _measured_world(model: Reconstruction, views: list[View], location: Location) -> tuple[World, float]:
-    """And `Scene.lidar_unit`. A phone's metres are corrected by its LiDAR."""
+    """The world, with a phone's metres corrected by its LiDAR, and the factor of that correction."""
     world = model.world if location.world == UNKNOWN_WORLD else location.world
     if world.metres_per_unit != 1 or world.earth is not None:
         return world, 1.0

@@ -38,8 +38,8 @@ def _risk(schedule: Schedule, step: int, model: Model) -> Tensor | float:
     children_inherit_steps = recipe.strategy == "budget"
     if not (schedule.few_views and has_had_all_views and children_inherit_steps):
         return float(scarcity**1.5)
-    plenty = _views_showing(schedule, step, model).div_(schedule.few_views).clamp_(1, 1 / scarcity)
-    return plenty.rsqrt().div_(plenty)  # four times as fast as a power
+    inverse_scarcities = _views_showing(schedule, step, model).div_(schedule.few_views).clamp_(1, 1 / scarcity)
+    return inverse_scarcities.rsqrt().div_(inverse_scarcities)  # four times as fast as a power
 
 
 def shorten_shards(geometry: Tensor, schedule: Schedule, step: int, model: Model) -> None:

@@ -11,6 +11,7 @@ from splattrain.backends.exposure import CLIPPED, CLIPPED_WEIGHT, TYPICAL_ERROR,
 
 # The sums of each channel. r² is a pixel's squared distance from the lens's axis.
 PULL, PULL_TIMES_R2, STIFFNESS, STIFFNESS_TIMES_R2, STIFFNESS_TIMES_R4, R4, SUMS = range(7)
+_OPAQUE = 255
 
 
 @kernel
@@ -36,12 +37,14 @@ def exposure_sums(
             pixel_weight = 1 / (1 + (error * (1 / (3 * TYPICAL_ERROR))) ** 2)
             if len(photo.keep):
                 pixel_weight *= photo.keep[y, x]
-            if len(photo.alpha):
-                pixel_weight *= photo.alpha[y, x] == 255
+            if len(photo.alpha) and photo.alpha[y, x] < _OPAQUE:
+                pixel_weight = 0.0
             for channel in range(3):
                 render = image[channel, PAD + y, PAD + x] * gains[channel] * shading
                 target = photo.pixels[channel, y, x] / 255
-                weight = pixel_weight if target < CLIPPED else pixel_weight * CLIPPED_WEIGHT * (target > render)
+                weight = pixel_weight
+                if target >= CLIPPED:
+                    weight *= CLIPPED_WEIGHT if target > render else 0.0
                 pull = weight * render * (target - render)
                 stiffness = weight * render * render
                 sums[channel, PULL] += pull

@@ -40,6 +40,7 @@ SQUARE_Y = (np.arange(SQUARES) // SQUARES_ACROSS * SQUARE).astype(np.float32)
 # `[column or row of squares, lane]`: the centres of a square's pixels within a tile.
 _CENTRES_X = np.add.outer(np.arange(0.5, TILE, SQUARE), PIXEL_X).astype(np.float32)
 _CENTRES_Y = np.add.outer(np.arange(0.5, TILE, SQUARE), PIXEL_Y).astype(np.float32)
+_COLUMN_MASK = SQUARES_ACROSS - 1  # these two give a square's column and row
 _ROW_SHIFT = SQUARES_ACROSS.bit_length() - 1
 
 _BATCH = 32  # a batch takes no further splat once it has so many hits
@@ -99,7 +100,7 @@ def ellipse_of(rows: np.ndarray, splat: int, left: int, top: int) -> Ellipse:
 @inlined
 def whitened(ellipse: Ellipse, square: int) -> tuple[Lanes, Lanes]:
     """u and v at the pixels of a square."""
-    x = load(_CENTRES_X, (square & SQUARES_ACROSS - 1) * LANES)
+    x = load(_CENTRES_X, (square & _COLUMN_MASK) * LANES)
     y = load(_CENTRES_Y, (square >> _ROW_SHIFT) * LANES)
     return ellipse.u + ellipse.uy * y + ellipse.ux * x, ellipse.v + ellipse.vy * y
 

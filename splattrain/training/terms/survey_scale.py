@@ -15,7 +15,7 @@ from torch import Tensor
 
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import MEAN, ROTATION, SCALE
-from splattrain.geometry.vertical import true_up
+from splattrain.geometry.vertical import stated_or_true_up
 from splattrain.scene.model import FEW_POINTS
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
@@ -37,7 +37,7 @@ def _is_survey(scene: Scene) -> bool:
     mean_axis = np.mean([camera.rotation[2] for camera in cameras], axis=0)
     if len(points) < FEW_POINTS or np.linalg.norm(mean_axis) < _LEAST_DOWNWARD:
         return False
-    up = true_up(cameras, points) if scene.world.up is None else np.array(scene.world.up)
+    up = stated_or_true_up(scene.world, cameras, points)
     return bool(-mean_axis @ up >= _LEAST_DOWNWARD)
 
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from splattrain.geometry import extent
 from splattrain.geometry.camera import Camera, project
-from splattrain.geometry.vertical import true_up
+from splattrain.geometry.vertical import stated_or_true_up
 from splattrain.scene.scene import Scene
 from splattrain.support.sampling import spaced
 
@@ -41,7 +41,7 @@ class Surroundings:
     def of(scene: Scene) -> "Surroundings":
         cameras = [view.camera for view in scene.training_views]
         points = scene.points.positions[spaced(len(scene.points.positions), _MOST_POINTS)]
-        up = true_up(cameras, points) if scene.world.up is None else np.array(scene.world.up)
+        up = stated_or_true_up(scene.world, cameras, points)
         level_axes = np.linalg.svd(up[None])[2][1:]
         distance = extent.subject_distance(cameras, points)
         reach = _CLOUD_DISTANCE * distance + extent.camera_radius(cameras)
