@@ -1,13 +1,16 @@
-"""How much memory a run needs, and the photo size and budget of Gaussians that a device can afford."""
+"""How much memory a run needs, and the photo size, budget of Gaussians and blocks that a device can afford."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from splattrain.geometry.gaussians import column_count
 from splattrain.scene.model import View
+from splattrain.scene.scene import Scene
+from splattrain.scene.site import Site, measure_site
 from splattrain.settings.config import Config, size_is_automatic
+from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.system import size_text
 from splattrain.training.schedule import SMALLEST_REDUCTION
@@ -34,7 +37,12 @@ _BUDGET_MOST_PIXELS = 3e6
 _BUDGET_GPU_FACTOR = 1.5
 _LEAST_GROWTH = 1.25  # over the scene's points
 _SMALLEST_BUDGET = 2000
-_LARGEST_BUDGET_ON_CPU = 3_000_000
+_LARGEST_BUDGET_ON_CPU = 3_000_000  # unless the site's area asks for more
+_BUDGET_FOR_A_SURFACE_PIXEL = 0.08  # the least, as a drone's survey of a few hundred photos gets by the rule above
+
+BLOCK_OVERHEAD = 1.3  # what a block holds over its share of the budget: its margin, and stand-ins for its neighbours
+_NARROWEST_BLOCK = 2  # in photos' areas. With less, nearly every photo would belong to every block
+_SHARE_FOR_ONE_RUN = 2 / 3  # of the automatic budget. If so much fits, blocks are not worth their time
 
 
 @dataclass(frozen=True)
@@ -61,11 +69,23 @@ class Workload:
     config: Config
     start_count: int  # the scene's points, or the Gaussians of `--init`
     processes: int = 1
+    site: Site = field(default_factory=Site)
 
     @staticmethod
     def of(views: list[View], config: Config, start_count: int, processes: int = 1) -> "Workload":
         sizes = np.array([(view.camera.width, view.camera.height) for view in views], float)
         return Workload(sizes, config, start_count, processes)
+
+    @staticmethod
+    def of_scene(scene: Scene, config: Config, start_count: int, processes: int = 1) -> "Workload":
+        views = scene.training_views
+        site = measure_site([view.camera for view in views], scene.points.positions)
+        return replace(Workload.of(views, config, start_count, processes), site=site)
+
+    @property
+    def surface_pixels(self) -> float:
+        """The distinct pixels of surface that the photos show."""
+        return self.site.photos * float(self.pixels.mean())
 
     @property
     def pixels(self) -> np.ndarray:
@@ -77,7 +97,8 @@ class Workload:
 
     def capped(self, side: int) -> "Workload":
         scale = np.minimum(1, side / self.sizes.max(1, keepdims=True))
-        return Workload((self.sizes * scale).round(), self.config, self.start_count, self.processes)
+        site = replace(self.site, pixel_size=self.site.pixel_size / float(np.median(scale)))
+        return replace(self, sizes=(self.sizes * scale).round(), site=site)
 
 
 def photo_bytes(workload: Workload) -> int:
@@ -109,19 +130,20 @@ def _rounded_up(count: float) -> int:
 
 
 def automatic_budget(workload: Workload, on_gpu: bool) -> int:
-    """More pixels, more views and more steps can each make use of more Gaussians."""
+    """More pixels, more views, a larger site and more steps can each make use of more Gaussians."""
     config = workload.config
     pixels = min(float(workload.pixels.mean()), _BUDGET_MOST_PIXELS)
     views = max(len(workload.sizes), _BUDGET_FEWEST_VIEWS)
     for_length = (config.num_iters / _BUDGET_STEPS) ** _BUDGET_STEPS_POWER
-    budget = config.recipe.budget_scale * pixels * for_length * math.sqrt(views / _BUDGET_VIEWS)
+    for_one_photo = config.recipe.budget_scale * pixels * for_length
     if on_gpu:
-        budget *= _BUDGET_GPU_FACTOR
+        for_one_photo *= _BUDGET_GPU_FACTOR
     growth = 1 if config.init else _LEAST_GROWTH * min(1, config.recipe.budget_scale)
-    budget = max(budget, workload.start_count * growth, _SMALLEST_BUDGET)
+    budget = max(for_one_photo * math.sqrt(views / _BUDGET_VIEWS), workload.start_count * growth, _SMALLEST_BUDGET)
     if not on_gpu:
         budget = min(budget, max(_LARGEST_BUDGET_ON_CPU, workload.start_count if config.init else 0))
-    return _rounded_up(budget)
+    for_site = for_one_photo * workload.site.photos * _BUDGET_FOR_A_SURFACE_PIXEL
+    return min(_rounded_up(max(budget, for_site)), limits.GAUSSIANS)
 
 
 def affordable_budget(workload: Workload, model: MemoryModel, free: int, wanted: int) -> int:
@@ -140,26 +162,48 @@ def affordable_budget(workload: Workload, model: MemoryModel, free: int, wanted:
     return fits - fits % 1000 if fits > 1000 else fits
 
 
+def held_at_once(budget: int, blocks: int) -> int:
+    """How many Gaussians a device holds while it trains one of so many blocks."""
+    return min(budget, math.ceil(budget * BLOCK_OVERHEAD / blocks))
+
+
 @dataclass(frozen=True)
 class Plan:
     max_size: int | None  # a cap on the longer side, if the present size is too large
     wanted: int
-    budget: int
+    budget: int  # of the whole splat
+    blocks: int = 1
 
 
-def _plan_at(workload: Workload, model: MemoryModel, free: int, wanted: int | None, side: int | None) -> Plan:
+def _plan_at(
+    workload: Workload, model: MemoryModel, free: int, wanted: int | None, side: int | None, blocks: int = 1
+) -> Plan:
     sized = workload if side is None else workload.capped(side)
     wanted = wanted or automatic_budget(sized, model.on_gpu)
-    return Plan(side, wanted, affordable_budget(sized, model, free, wanted))
+    needed = held_at_once(wanted, blocks)
+    room = affordable_budget(sized, model, free, needed)
+    return Plan(side, wanted, wanted * room // needed, blocks)
 
 
-def _largest_size_that_fits(workload: Workload, model: MemoryModel, free: int, wanted: int | None) -> Plan:
+def _largest_size_that_fits(
+    workload: Workload, model: MemoryModel, free: int, wanted: int | None, blocks: int = 1
+) -> Plan:
     """If no size does, the smallest."""
     for side in (None, *(side for side in SMALLER_SIDES if side < workload.longest_side)):
-        plan = _plan_at(workload, model, free, wanted, side)
+        plan = _plan_at(workload, model, free, wanted, side, blocks)
         if plan.budget == plan.wanted:
             break
     return plan
+
+
+def automatic_blocks(workload: Workload, model: MemoryModel, free: int, wanted: int | None) -> int:
+    """The fewest blocks in which the budget fits, as far as the site is wide enough to be cut."""
+    whole = _plan_at(workload, model, free, wanted, None)
+    enough = whole.wanted if wanted else _SHARE_FOR_ONE_RUN * whole.wanted
+    if whole.budget >= enough or not whole.budget:
+        return 1
+    needed = math.ceil(whole.wanted * BLOCK_OVERHEAD / whole.budget)
+    return max(1, min(needed, int(workload.site.photos / _NARROWEST_BLOCK)))
 
 
 def remedy_for_short_memory(workload: Workload, model: MemoryModel, free: int) -> str:
@@ -170,16 +214,16 @@ def remedy_for_short_memory(workload: Workload, model: MemoryModel, free: int) -
     return f"Stop other programs, lower --sh-degree, raise -d{other_device}"
 
 
-def plan_memory(workload: Workload, model: MemoryModel, free: int, wanted: int | None) -> Plan:
+def plan_memory(workload: Workload, model: MemoryModel, free: int, wanted: int | None, blocks: int = 1) -> Plan:
     """Resolution is given up before Gaussians, unless the user chose the size. `wanted` is a budget that was set."""
     if size_is_automatic(workload.config):
-        plan = _largest_size_that_fits(workload, model, free, wanted)
+        plan = _largest_size_that_fits(workload, model, free, wanted, blocks)
         if wanted is not None and plan.budget < wanted:
             # No size makes room for that many, so a smaller one than the automatic budget needs would be a waste.
-            side = _largest_size_that_fits(workload, model, free, None).max_size
-            plan = _plan_at(workload, model, free, wanted, side)
+            side = _largest_size_that_fits(workload, model, free, None, blocks).max_size
+            plan = _plan_at(workload, model, free, wanted, side, blocks)
     else:
-        plan = _plan_at(workload, model, free, wanted, None)
+        plan = _plan_at(workload, model, free, wanted, None, blocks)
     sized = workload if plan.max_size is None else workload.capped(plan.max_size)
     suitable = min(plan.wanted, automatic_budget(sized, model.on_gpu))
     if plan.budget < _LEAST_USEFUL_SHARE * suitable:

@@ -108,7 +108,7 @@ class Setup:
 
     def _workload(self, origin: Origin) -> resources.Workload:
         start_count = len(origin) if isinstance(origin, Gaussians) else len(self.scene.points.positions)
-        return resources.Workload.of(self.scene.training_views, self.config, start_count, self.group.world_size)
+        return resources.Workload.of_scene(self.scene, self.config, start_count, self.group.world_size)
 
     def _plan_memory(self, origin: Origin, memory: resources.MemoryModel, free: int) -> resources.Plan:
         wanted = self.config.max_gaussians
