@@ -1,27 +1,18 @@
 """`splattrain export`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from splattrain.cli import console, options
+from splattrain.cli import options
 from splattrain.cli.flags import Given, takes_settings
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
 
 _LAS_ENDINGS = (".las", ".laz")
 
-Target = Annotated[
-    Path,
-    Argument(
-        metavar="OUT",
-        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, .glb, .usdz, .usdc, .usda, "
-        ".html for a page to send, or .las or .laz for a point cloud.",
-        readable=False,
-    ),
-]
+Target = Annotated[Path, options.target_argument(".las or .laz for a point cloud")]
 Points = Annotated[bool, Option("--points", help="Make a .ply a dense cloud of coloured points, as a .las is.")]
 Spacing = Annotated[
     float | None,
@@ -88,6 +79,8 @@ def export(
     """Convert a splat to another format, to a page that any browser opens, or to a point cloud."""
     if full_record and no_record:
         raise SplatTrainError("--full-record contradicts --no-record. Give only one of them.")
+    scene_flags = (scene, images, model)
+    keeps_location = keep_location or full_record
     if _is_cloud(target, points):
         _refuse(
             {"--y-up": y_up, "--spz-version": spz_version, "--title": title}, "not for a point cloud. Leave it out."
@@ -96,37 +89,23 @@ def export(
             options.check_length("--spacing", spacing)
         from splattrain.cli.export_cloud import CloudOptions, export_cloud
 
-        keeps_location = keep_location or full_record or crs is not None or target.suffix.lower() in _LAS_ENDINGS
+        keeps_location = keeps_location or crs is not None or target.suffix.lower() in _LAS_ENDINGS
         cloud = CloudOptions(spacing, crs, keeps_location, settings.over(Config()).device, overwrite)
-        export_cloud(source, target, (scene, images, model), cloud)
-        return
-    _refuse({"--spacing": spacing, "--crs": crs}, "for a point cloud. Write a .las or .laz, or give --points.")
-    background = settings.background()
-    from splattrain.cli.cameras import open_with_cameras
-    from splattrain.cli.splat_output import write_and_report
-    from splattrain.export.presenting import presented
-    from splattrain.export.write import check_output, is_page
-    from splattrain.formats.splat import Encoding
-    from splattrain.storage import privacy
-    from splattrain.storage.overwrite import OverwritePolicy
-    from splattrain.storage.save import SaveOptions
+        export_cloud(source, target, scene_flags, cloud)
+    else:
+        _refuse({"--spacing": spacing, "--crs": crs}, "for a point cloud. Write a .las or .laz, or give --points.")
+        background = settings.background()
+        from splattrain.cli.export_splat import SplatOptions, export_splat
 
-    encoding = Encoding(y_up=y_up, spz_version=spz_version)
-    check_output(OverwritePolicy(target, console.say, inputs=[source]), encoding)
-    if spz_version and target.suffix.lower() != ".spz":
-        console.warn(f"--spz-version has no effect: {target} is not an .spz")
-    if is_page(target) and (keep_location or full_record):
-        console.warn("--keep-location and --full-record have no effect: a page has no record")
-    opened, _ = open_with_cameras(source, scene, images, model)
-    opened = replace(opened, splat=presented(opened.splat, title, background, free_camera))
-    policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=overwrite)
-    drops_location = privacy.has_location(opened.splat) and not (keep_location or full_record)
-    if drops_location:
-        opened = replace(opened, splat=privacy.without_location(opened.splat))
-    if not full_record:
-        opened = privacy.anonymous(opened)
-    write_and_report(opened, policy, SaveOptions(kind="export", encoding=encoding, with_record=not no_record))
-    if drops_location and not is_page(target):
-        console.say(
-            "The place on earth is left out, so positions are relative to a local origin; --keep-location keeps it"
+        splat = SplatOptions(
+            title=title,
+            background=background,
+            free_camera=free_camera,
+            y_up=y_up,
+            spz_version=spz_version,
+            keeps_location=keeps_location,
+            full_record=full_record,
+            with_record=not no_record,
+            overwrite=overwrite,
         )
+        export_splat(source, target, scene_flags, splat)

@@ -1,7 +1,7 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,6 +11,14 @@ from splattrain.support.errors import SplatTrainError
 
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8080
+
+_TARGETS = (".spz, .sog, .compressed.ply, .splat, .ply, .glb, .usdz, .usdc, .usda", ".html for a page to send")
+
+
+def target_argument(*further_targets: str) -> Any:
+    *others, last = (*_TARGETS, *further_targets)
+    return Argument(metavar="OUT", help=f"Its ending picks the format: {', '.join(others)}, or {last}.", readable=False)
+
 
 Scene = Annotated[Path, Argument(metavar="SCENE", help="A COLMAP or transforms.json scene.", readable=False)]
 Splat = Annotated[
@@ -22,15 +30,7 @@ Splat = Annotated[
     ),
 ]
 Source = Annotated[Path, Argument(metavar="IN", help="A splat in any format.", readable=False)]
-Target = Annotated[
-    Path,
-    Argument(
-        metavar="OUT",
-        help="Its ending picks the format: .spz, .sog, .compressed.ply, .splat, .ply, .glb, .usdz, .usdc, .usda, "
-        "or .html for a page to send.",
-        readable=False,
-    ),
-]
+Target = Annotated[Path, target_argument()]
 OverwriteOutput = Annotated[
     bool,
     Option(
