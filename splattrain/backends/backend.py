@@ -19,6 +19,7 @@ class BackendOptions(NamedTuple):
     with_exposure: bool = False
     in_halves: bool = False  # the gradients are written out before Adam's step, for several processes to sum
     hidden_transmittance: float = 0.0
+    sometimes_in_halves: bool = False  # in the steps to which a term adds gradients of its own
 
 
 @dataclass(frozen=True)

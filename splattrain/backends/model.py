@@ -133,6 +133,23 @@ class Model(Parameters, ABC):
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         """The gradients as rows like those of "values", for checks."""
 
+    @abstractmethod
+    def _add_rows(self, gradients: Gradients, rows: Tensor) -> None:
+        """Add to the first columns of the gradients, in place."""
+
+    def add_gradients(self, gradients: Gradients, rows: Tensor) -> None:
+        """Add those of another loss, in place. `rows` has the first columns of "values", up to the render's degree.
+
+        Under the visible rule, only the rows that the view saw take theirs. A row that is not finite is dropped.
+        """
+        seen = gradients.seen.view(-1)[: self.count]
+        magnitudes = rows.abs().sum(1)
+        taken = (magnitudes > 0) & (magnitudes < LARGEST_GRADIENT)
+        if self.rule == "visible":
+            taken &= seen > 0
+        seen.masked_fill_(taken, 1)
+        self._add_rows(gradients, torch.where(taken[:, None], rows, 0))
+
     def load(self, values: Tensor, sh_degree: int, capacity: int = 0) -> None:
         """Start again from these Gaussians, with no optimizer state."""
         self.allocate(len(values), sh_degree, capacity)

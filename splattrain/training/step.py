@@ -47,10 +47,11 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
     pixel_weights = terms.pixel_weights(image, sample)
     loss = backend.loss(image, sample.photo, sample.background, settings.loss_weights, pixel_weights)
 
+    added = terms.gaussian_gradients(backend, projected, frame, sample)
     frame_gradients = terms.backward(FrameGradients(loss.gradient), frame, sample)
     projected_gradients = blender.backward(frame, frame_gradients, loss.error)
     camera_gradient = group.backward_and_step(
-        backend, projected, projected_gradients, settings.adam, loss.is_finite, terms.needs_camera_gradient
+        backend, projected, projected_gradients, settings.adam, loss.is_finite, terms.needs_camera_gradient, added
     )
     terms.step(sample, camera_gradient)
     return loss

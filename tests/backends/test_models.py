@@ -44,6 +44,29 @@ def test_adam_rules_against_torch(new_backend, rule, in_halves):
 
 
 @RULES
+@pytest.mark.parametrize("columns", [SH, 23])
+def test_added_gradients_reach_the_rows_that_step(new_backend, rule, columns):
+    values, camera = selfcheck.fixed_scene(40)
+    backend = new_backend(rule)
+    backend.model.load(values, 3)
+    gradients = gradients_of(backend, dataclasses.replace(camera, cx=camera.cx + 35), sh_degree=1)
+    expected = backend.model.gradient_rows(gradients).cpu().clone()
+    seen = gradients.seen.cpu().flatten()[:40] > 0
+    assert 3 < seen.sum() < 37
+    added = torch.randn(40, columns, generator=torch.Generator().manual_seed(0))
+    broken, untouched = seen.nonzero()[0], (~seen).nonzero()[0]
+    added[broken, 4] = torch.nan
+    added[untouched] = 0
+
+    backend.model.add_gradients(gradients, added.to(backend.device))
+    stepping = seen.clone() if rule == "visible" else torch.arange(40) != untouched
+    added[broken] = 0
+    expected[stepping, :columns] += added[stepping]
+    assert torch.equal(backend.model.gradient_rows(gradients).cpu(), expected)
+    assert torch.equal(gradients.seen.cpu().flatten()[:40] > 0, stepping)
+
+
+@RULES
 def test_a_means_learning_rate_follows_its_size(new_backend, rule):
     values, camera = selfcheck.fixed_scene()
     backend, moves = new_backend(rule), []

@@ -183,3 +183,9 @@ class CpuModel(CpuParameters, Model):
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         rows = gradients.values[0].transpose(1, 2).flatten(0, 1)[: self.count]
         return torch.nn.functional.pad(rows, (0, column_count(self.sh_degree) - rows.shape[1]))
+
+    def _add_rows(self, gradients: Gradients, rows: Tensor) -> None:
+        blocks = block_count(self.count)
+        columns = rows.shape[1]
+        padded = torch.nn.functional.pad(rows, (0, 0, 0, blocks * LANES - self.count))
+        gradients.values[0][:, :columns] += padded.view(blocks, LANES, columns).transpose(1, 2)

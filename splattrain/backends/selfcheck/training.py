@@ -154,5 +154,8 @@ def measure_training(backend: Backend, options: BackendOptions) -> dict[str, flo
         "image after a long sort": _long_sort_error(backend.rasterizer),
         **measure_step(backend, options.in_halves),
     }
+    if options.sometimes_in_halves and not options.in_halves:
+        in_halves = measure(backend, with_extras=True, in_halves=True) | measure_step(backend, in_halves=True)
+        errors |= {f"{name} in halves": error for name, error in in_halves.items()}
     backend.rasterizer.release()
     return errors

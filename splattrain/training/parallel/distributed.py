@@ -162,9 +162,12 @@ class DistributedGroup(ProcessGroup):
         adam: AdamSettings,
         loss_is_finite: Flag,
         with_camera: bool = False,
+        added: Tensor | None = None,
     ) -> CameraGradient | None:
         projector = backend.rasterizer.projector
         model_gradients, camera_gradient = projector.backward(backend.model, projected, gradients, with_camera)
+        if added is not None:
+            backend.model.add_gradients(model_gradients, added)
         if self._sum_gradients(model_gradients, loss_is_finite):
             backend.model.step(model_gradients, adam)
         return camera_gradient

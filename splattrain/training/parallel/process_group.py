@@ -69,10 +69,20 @@ class ProcessGroup:
         adam: AdamSettings,
         loss_is_finite: Flag,
         with_camera: bool = False,
+        added: Tensor | None = None,
     ) -> CameraGradient | None:
-        """One Adam step on the gradients of all members' views, unless none of them had a finite loss."""
+        """One Adam step on the gradients of all members' views, unless none of them had a finite loss.
+
+        `added` has this member's further gradients, for `Model.add_gradients`.
+        """
         projector = backend.rasterizer.projector
-        return projector.backward_and_step(backend.model, projected, gradients, adam, loss_is_finite, with_camera)
+        if added is None:
+            return projector.backward_and_step(backend.model, projected, gradients, adam, loss_is_finite, with_camera)
+        loss_is_finite.prefetch()  # for a model that counts its steps on the host
+        model_gradients, camera_gradient = projector.backward(backend.model, projected, gradients, with_camera)
+        backend.model.add_gradients(model_gradients, added)
+        backend.model.step(model_gradients, adam, loss_is_finite)
+        return camera_gradient
 
     def leave(self) -> None:
         """End the group, before the process exits."""

@@ -18,7 +18,9 @@ Opener = Callable[[torch.device, BackendOptions, Callable[[str], None]], Backend
 class Opening:
     """Every process of a group makes the same calls, from its main thread."""
 
-    def __init__(self, opener: Opener, config: Config, group: ProcessGroup, emit: Listener) -> None:
+    def __init__(
+        self, opener: Opener, config: Config, group: ProcessGroup, emit: Listener, terms_add_gradients: bool = False
+    ) -> None:
         self._group = group
         self._emit = emit
         self._warnings: list[str] = []  # they wait here, so that only the main thread emits
@@ -29,6 +31,7 @@ class Opening:
             with_exposure=config.exposure,
             in_halves=group.world_size > 1,
             hidden_transmittance=config.recipe.hidden_transmittance,
+            sometimes_in_halves=terms_add_gradients,
         )
         self.device = group.run_on_all_ranks(lambda: parse_device(config.device, "--device"))
         self._open = partial(opener, self.device, options, self._warnings.append)

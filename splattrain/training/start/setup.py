@@ -257,7 +257,7 @@ class Setup:
     def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
         """`cleanup` closes the store."""
         launch = Launch(self.group.world_size, self.resume)
-        opening = Opening(open_backend, self.config, self.group, self.emit)
+        opening = Opening(open_backend, self.config, self.group, self.emit, Terms.adds_gaussian_gradients(self.config))
         self._check_agreement()
         origin = self.group.run_on_all_ranks(self._origin)
         memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
+from splattrain.backends.backend import Backend
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.world import World
@@ -53,6 +54,10 @@ class Terms(Term):
     def constrains(cls, config: Config) -> bool:
         return any(kind.constrains(config) for kind in TERMS)
 
+    @classmethod
+    def adds_gaussian_gradients(cls, config: Config) -> bool:
+        return any(kind.adds_gaussian_gradients(config) for kind in TERMS)
+
     def state(self) -> dict[str, Tensor]:
         return {f"{term.name}/{key}": tensor for term in self._terms for key, tensor in term.state().items()}
 
@@ -81,6 +86,16 @@ class Terms(Term):
             if weights is not None:
                 product = weights if product is None else product * weights
         return product
+
+    def gaussian_gradients(self, backend: Backend, projected: Projected, frame: Frame, sample: Sample) -> Tensor | None:
+        answers = [term.gaussian_gradients(backend, projected, frame, sample) for term in self._terms]
+        tables = [rows for rows in answers if rows is not None]
+        if len(tables) < 2:
+            return tables[0] if tables else None
+        total = tables[0].new_zeros(len(tables[0]), max(rows.shape[1] for rows in tables))
+        for rows in tables:
+            total[:, : rows.shape[1]] += rows
+        return total
 
     def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
         for term in reversed(self._terms):

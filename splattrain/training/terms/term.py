@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from splattrain.backends.backend import Backend
 from splattrain.backends.exposure import ExposureModel
-from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.world import World
@@ -69,6 +70,11 @@ class Term:
         """Whether `constrain` must go on being called after densifying has ended."""
         return False
 
+    @classmethod
+    def adds_gaussian_gradients(cls, config: Config) -> bool:
+        """Whether `gaussian_gradients` may give any. A GPU then checks the kernels of such a step too."""
+        return False
+
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, equal in every process. A checkpoint holds them, and resuming overwrites them."""
         return {}
@@ -89,6 +95,13 @@ class Term:
 
     def pixel_weights(self, image: Tensor, sample: Sample) -> Tensor | None:
         """`[H, W]`: how much each pixel of the corrected image counts."""
+        return None
+
+    def gaussian_gradients(self, backend: Backend, projected: Projected, frame: Frame, sample: Sample) -> Tensor | None:
+        """The gradient of the term's own loss by the model's first columns, as far as it does not go through `frame`.
+
+        It has a row for each Gaussian. Such a step is slower, since Adam cannot be fused into its backward pass.
+        """
         return None
 
     def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:

@@ -122,6 +122,9 @@ class TorchModel(TorchParameters, Model):
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         return Groups(*gradients.values).read()
 
+    def _add_rows(self, gradients: Gradients, rows: Tensor) -> None:
+        Groups(*gradients.values).add(rows)
+
     def apply_update(self, update: DensifyUpdate) -> None:
         def copied_or_reset(state: Tensor) -> Tensor:
             reset = update.reset_moments.view(-1, *[1] * (state.dim() - 1))

@@ -51,6 +51,12 @@ class Groups(NamedTuple):
         for view, columns in zip(self._column_views(), _COLUMNS, strict=True):
             view[start : start + len(rows)] = rows[:, columns]
 
+    def add(self, rows: Tensor) -> None:
+        """`rows` has every row of a `Gaussians` table, and its first columns."""
+        for view, columns in zip(self._column_views(), _COLUMNS, strict=True):
+            part = rows[:, columns]
+            view[:, : part.shape[1]] += part
+
 
 class TorchParameters(Parameters):
     def __init__(self, device: torch.device, count: int, sh_degree: int) -> None:

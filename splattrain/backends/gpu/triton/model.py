@@ -91,6 +91,9 @@ class FusedModel(RowParameters, Model):
     def gradient_rows(self, gradients: Gradients) -> Tensor:
         return gradients.values[0]
 
+    def _add_rows(self, gradients: Gradients, rows: Tensor) -> None:
+        gradients.values[0][:, : rows.shape[1]] += rows
+
     def apply_update(self, update: DensifyUpdate) -> None:
         tables = {name: self.tables[name][update.source] for name in _KEPT}
         tables["values"][:, :SH] = update.geometry
