@@ -118,7 +118,8 @@ def _setting_parameter(setting: Field[Any], declaration: Declaration, group: str
     default = default_text(setting, declaration)
     text = declaration.meaning if default is None else f"{declaration.meaning}  [default: {default}]"
     option = Option(*flags, help=text, metavar=metavar, show_default=False, rich_help_panel=group)
-    return _parameter(setting.name, _FLAG_TYPES.get(type(shape), str), option)
+    kind = str if isinstance(setting.default, str) else _FLAG_TYPES.get(type(shape), str)
+    return _parameter(setting.name, kind, option)
 
 
 def _file_parameters() -> list[inspect.Parameter]:

@@ -22,6 +22,7 @@ RENAMED: tuple[Renamed, ...] = ()  # oldest first
 ADDED: dict[str, Any] = {
     "max_size": 0,
     "eval_every": 0,
+    "blocks": 1,
     "sky": False,
     "exposure": False,
     "vignetting": True,  # no effect without exposure

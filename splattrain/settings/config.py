@@ -44,6 +44,13 @@ class Config:
         "If it is unset or 0, it is chosen from the size and number of the photos and from the number of steps.",
         group=TRAINING,
     )
+    blocks: Annotated[int, between(1, limits.BLOCKS)] | Literal["auto"] = setting(
+        "auto",
+        "Cut the scene into this many blocks, which share the budget and each train for num_iters steps, and merge "
+        "them into one splat. auto uses blocks only if the budget does not fit in memory.",
+        group=TRAINING,
+        metavar="N|auto",
+    )
     sh_degree: Annotated[int, between(0, 3)] = setting(
         3,
         "How much colour may change with the viewing direction: the degree of the spherical harmonics, from 0 (not "
@@ -286,6 +293,8 @@ class Config:
             object.__setattr__(self, "downscale_factor", 1.0)
         if isinstance(self.max_gaussians, int) and self.max_gaussians == 0:  # as in OpenSplat's command lines
             object.__setattr__(self, "max_gaussians", None)
+        if isinstance(self.blocks, str) and self.blocks.isdecimal():  # from the command line
+            object.__setattr__(self, "blocks", int(self.blocks))
         if isinstance(self.background, str):
             object.__setattr__(self, "background", _parse_colour(self.background))
         if isinstance(self.recipe, Mapping):

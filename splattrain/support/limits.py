@@ -11,6 +11,7 @@ IMAGE_PIXELS = 2**28  # 268 megapixels
 IMAGES = 1_000_000
 POINTS = 200_000_000
 GAUSSIANS = 200_000_000
+BLOCKS = 1024
 MESH_FACES = (100, 4_000_000)  # the fewest and the most
 TEXTURE_SIDE = (64, 8192)
 COORDINATE = 1e15  # a position or a pose beyond this counts as not finite
