@@ -5,6 +5,7 @@ from pathlib import Path
 
 from splattrain.cli import console
 from splattrain.editing.aligning import with_cameras_of
+from splattrain.formats.rows import Accept, only_what_fits
 from splattrain.scene.load import read_scene
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
@@ -15,7 +16,12 @@ from splattrain.support.errors import SplatTrainError
 
 
 def open_with_cameras(
-    file: Path, scene: Path | None, images: Path | None, model: Path | None, prefers_own: bool = False
+    file: Path,
+    scene: Path | None,
+    images: Path | None,
+    model: Path | None,
+    prefers_own: bool = False,
+    accept: Accept = only_what_fits,
 ) -> tuple[SplatFile, Scene | None]:
     """The cameras are the scene's if one is given, and else the splat's own, if it has any.
 
@@ -23,7 +29,7 @@ def open_with_cameras(
     """
     if scene is None and (images is not None or model is not None):
         raise SplatTrainError("--images and --model describe a scene. Give --scene too, or leave them out.")
-    opened = open_splat(file, console.warn, needs_cameras=scene is None)
+    opened = open_splat(file, console.warn, needs_cameras=scene is None, accept=accept)
     if scene is None:
         return opened, None
     loaded = read_scene(scene, Config(images=images, model=model, max_size=0))  # so stills have the photos' size

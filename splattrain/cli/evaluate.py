@@ -79,6 +79,7 @@ def evaluate(
     from splattrain.editing.aligning import in_scene
     from splattrain.formats import scores_json
     from splattrain.formats.pictures import file_name, with_error
+    from splattrain.formats.rows import any_size
     from splattrain.rendering.renderer import Renderer
     from splattrain.rendering.scores import to_bytes
     from splattrain.scene.load import read_scene
@@ -86,7 +87,7 @@ def evaluate(
     from splattrain.storage.overwrite import OverwritePolicy
     from splattrain.storage.pictures import remove_if_own, save_picture
 
-    opened = open_splat(file, console.warn, needs_cameras=False)
+    opened = open_splat(file, console.warn, needs_cameras=False, accept=any_size)
     config = settings.over(_as_trained(opened, scene, settings.names())).replace(eval=True)
     loaded = read_scene(scene, config)
     for warning in loaded.warnings:

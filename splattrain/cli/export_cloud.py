@@ -7,6 +7,7 @@ from pathlib import Path
 from splattrain.cli import console
 from splattrain.cli.cameras import open_with_cameras
 from splattrain.export.cloud import CloudWriter
+from splattrain.formats.rows import any_size
 from splattrain.rendering.map_frame import local_frame, parse_crs_flag, survey_frame
 from splattrain.storage import privacy
 from splattrain.storage.overwrite import OverwritePolicy
@@ -28,7 +29,7 @@ def export_cloud(
     """`scene_flags` are --scene, --images and --model."""
     system = None if options.crs is None else parse_crs_flag(options.crs)
     OverwritePolicy(target, console.say, inputs=[source]).check(target)
-    opened, _ = open_with_cameras(source, *scene_flags)
+    opened, _ = open_with_cameras(source, *scene_flags, accept=any_size)
     policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=options.overwrite)
     policy.check_allowed(target)
     splat = opened.splat

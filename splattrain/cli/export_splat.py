@@ -1,13 +1,14 @@
 """`splattrain export`, for a splat or a page."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from splattrain.cli import console
 from splattrain.cli.cameras import open_with_cameras
 from splattrain.cli.splat_output import write_and_report
 from splattrain.export.presenting import presented
-from splattrain.export.write import check_output, is_page
+from splattrain.export.write import check_output, check_size, is_page
 from splattrain.formats.splat import Encoding
 from splattrain.photo import Colour
 from splattrain.storage import privacy
@@ -42,7 +43,7 @@ def export_splat(
     encoding = Encoding(y_up=options.y_up, spz_version=options.spz_version)
     check_output(OverwritePolicy(target, console.say, inputs=[source]), encoding)
     _warn_of_idle_flags(target, options)
-    opened, _ = open_with_cameras(source, *scene_flags)
+    opened, _ = open_with_cameras(source, *scene_flags, accept=partial(check_size, target))
     opened = replace(opened, splat=presented(opened.splat, options.title, options.background, options.free_camera))
     policy = OverwritePolicy(target, console.say, inputs=opened.sources, overwrite=options.overwrite)
     drops_location = privacy.has_location(opened.splat) and not options.keeps_location

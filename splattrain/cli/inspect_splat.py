@@ -7,13 +7,15 @@ import numpy as np
 
 from splattrain.cli import console
 from splattrain.editing.measuring import distance_between
+from splattrain.formats.rows import any_size
 from splattrain.geometry.bounds import is_background, tilt_of
 from splattrain.geometry.dome import is_dome
-from splattrain.geometry.splat import Splat
+from splattrain.geometry.splat import Splat, thinned
 from splattrain.geometry.world import IDENTITY
 from splattrain.storage.open import open_splat
 
 _STRAY_SHARE = 0.01  # at each end of an axis
+_MOST_SAMPLES = 1_000_000
 _LEVEL_DEGREES = 0.1
 
 
@@ -56,12 +58,14 @@ def _distance_line(splat: Splat, distance: float) -> str:
 
 def inspect_splat(path: Path, ends: list[float] | None) -> None:
     distance = None if ends is None else distance_between(ends)
-    opened = open_splat(path, console.warn)
+    opened = open_splat(path, console.warn, accept=any_size)
     splat = opened.splat
     gaussians = splat.gaussians
     means = gaussians.means
     on_dome = is_dome(splat)
-    low, high = np.quantile(means[~on_dome], [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0).astype(float)
+    sample = thinned(splat, _MOST_SAMPLES)
+    without_dome = sample.gaussians.means[~is_dome(sample)]
+    low, high = np.quantile(without_dome, [_STRAY_SHARE, 1 - _STRAY_SHARE], axis=0).astype(float)
     console.say(f"Gaussians: {len(gaussians)}, of which {is_background(splat).sum()} are far background")
     if on_dome.any():
         console.say(f"Sky: {on_dome.sum()} of those are its dome, which the middle bounds leave out")

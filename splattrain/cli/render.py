@@ -159,6 +159,7 @@ def render(
     from splattrain.cli.cameras import open_with_cameras
     from splattrain.cli.render_outputs import Outputs
     from splattrain.formats.pictures import GEOTIFFS, STILLS, file_name
+    from splattrain.formats.rows import any_size
     from splattrain.formats.video import VIDEOS, check_video, playable_fps
     from splattrain.rendering.map import MapSize, plan_map
     from splattrain.rendering.map_frame import local_frame, parse_crs_flag, survey_frame
@@ -189,7 +190,7 @@ def render(
     is_folder = not (is_video or is_still)
     named = path / "stills.png" if is_folder else path
     check_writable(named)
-    opened, _ = open_with_cameras(file, scene, images, model)
+    opened, _ = open_with_cameras(file, scene, images, model, accept=any_size)
     policy = OverwritePolicy(named, console.say, inputs=_inputs(opened, keyframes))
     policy.check_allowed(named)
     background = settings.background() or opened.splat.presentation.background or config.background

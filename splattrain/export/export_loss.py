@@ -57,7 +57,7 @@ def loss_warning(splat: Splat, path: Path, run: Run | None) -> str | None:
     """The errors of an export add to those that the splat already has against its photos."""
     gaussians = splat.gaussians
     if not is_drawable(gaussians.table).all():
-        gaussians = replace(gaussians, table=gaussians.table[is_drawable(gaussians.table)])
+        gaussians = gaussians.select(is_drawable(gaussians.table))
     sample = replace(gaussians, table=gaussians.table[:: 1 + len(gaussians) // _MOST_DRAWN])
     cameras = splat.plain_cameras or orbit(replace(splat, gaussians=sample), 1)
     is_large = len(gaussians) > _VIEWS * _MOST_DRAWN

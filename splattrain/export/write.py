@@ -5,10 +5,12 @@ from pathlib import Path
 
 from splattrain.export.export_loss import loss_warning
 from splattrain.export.page import write_page
+from splattrain.formats.rows import Rows
 from splattrain.formats.splat import (
     ENDINGS,
     USUAL_ENCODING,
     Encoding,
+    check_capacity,
     check_format,
     holds_axes,
     is_lossless,
@@ -39,6 +41,12 @@ def check_output(policy: OverwritePolicy, encoding: Encoding = USUAL_ENCODING) -
     if not is_page(path):
         check_format(path, encoding)
     policy.check(path)
+
+
+def check_size(output: Path, _source: Path, rows: Rows) -> None:
+    """Fail before the source's Gaussians are read, if there are too many for this kind of output."""
+    if is_splat_name(output.name):
+        check_capacity(output, rows.count, rows.sh_degree)
 
 
 def _as_written(splat: Splat, path: Path, options: SaveOptions) -> Splat:

@@ -125,7 +125,7 @@ def read_compressed_ply(path: Path) -> Rows:
     if len(names) % 3 or len(names) // 3 not in codes.SH_DEGREES:
         raise ValueError(f"it has {len(names)} f_rest properties")
     sh_degree = min(codes.SH_DEGREES[len(names) // 3], codes.HIGHEST_DEGREE)
-    check_count(path, len(words), sh_degree, CHUNK_ROWS * len(bounds))
+    check_count(path, len(words), CHUNK_ROWS * len(bounds))
 
     def chunks() -> Iterator[np.ndarray]:
         for span in spans(len(words)):

@@ -113,7 +113,7 @@ def read_ksplat(path: Path) -> Rows:
     sections = list(_sections(data, level, int(header["sections"])))
     count = sum(len(section.records) for section in sections)
     sh_degree = max((section.sh_degree for section in sections if len(section.records)), default=0)
-    check_count(path, max(count, int(header["count"])), sh_degree, min(count, len(data) // _record(level, 0).itemsize))
+    check_count(path, max(count, int(header["count"])), min(count, len(data) // _record(level, 0).itemsize))
     sh_range = np.where(header["sh_range"] == 0, _USUAL_SH_RANGE, header["sh_range"])
     chunks = (_decode(each, span, sh_degree, sh_range) for each in sections for span in spans(len(each.records)))
     return Rows(chunks, count, sh_degree)

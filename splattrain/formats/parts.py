@@ -32,7 +32,7 @@ def joined(path: Path, parts: Sequence[Part], notes: Sequence[str]) -> Rows:
         raise ValueError("a transform is not finite")
     count = sum(part.rows.count for part in parts)
     sh_degree = max(part.rows.sh_degree for part in parts)
-    check_count(path, count, sh_degree, count)
+    check_count(path, count, count)
     origin = parts[0].placement[:3, 3]
     offset = origin if np.abs(origin).max() > FAR else np.zeros(3)
     chunks = (chunk for part in parts for chunk in _placed_chunks(part, sh_degree, offset))

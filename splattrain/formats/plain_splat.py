@@ -28,7 +28,7 @@ def read_plain_splat(path: Path) -> Rows:
     count, excess = divmod(path.stat().st_size, _RECORD.itemsize)
     if excess:
         raise ValueError(f"its size is no multiple of {_RECORD.itemsize} bytes")
-    check_count(path, count, 0, count)
+    check_count(path, count, count)
 
     def decode(span: slice) -> np.ndarray:
         records = np.fromfile(path, _RECORD, span.stop - span.start, offset=span.start * _RECORD.itemsize)

@@ -103,7 +103,7 @@ def read_ply(path: Path) -> Rows:
             "Give a trainer's output, not a point cloud or mesh."
         )
     count = len(vertices.data)
-    check_count(path, count, sh_degree, count)
+    check_count(path, count, count)
     centre = _far_centre(vertices)
     has_filter = vertices.has(_FILTER)
 

@@ -17,7 +17,7 @@ from PIL.WebPImagePlugin import WebPImageFile
 
 from splattrain.formats import codes
 from splattrain.formats.render_mode import SOG_ANTIALIASED
-from splattrain.formats.rows import REMEDY, Rows, blank, check_count, spans
+from splattrain.formats.rows import REMEDY, Rows, blank, check_count, check_memory, spans
 from splattrain.formats.sog import ENTRIES_IN_A_ROW, FIRST_QUATERNION_MODE, META
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
@@ -26,6 +26,7 @@ from splattrain.support.text import excerpt
 _VERSIONS = (1, 2, 3)
 _MOST_PIXELS_EACH = 16  # a palette has up to 15 for each Gaussian
 _MOST_BYTES_EACH = 256  # of all the files
+_DECODED_BYTES_EACH = 64  # a picture can only be decoded whole
 _SPARE = 2**24  # pixels, or bytes
 _OPAQUE_CODE = 204  # in version 3, where a byte goes with the root of the opacity
 _ROTATION_ZERO = 128
@@ -118,7 +119,8 @@ def _read(path: Path, folder: Folder, expanded_bytes: int) -> Rows:
         if excess or harmonics not in codes.SH_DEGREES:
             raise ValueError("its palette has an impossible width")
         sh_degree = min(codes.SH_DEGREES[harmonics], codes.HIGHEST_DEGREE)
-    check_count(path, count, sh_degree, min(areas))
+    check_count(path, count, min(areas))
+    check_memory(path, count, _DECODED_BYTES_EACH)
     notes = []
     if meta.get("opacity", {}).get("max", 1) > 1:
         notes.append(f"{path} has opacities above 1, which are read as 1")

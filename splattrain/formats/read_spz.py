@@ -7,7 +7,7 @@ blocks. In version 4 they follow a plain header, and each block is a Zstandard s
 import gzip
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +31,7 @@ from splattrain.formats.spz import (
     Y_UP_NAME,
     Header,
 )
+from splattrain.support.arrays import new_array
 from splattrain.support.errors import SplatTrainError
 
 _ZSTANDARD_VERSION = 4
@@ -65,7 +66,7 @@ def _checked_header(path: Path, data: bytes, most_bytes: int) -> Header:
         )
     if header.sh_degree not in codes.SH_DEGREES.values():
         raise ValueError(f"it has harmonics of degree {header.sh_degree}")
-    check_count(path, header.gaussians, header.sh_degree, most_bytes // sum(header.block_widths()))
+    check_count(path, header.gaussians, most_bytes // sum(header.block_widths()))
     return header
 
 
@@ -73,15 +74,19 @@ def _widths(header: Header) -> list[int]:
     return [*header.block_widths(), *(_TREE_WIDTHS if header.flags & _HAS_TREE else ())]
 
 
-def _block(path: Path, data: bytes, header: Header, width: int) -> np.ndarray:
-    if len(data) < header.gaussians * width:
-        raise SplatTrainError(f"{path} announces {header.gaussians} Gaussians, more than it holds. {REMEDY}")
-    return np.frombuffer(data, np.uint8).reshape(header.gaussians, width)
+def _block(path: Path, read: Callable[[int], bytes], header: Header, width: int) -> np.ndarray:
+    block = new_array((header.gaussians, width), np.uint8)
+    for span in spans(header.gaussians):
+        data = read(block[span].size)
+        if len(data) < block[span].size:
+            raise SplatTrainError(f"{path} announces {header.gaussians} Gaussians, more than it holds. {REMEDY}")
+        block[span] = np.frombuffer(data, np.uint8).reshape(block[span].shape)
+    return block
 
 
 def _read_plain(path: Path, plain: io.BufferedIOBase, most_bytes: int) -> _Contents:
     header = _checked_header(path, plain.read(HEADER.size), most_bytes)
-    blocks = [_block(path, plain.read(header.gaussians * width), header, width) for width in _widths(header)]
+    blocks = [_block(path, plain.read, header, width) for width in _widths(header)]
     extensions = plain.read(_MOST_EXTENSION_BYTES)
     if plain.read(1):
         raise SplatTrainError(f"{path} expands far past the {header.gaussians} Gaussians that it announces. {REMEDY}")
@@ -99,7 +104,7 @@ def _read_zstandard(path: Path, file: io.BufferedIOBase, size: int) -> _Contents
     for width in _widths(header):
         compressed_bytes, _ = next(streams, (0, 0)) if width else (0, 0)  # an empty block has no stream
         stream = zstandard.ZstdDecompressor().stream_reader(file.read(min(compressed_bytes, size)))
-        blocks.append(_block(path, stream.read(header.gaussians * width), header, width))
+        blocks.append(_block(path, stream.read, header, width))
     return _Contents(header, blocks, extensions)
 
 

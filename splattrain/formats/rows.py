@@ -1,20 +1,20 @@
 """Gaussians on their way to or from a file, a chunk at a time, so that no second copy of them all is needed."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from splattrain.geometry.gaussians import OPACITY, ROTATION, Gaussians, column_count
+from splattrain.geometry.gaussians import OPACITY, ROTATION, Gaussians, column_count, row_bytes
 from splattrain.geometry.world import UNKNOWN_WORLD, World
 from splattrain.support import limits
+from splattrain.support.arrays import by_rows, new_array
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.system import available_memory, size_text
 
 CHUNK = 65_536
 REMEDY = "Export the file again, or use the .ply that it came from."
-_FLOAT_BYTES = 4
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,9 @@ class Rows:
         )
 
 
+Accept = Callable[[Path, Rows], None]  # raises for a splat that is too large, before its Gaussians are read
+
+
 def spans(count: int) -> Iterator[slice]:
     return (slice(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK))
 
@@ -49,11 +52,10 @@ def blank(count: int, sh_degree: int) -> Gaussians:
 
 def is_drawable(rows: np.ndarray) -> np.ndarray:
     """Which rows a viewer can draw."""
-    parts = [np.isfinite(chunk).all(1) & chunk[:, ROTATION:OPACITY].any(1) for chunk in chunks_of(rows)]
-    return np.concatenate([np.zeros(0, bool), *parts])
+    return by_rows(lambda chunk: np.isfinite(chunk).all(1) & chunk[:, ROTATION:OPACITY].any(1), rows)
 
 
-def check_count(path: Path, count: int, sh_degree: int, most_held: int) -> None:
+def check_count(path: Path, count: int, most_held: int) -> None:
     """Before anything is allocated. `most_held` is how many Gaussians the file could possibly hold."""
     if count > limits.GAUSSIANS:
         raise SplatTrainError(
@@ -61,17 +63,28 @@ def check_count(path: Path, count: int, sh_degree: int, most_held: int) -> None:
         )
     if count > most_held:
         raise SplatTrainError(f"{path} announces {count} Gaussians, more than it holds. {REMEDY}")
-    needed = count * column_count(sh_degree) * _FLOAT_BYTES
-    if needed > available_memory():
+
+
+def check_memory(path: Path, count: int, bytes_each: int) -> None:
+    """For a reader or a command that holds so many bytes for each of the file's Gaussians."""
+    if count * bytes_each > available_memory():
         raise SplatTrainError(
-            f"{path} holds {count} Gaussians, which need {size_text(needed)}, more memory than is free. "
+            f"{path} holds {count} Gaussians, which need {size_text(count * bytes_each)}, more memory than is free. "
             "Stop other programs, or use a machine with more."
         )
 
 
+def only_what_fits(path: Path, rows: Rows) -> None:
+    check_memory(path, rows.count, row_bytes(rows.sh_degree))
+
+
+def any_size(_path: Path, _rows: Rows) -> None:
+    """For a caller that works on a part of the table at a time."""
+
+
 def collect(rows: Rows) -> Gaussians:
-    """Without those that cannot be drawn."""
-    table = np.empty((rows.count, column_count(rows.sh_degree)), np.float32)
+    """Without those that cannot be drawn. A table that is too large for memory is kept in a scratch file."""
+    table = new_array((rows.count, column_count(rows.sh_degree)), np.float32)
     filled = 0
     for chunk in rows.chunks:
         kept = chunk[is_drawable(chunk)]

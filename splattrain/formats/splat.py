@@ -94,15 +94,19 @@ def is_lossless(path: Path) -> bool:
     return _ending(path) in (".ply", *_SCENE_GRAPHS)
 
 
-def _check_count(path: Path, gaussians: Gaussians) -> None:
-    ending = _ending(path)
-    if not len(gaussians) and ending != ".ply":
-        raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
-    if ending == ".glb" and len(gaussians) > (most := most_gaussians(gaussians.sh_degree)):
+def check_capacity(path: Path, count: int, sh_degree: int) -> None:
+    """Fail now if this kind of file cannot hold so many Gaussians."""
+    if _ending(path) == ".glb" and count > (most := most_gaussians(sh_degree)):
         raise SplatTrainError(
-            f"Cannot write {path}: a .glb ends at 4 GiB, which is {most} of these {len(gaussians)} Gaussians. "
+            f"Cannot write {path}: a .glb ends at 4 GiB, which is {most} of these {count} Gaussians. "
             "Write another format, or shrink it with splattrain edit --max-gaussians or --sh-degree."
         )
+
+
+def _check_count(path: Path, gaussians: Gaussians) -> None:
+    if not len(gaussians) and _ending(path) != ".ply":
+        raise SplatTrainError(f"Cannot write {path}: the splat holds no usable Gaussians. Write a .ply instead.")
+    check_capacity(path, len(gaussians), gaussians.sh_degree)
 
 
 def write_gaussians(
@@ -116,7 +120,7 @@ def write_gaussians(
     """Write to `file` in the format of `path`. A format that does not hold its axes gets the Gaussians as they are."""
     drawable = is_drawable(gaussians.table)
     if not drawable.all():
-        gaussians = replace(gaussians, table=gaussians.table[drawable])
+        gaussians = gaussians.select(drawable)
     _check_count(path, gaussians)
 
     def chunks() -> Iterator[np.ndarray]:

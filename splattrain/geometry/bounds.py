@@ -7,12 +7,14 @@ import numpy as np
 
 from splattrain.geometry import extent
 from splattrain.geometry.dome import is_dome
-from splattrain.geometry.splat import Splat
+from splattrain.geometry.gaussians import are_beyond
+from splattrain.geometry.splat import Splat, thinned
 from splattrain.geometry.vertical import true_up
 from splattrain.geometry.world import LEVEL_UP
 from splattrain.support.sampling import spaced
 
 _MOST_SAMPLES = 100_000
+_MOST_CANDIDATES = 1_000_000  # that those are chosen from
 _BULK = 0.75  # the share of the Gaussians that lies within the bulk's radius
 _BACKGROUND_DISTANCE = 3  # in those radii, or in the cameras'
 _SOLID_LOGIT = -1.0  # an opacity of 0.27
@@ -25,6 +27,7 @@ class Bulk(NamedTuple):
 
 def surface_points(splat: Splat) -> np.ndarray:
     """The means of some Gaussians, solid ones if there are enough. None is of the sky's dome."""
+    splat = thinned(splat, _MOST_CANDIDATES)
     gaussians = splat.gaussians
     rows = np.flatnonzero(~is_dome(splat))
     logits = gaussians.logit_opacities[rows]
@@ -54,5 +57,5 @@ def is_background(splat: Splat) -> np.ndarray:
     centre, radius = bulk_of(splat)
     if splat.cameras:
         radius = max(radius, extent.camera_radius(splat.plain_cameras))
-    is_far = np.linalg.norm(splat.gaussians.means - centre, axis=1) > _BACKGROUND_DISTANCE * radius
+    is_far = are_beyond(splat.gaussians, centre, _BACKGROUND_DISTANCE * radius)
     return np.asarray(is_far | is_dome(splat))

@@ -89,6 +89,10 @@ def shrunk(width: int, height: int, factor: float) -> tuple[int, int]:
 Window = tuple[slice, slice]  # rows and columns
 
 
+def whole_picture(camera: Camera) -> Window:
+    return slice(0, camera.height), slice(0, camera.width)
+
+
 def windows(right: int, bottom: int, side: int, left: int = 0, top: int = 0) -> Iterator[Window]:
     """Squares of that side, and narrower ones at the ends, which cover the pixels between those edges."""
     for row in range(top, bottom, side):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from splattrain.geometry.gaussians import are_beyond
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import DOME_INNER_EDGE
 from splattrain.support.sampling import spaced
@@ -33,7 +34,7 @@ def _guessed_dome(splat: Splat, radius_quantile: float) -> np.ndarray:
     )
     if not looks_like_one:
         return np.zeros(len(gaussians), bool)
-    return np.asarray(np.linalg.norm(gaussians.means - centre, axis=1) > DOME_INNER_EDGE * radius)
+    return are_beyond(gaussians, centre, DOME_INNER_EDGE * radius)
 
 
 def is_dome(splat: Splat) -> np.ndarray:
@@ -43,7 +44,7 @@ def is_dome(splat: Splat) -> np.ndarray:
         return np.zeros(0, bool)
     if dome := splat.world.dome:
         centre = (dome.centre - gaussians.offset).astype(np.float32)
-        on_dome = np.linalg.norm(gaussians.means - centre, axis=1) > DOME_INNER_EDGE * dome.radius
+        on_dome = are_beyond(gaussians, centre, DOME_INNER_EDGE * dome.radius)
         if not on_dome.all():  # else a program has moved the Gaussians, and left the record as it was
-            return np.asarray(on_dome)
+            return on_dome
     return np.asarray(np.any([_guessed_dome(splat, quantile) for quantile in _RADIUS_QUANTILES], 0))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from splattrain.geometry.world import World
+from splattrain.support.arrays import by_rows, rows_of
 from splattrain.support.errors import SplatTrainError
 
 if TYPE_CHECKING:
@@ -33,6 +34,10 @@ _SH_NEGATED_BY_HALF_TURN = (1, 2, 4, 7, 9, 11, 12, 14)  # those that change sign
 
 def column_count(sh_degree: int) -> int:
     return SH + 3 * (sh_degree + 1) ** 2
+
+
+def row_bytes(sh_degree: int) -> int:
+    return column_count(sh_degree) * np.dtype(np.float32).itemsize
 
 
 _COLUMN_COUNTS = tuple(column_count(sh_degree) for sh_degree in range(4))
@@ -98,7 +103,7 @@ class Gaussians:
 
     def select(self, rows: np.ndarray) -> "Gaussians":
         """Only these Gaussians, given as a mask or as indices, in the same frame."""
-        return replace(self, table=self.table[rows])
+        return replace(self, table=rows_of(self.table, rows))
 
     @property
     def sh_degree(self) -> int:
@@ -130,11 +135,20 @@ class Gaussians:
         return self.table[:, SH:].reshape(len(self), (self.sh_degree + 1) ** 2, 3)
 
 
-def turned_about_x(splat: Gaussians) -> Gaussians:
-    """Half a turn, which takes y down and z forward to y up and z back."""
-    turned = replace(splat, table=splat.table.copy(), offset=splat.offset * (1, -1, -1))
+def _turned_about_x(table: np.ndarray) -> np.ndarray:
+    turned = Gaussians(table.copy())
     turned.means[:, 1:] *= -1
     turned.quaternions[:, 2:] *= -1  # each Gaussian is its own image under half a turn about its x axis
     negated = [index for index in _SH_NEGATED_BY_HALF_TURN if index < turned.sh.shape[1]]
     turned.sh[:, negated] *= -1
-    return turned
+    return turned.table
+
+
+def turned_about_x(splat: Gaussians) -> Gaussians:
+    """Half a turn, which takes y down and z forward to y up and z back."""
+    return replace(splat, table=by_rows(_turned_about_x, splat.table), offset=splat.offset * (1, -1, -1))
+
+
+def are_beyond(gaussians: Gaussians, centre: np.ndarray, radius: float) -> np.ndarray:
+    """Which have their means outside that sphere."""
+    return by_rows(lambda means: np.linalg.norm(means - centre, axis=1) > radius, gaussians.means)

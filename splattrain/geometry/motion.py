@@ -10,9 +10,9 @@ from splattrain.geometry.camera import Camera, NamedCamera
 from splattrain.geometry.gaussians import Gaussians, sh_basis
 from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import FAR, IDENTITY, Similarity
+from splattrain.support.arrays import by_rows
 
 _SH_SAMPLES = 64  # directions, many more than the 16 harmonics that are fitted to them
-_ROWS_AT_ONCE = 2**16
 
 
 def _sh_rotation(rotation: Rotation, count: int) -> np.ndarray:
@@ -40,17 +40,19 @@ def moved_camera(camera: Camera, motion: Similarity) -> Camera:
 
 
 def moved_table(gaussians: Gaussians, motion: Similarity) -> np.ndarray:
-    table = gaussians.table.copy()
     sh_rotation = _sh_rotation(motion.rotation, gaussians.sh.shape[1])
     quaternion_rotation = _quaternion_rotation(motion.rotation)
-    for start in range(0, len(table), _ROWS_AT_ONCE):
-        rows = Gaussians(table[start : start + _ROWS_AT_ONCE])
+
+    def moved_rows(table: np.ndarray) -> np.ndarray:
+        rows = Gaussians(table.copy())
         rows.means[:] = motion.apply(rows.means.astype(float))
         rows.log_scales[:] += math.log(motion.scale)
         if any(motion.rotation_vector):
             rows.quaternions[:] = rows.quaternions @ quaternion_rotation.T
             rows.sh[:, 1:] = sh_rotation[1:, 1:] @ rows.sh[:, 1:]
-    return table
+        return rows.table
+
+    return by_rows(moved_rows, gaussians.table)
 
 
 def moved(splat: Splat, motion: Similarity, offset: np.ndarray | None = None) -> Splat:

@@ -54,6 +54,12 @@ def selected(splat: Splat, rows: np.ndarray) -> Splat:
     return replace(splat, gaussians=splat.gaussians.select(rows))
 
 
+def thinned(splat: Splat, most: int) -> Splat:
+    """An even sample of up to `most` Gaussians, which is a view of the same table."""
+    stride = max(1, math.ceil(len(splat.gaussians) / most))
+    return replace(splat, gaussians=replace(splat.gaussians, table=splat.gaussians.table[::stride]))
+
+
 def shifted(cameras: list[NamedCamera], shift: np.ndarray) -> list[NamedCamera]:
     return [NamedCamera(name, replace(camera, position=camera.position + shift)) for name, camera in cameras]
 

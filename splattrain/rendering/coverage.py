@@ -8,10 +8,11 @@ from scipy.spatial import KDTree
 
 from splattrain.geometry.bounds import is_background
 from splattrain.geometry.camera import Camera, project, shrunk, unproject
-from splattrain.geometry.gaussians import Gaussians
+from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.geometry.splat import Splat, selected
 from splattrain.geometry.world import LEVEL_UP
 from splattrain.rendering.surface_depth import SurfaceDepth
+from splattrain.support.arrays import by_rows
 
 FEWEST_PHOTOS = 2  # one alone does not tell how far a surface is
 _PHOTO_SIDE = 160  # pixels along the longer side of the depth map that stands for a photo
@@ -31,22 +32,28 @@ def with_gaps_closed(splat: Splat, pixels: float = 1) -> Gaussians:
     """Each Gaussian is widened by so many pixels of the photos, and keeps its opacity.
 
     Training cannot tell a solid surface from one with gaps that are finer than that, and depth would fall through them.
+    The result is for drawing depth, so it has no view-dependent colour.
     """
     if not splat.cameras:
         return splat.gaussians
-    widened = replace(splat.gaussians, table=splat.gaussians.table.copy())
-    widths = pixels * photo_pixel_sizes(widened.means, splat.plain_cameras)
-    widened.log_scales[:] = np.log(np.hypot(np.exp(widened.log_scales, dtype=float), widths[:, None]))
-    return widened
+
+    def widened(table: np.ndarray) -> np.ndarray:
+        rows = Gaussians(table[:, : column_count(0)].copy())
+        widths = pixels * photo_pixel_sizes(rows.means, splat.plain_cameras)
+        rows.log_scales[:] = np.log(np.hypot(np.exp(rows.log_scales, dtype=float), widths[:, None]))
+        return rows.table
+
+    return replace(splat.gaussians, table=by_rows(widened, splat.gaussians.table))
 
 
-def _is_unseen_overhead(splat: Splat, up: np.ndarray) -> np.ndarray:
+def _is_unseen_overhead(means: np.ndarray, cameras: list[Camera], up: np.ndarray) -> np.ndarray:
     """The Gaussians above most cameras whose centres are in no photo. A huge one there would veil a whole map."""
-    means = splat.gaussians.means
     is_unseen = np.zeros(len(means), bool)
-    if splat.cameras:
-        rows = np.flatnonzero(means @ up > np.median([camera.position @ up for camera in splat.plain_cameras]))
-        for camera in splat.plain_cameras:
+    if cameras:
+        rows = np.flatnonzero(means @ up > np.median([camera.position @ up for camera in cameras]))
+        for camera in cameras:
+            if not len(rows):
+                break
             rows = rows[~project(camera, means[rows]).in_view]
         is_unseen[rows] = True
     return is_unseen
@@ -54,9 +61,10 @@ def _is_unseen_overhead(splat: Splat, up: np.ndarray) -> np.ndarray:
 
 def without_sky(splat: Splat, up: np.ndarray) -> Splat:
     """Without the far background, and without what hangs unseen over the cameras."""
-    splat = selected(splat, ~is_background(splat))
-    is_overhead = _is_unseen_overhead(splat, up)
-    return splat if is_overhead.all() else selected(splat, ~is_overhead)
+    is_near = ~is_background(splat)
+    is_overhead = by_rows(lambda means: _is_unseen_overhead(means, splat.plain_cameras, up), splat.gaussians.means)
+    is_kept = is_near & ~is_overhead
+    return selected(splat, is_kept if is_kept.any() else is_near)
 
 
 def at_most(camera: Camera, side: int) -> Camera:

@@ -18,6 +18,7 @@ from splattrain.rendering.coverage import photo_pixel_sizes, seen_from_above, wi
 from splattrain.rendering.map_frame import MapFrame, local_frame
 from splattrain.rendering.surface_depth import SurfaceDepth
 from splattrain.support import limits
+from splattrain.support.arrays import by_rows
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.sampling import one_digit
 
@@ -126,8 +127,8 @@ def _moved_to_grid(frame: MapFrame, splat: Splat, middle: np.ndarray) -> Splat:
     turned = moved(splat, frame.to_grid, offset=middle)
     gaussians = turned.gaussians
     if gaussians is splat.gaussians:  # nothing had to move, so nothing was copied
-        gaussians = replace(gaussians, table=gaussians.table.copy())
-    gaussians.means[:] = _on_grid(frame, splat, splat.gaussians.means) - middle
+        gaussians = replace(gaussians, table=by_rows(np.copy, gaussians.table))
+    gaussians.means[:] = by_rows(lambda means: _on_grid(frame, splat, means) - middle, splat.gaussians.means)
     positions = _on_grid(frame, splat, np.reshape([camera.position for camera in splat.plain_cameras], (-1, 3)))
     cameras = [
         NamedCamera(name, replace(camera, position=position - middle))

@@ -5,14 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from splattrain.backends.select import open_rasterizer
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
-from splattrain.geometry.splat import mode_of
 from splattrain.photo import Colour
-from splattrain.rendering.scores import Comparison, Drawable, compare_views, needs_aligning, to_bytes
+from splattrain.rendering.drawable import drawable_of
+from splattrain.rendering.scores import Comparison, compare_views, needs_aligning, to_bytes
 from splattrain.rendering.surface_depth import MEDIAN, SurfaceDepth
 from splattrain.scene.scene import Scene
 from splattrain.support import limits
@@ -46,10 +45,7 @@ class Renderer:
         """`blend` is the value of `--rasterizer`."""
         self._warn = warn
         self._gaussians = gaussians
-        rasterizer = open_rasterizer(device, warn, blend)
-        values = torch.from_numpy(np.require(gaussians.table, np.float32, ["C", "W"]))
-        parameters = rasterizer.projector.upload(values, gaussians.sh_degree)
-        self._drawable = Drawable(rasterizer, parameters, mode_of(gaussians))
+        self._drawable = drawable_of(gaussians, open_rasterizer(device, warn, blend))
 
     def draw(self, camera: Camera, background: Colour) -> np.ndarray:
         """A uint8 image, `[height, width, 3]`."""

@@ -12,7 +12,7 @@ import numpy as np
 from splattrain.geometry.camera import shrunk
 from splattrain.geometry.motion import moved_camera
 from splattrain.geometry.scene_poses import are_among, moved_poses, poses_of, with_scene_poses
-from splattrain.geometry.splat import Splat
+from splattrain.geometry.splat import Splat, thinned
 from splattrain.geometry.world import IDENTITY, Similarity
 from splattrain.rendering.renderer import Renderer
 from splattrain.rendering.scores import to_bytes
@@ -24,6 +24,7 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.sampling import spaced
 
 _EXACT = 1e-6  # of the scene's extent
+_MOST_MEANS = 100_000
 _COMPARED_VIEWS = 5
 _COMPARED_SIDE = 96  # pixels
 _COARSE_BLUR = 4  # pixels. Any two pictures with a sky above a ground agree in what is coarser than this
@@ -47,7 +48,7 @@ def _recorded_motion(splat: Splat, scene: Scene) -> Similarity:
     from_scene = splat.world.from_scene
     if not scene.offset.any() or splat.gaussians.offset.any():
         return from_scene
-    centre = from_scene.inverse().apply(np.median(splat.gaussians.means, 0).astype(float))
+    centre = from_scene.inverse().apply(np.median(thinned(splat, _MOST_MEANS).gaussians.means, 0).astype(float))
     has_map_coordinates = np.linalg.norm(centre - scene.offset) < np.linalg.norm(scene.offset) / 2
     return (
         from_scene if has_map_coordinates else Similarity.of(translation=-_lost_origin(splat, scene)).then(from_scene)

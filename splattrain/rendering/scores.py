@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from splattrain.backends.model import Parameters
 from splattrain.backends.photometric import ssim_map
-from splattrain.backends.rasterizer import Frame, Rasterizer, RasterSettings
 from splattrain.events import Score
 from splattrain.geometry.camera import Camera
-from splattrain.geometry.splat import RenderMode
 from splattrain.photo import Colour, Photo
 from splattrain.rendering.alignment import aligned
+from splattrain.rendering.drawable import AnyDrawable
 from splattrain.scene.model import View
 from splattrain.scene.photos.decode import Decoder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
@@ -28,21 +26,6 @@ from splattrain.support.threads import in_order
 
 _PERFECT = 100.0  # the PSNR of identical images
 _MOST_THREADS = 4  # each holds some dozens of planes of a photo's size
-
-
-class Drawable(NamedTuple):
-    """Gaussians on a device, with what draws them."""
-
-    rasterizer: Rasterizer
-    parameters: Parameters
-    mode: RenderMode
-
-    def draw(self, camera: Camera, background: Colour) -> torch.Tensor:
-        return self.frame(camera, background).colour
-
-    def frame(self, camera: Camera, background: Colour, with_depth: bool = False) -> Frame:
-        raster_settings = RasterSettings(camera, self.parameters.sh_degree, self.mode)
-        return self.rasterizer.draw(self.parameters, raster_settings, background, with_depth)
 
 
 class Comparison(NamedTuple):
@@ -99,7 +82,7 @@ def needs_aligning(scene: Scene, config: Config) -> bool:
 
 
 def _with_aligned_psnr(
-    comparison: Comparison, drawable: Drawable, view: View, photo: Photo, background: Colour
+    comparison: Comparison, drawable: AnyDrawable, view: View, photo: Photo, background: Colour
 ) -> Comparison:
     keep = _keep(photo, comparison.photo.device)
     draw = partial(drawable.frame, background=background, with_depth=True)
@@ -125,7 +108,7 @@ def _photos_to_score(views: list[View], warn: Callable[[str], None]) -> Iterator
 
 
 def compare_views(
-    drawable: Drawable,
+    drawable: AnyDrawable,
     views: list[View],
     background: Colour,
     warn: Callable[[str], None],
@@ -141,7 +124,7 @@ def compare_views(
     photos = _photos_to_score(views, warn)
     renders = ((view, photo, drawable.draw(view.camera, background).clone()) for view, photo in photos)
     comparisons: Iterator[tuple[View, Photo, Comparison]]
-    if drawable.parameters.device.type == "cpu" and torch.get_num_threads() == 1:  # as it is during training
+    if drawable.device.type == "cpu" and torch.get_num_threads() == 1:  # as it is during training
         comparisons = in_order(compared, renders, min(thread_count(), _MOST_THREADS))
     else:
         comparisons = map(compared, renders)

@@ -9,6 +9,9 @@ colour. A map's camera is so far away that float32 would round its heights to ce
 """
 
 import math
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +19,16 @@ import torch
 
 from splattrain.backends.cpu.jit import inlined, kernel
 from splattrain.backends.rasterizer import BLUR, JACOBIAN_MARGIN, SMALLEST_ALPHA
-from splattrain.geometry.camera import Camera
-from splattrain.geometry.gaussians import Gaussians, rotation_matrices
+from splattrain.geometry.camera import Camera, Window, whole_picture
+from splattrain.geometry.gaussians import Gaussians, column_count, rotation_matrices
+from splattrain.rendering.pieces import Pieces
+from splattrain.support import arrays
 from splattrain.support.system import thread_count
 from splattrain.support.threads import in_order
 
 MEDIAN = 0.5  # the transmittance at the surface
 _BAND_ROWS = 64  # of pixels, which one thread takes at a time
+_WORKING_BYTES = 400  # for each Gaussian: its shape, and its footprint before and after sorting
 
 # A Gaussian on the screen.
 _FOOTPRINT = np.dtype(
@@ -159,34 +165,57 @@ def _find_depths(
                     depths[row, column] = each.depth + each.depth_by_u * du + each.depth_by_v * dv
 
 
+def _shapes_of(gaussians: Gaussians) -> _Shapes:
+    rotations = rotation_matrices(torch.tensor(gaussians.quaternions))
+    axes = rotations.mT * torch.tensor(gaussians.log_scales).exp()[..., None]
+    opacities = torch.tensor(gaussians.logit_opacities, dtype=torch.float64).sigmoid()
+    return _Shapes(
+        np.array(gaussians.means, np.float32, order="C"),
+        np.ascontiguousarray(axes.numpy(), np.float32),
+        opacities.numpy(),
+        gaussians.antialiased,
+    )
+
+
+def _footprints(shapes: _Shapes, camera: Camera) -> np.ndarray:
+    """Nearest first."""
+    lens = _Lens(*(float(getattr(camera, name)) for name in _Lens._fields))
+    rotation = np.array(camera.rotation, float, order="C")
+    footprints = np.empty(len(shapes.means), _FOOTPRINT)
+    count = _project(shapes, lens, rotation, np.array(camera.position, float), footprints)
+    return footprints.take(np.argsort(footprints["depth"][:count], kind="stable"))
+
+
+def _window_depths(slabs: Iterable[_Shapes], camera: Camera, window: Window, threshold: float) -> np.ndarray:
+    """The slabs come nearest first."""
+    rows, columns = window
+    depths = np.full((rows.stop - rows.start, columns.stop - columns.start), np.nan)
+    transmittances = np.ones_like(depths)
+
+    def draw_band(footprints: np.ndarray, top: int) -> None:
+        band = slice(top, top + _BAND_ROWS)
+        _find_depths(footprints, rows.start + top, threshold, transmittances[band], depths[band])
+
+    for shapes in slabs:
+        footprints = _footprints(shapes, camera)
+        footprints["u"] -= columns.start
+        list(in_order(partial(draw_band, footprints), range(0, len(depths), _BAND_ROWS), thread_count()))
+    return np.asarray(np.maximum(depths, camera.near, out=depths))  # a large Gaussian may reach behind the camera
+
+
 class SurfaceDepth:
     def __init__(self, gaussians: Gaussians) -> None:
-        rotations = rotation_matrices(torch.tensor(gaussians.quaternions))
-        axes = rotations.mT * torch.tensor(gaussians.log_scales).exp()[..., None]
-        opacities = torch.tensor(gaussians.logit_opacities, dtype=torch.float64).sigmoid()
-        self._shapes = _Shapes(
-            np.array(gaussians.means, np.float32, order="C"),
-            np.ascontiguousarray(axes.numpy(), np.float32),
-            opacities.numpy(),
-            gaussians.antialiased,
-        )
-
-    def _footprints(self, camera: Camera) -> np.ndarray:
-        """Nearest first."""
-        lens = _Lens(*(float(getattr(camera, name)) for name in _Lens._fields))
-        rotation = np.array(camera.rotation, float, order="C")
-        footprints = np.empty(len(self._shapes.means), _FOOTPRINT)
-        count = _project(self._shapes, lens, rotation, np.array(camera.position, float), footprints)
-        return footprints.take(np.argsort(footprints["depth"][:count], kind="stable"))
+        capacity = arrays.allowance() // _WORKING_BYTES
+        plain = replace(gaussians, table=gaussians.table[:, : column_count(0)])  # so that a piece gathers less
+        self._source = _shapes_of(plain) if len(plain) <= capacity else Pieces(plain, capacity)
 
     def draw(self, camera: Camera, threshold: float = MEDIAN) -> np.ndarray:
         """Float64 `[height, width]`, along the camera's axis, and NaN where more light than `threshold` passes."""
-        footprints = self._footprints(camera)
-
-        def band(top: int) -> np.ndarray:
-            shape = (min(_BAND_ROWS, camera.height - top), camera.width)
-            depths = np.full(shape, np.nan)
-            _find_depths(footprints, top, threshold, np.ones(shape), depths)
-            return np.asarray(np.maximum(depths, camera.near))  # a large Gaussian may reach behind the camera
-
-        return np.concatenate(list(in_order(band, range(0, camera.height, _BAND_ROWS), thread_count())))
+        source = self._source
+        if isinstance(source, _Shapes):
+            return _window_depths([source], camera, whole_picture(camera), threshold)
+        depths = np.empty((camera.height, camera.width))
+        for window, slabs in source.of_view(camera):
+            shapes = (_shapes_of(source.gaussians.select(rows)) for rows in slabs)
+            depths[window] = _window_depths(shapes, camera, window, threshold)
+        return depths

@@ -14,6 +14,7 @@ _CANDIDATES = 4 * _ANCHORS
 # In an unrelated splat that happens to about 3% of them.
 _NEARNESS = 0.1
 NEIGHBOURS = 4
+_MEANS_AT_ONCE = 2**18
 LEAST_SHARE_FOUND = 0.25  # a copy has more than this share of its original's anchors
 
 
@@ -30,6 +31,10 @@ def choose_anchors(samples: Iterable[np.ndarray]) -> list[Vector]:
     return [(x, y, z) for x, y, z in candidates[most_opaque, MEAN:SCALE].tolist()]
 
 
-def share_found(anchors: np.ndarray, means: KDTree) -> float:
-    nearest, farther = means.query(anchors, [1, NEIGHBOURS])[0].T
-    return float(np.mean(nearest < _NEARNESS * farther))
+def are_found(anchors: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """For anchors of any shape `[..., 3]`."""
+    distances = np.full((*anchors.shape[:-1], NEIGHBOURS), np.inf)
+    for start in range(0, len(means), _MEANS_AT_ONCE):
+        tree = KDTree(means[start : start + _MEANS_AT_ONCE], balanced_tree=False)
+        distances = np.sort(np.concatenate([distances, tree.query(anchors, NEIGHBOURS)[0]], -1))[..., :NEIGHBOURS]
+    return np.asarray(distances[..., 0] < _NEARNESS * distances[..., -1])

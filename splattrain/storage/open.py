@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from scipy.spatial import KDTree
 
 from splattrain.formats import cameras_json
+from splattrain.formats.rows import Accept, any_size, only_what_fits
 from splattrain.formats.splat import files_of, gaussians_in, holds_offset, is_splat_name, read_rows
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.scene_poses import with_scene_poses
@@ -60,15 +60,20 @@ def _with_record_of_original(opened: SplatFile, folder: Path, warn: Warn) -> Spl
     records = [(path, record) for path, record in records_in(folder) if record.anchors and path not in opened.sources]
     if not records or len(gaussians) < anchors.NEIGHBOURS:
         return opened
-    means = KDTree(gaussians.means, balanced_tree=False)
-    matches = []
+    candidates = []
+    positions = []
     for path, record in records:
         for offset_was_dropped in (False,) if gaussians.offset.any() else (False, True):
             translation = 0 if offset_was_dropped else np.array(record.offset) - gaussians.offset
-            share = anchors.share_found(np.array(record.anchors) + translation, means)
-            if share > anchors.LEAST_SHARE_FOUND:
-                rank = (bool(record.cameras), share, record.kind != "export")  # an export's record tells less
-                matches.append((rank, path, record, offset_was_dropped))
+            candidates.append((path, record, offset_was_dropped))
+            positions.append(np.array(record.anchors) + translation)
+    ends = np.cumsum([len(each) for each in positions])
+    are_found = np.split(anchors.are_found(np.concatenate(positions), gaussians.means), ends[:-1])
+    matches = []
+    for (path, record, offset_was_dropped), found in zip(candidates, are_found, strict=True):
+        if found.mean() > anchors.LEAST_SHARE_FOUND:
+            rank = (bool(record.cameras), found.mean(), record.kind != "export")  # an export's record tells less
+            matches.append((rank, path, record, offset_was_dropped))
     if not matches:
         return opened
     _, path, record, offset_was_dropped = max(matches, key=lambda match: match[0])
@@ -95,8 +100,9 @@ def _warn_of_unreadable_record(path: Path, warn: Warn) -> None:
             warn(str(error))
 
 
-def _open(path: Path, warn: Warn, only_gaussians: bool, needs_cameras: bool) -> SplatFile:
+def _open(path: Path, warn: Warn, only_gaussians: bool, needs_cameras: bool, accept: Accept) -> SplatFile:
     rows = read_rows(path)
+    accept(path, rows)
     opened = SplatFile(Splat(gaussians_in(path, rows)), sources=tuple(files_of(path)))
     for note in rows.notes:
         warn(note)
@@ -119,14 +125,14 @@ def _open(path: Path, warn: Warn, only_gaussians: bool, needs_cameras: bool) -> 
     return opened
 
 
-def open_splat(path: Path, warn: Warn, needs_cameras: bool = True) -> SplatFile:
+def open_splat(path: Path, warn: Warn, needs_cameras: bool = True, accept: Accept = only_what_fits) -> SplatFile:
     """With its cameras and its run. The splat has no cameras if none can be trusted."""
-    return _open(path, warn, only_gaussians=False, needs_cameras=needs_cameras)
+    return _open(path, warn, only_gaussians=False, needs_cameras=needs_cameras, accept=accept)
 
 
 def open_gaussians(path: Path, warn: Warn) -> Gaussians:
     """In their frame, for a caller that wants nothing else."""
-    return _open(path, warn, only_gaussians=True, needs_cameras=False).splat.gaussians
+    return _open(path, warn, only_gaussians=True, needs_cameras=False, accept=any_size).splat.gaussians
 
 
 def recorded_scene(opened: SplatFile) -> Scene:

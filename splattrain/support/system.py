@@ -111,9 +111,18 @@ def total_memory() -> int:
     return min([int(psutil.virtual_memory().total), *_memory_limits().values()])
 
 
+def _left_under_ulimit() -> float:
+    """Bytes, under `ulimit -d`, which some clusters set for a job. Only Linux counts all allocations against it."""
+    if not psutil.LINUX:
+        return math.inf
+    process = psutil.Process()
+    limit, _ = process.rlimit(psutil.RLIMIT_DATA)
+    return math.inf if limit == psutil.RLIM_INFINITY else limit - process.memory_info().data
+
+
 def available_memory() -> int:
-    """Bytes that can still be allocated before the kernel kills the process."""
-    available = int(psutil.virtual_memory().available)
+    """Bytes that can still be allocated before the kernel kills the process, or refuses."""
+    available = int(min(psutil.virtual_memory().available, _left_under_ulimit()))
     for group, limit in _memory_limits().items():
         available = min(available, limit - _anonymous_memory(group))
     return max(0, available)

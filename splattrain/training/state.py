@@ -17,7 +17,8 @@ from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import RenderMode
 from splattrain.geometry.world import World
-from splattrain.rendering.scores import Comparison, Drawable, compare_views, needs_aligning
+from splattrain.rendering.drawable import Drawable
+from splattrain.rendering.scores import Comparison, compare_views, needs_aligning
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.training.header import Header

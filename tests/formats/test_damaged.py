@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
 from splattrain.formats import rows
-from splattrain.storage.open import open_gaussians
+from splattrain.storage.open import open_gaussians, open_splat
 from splattrain.support import limits
 from tests.support.ksplat import encode_ksplat
 
@@ -100,7 +100,8 @@ def test_a_sog_must_match_its_meta_json(tmp_path, change, says):
 def test_a_splat_that_memory_cannot_hold(tmp_path, monkeypatch):
     write(tmp_path / "a.spz")
     monkeypatch.setattr(rows, "available_memory", lambda: 1000)
-    refused_cheaply(tmp_path / "a.spz", "more memory than is free")
+    with pytest.raises(SplatTrainError, match=r"a\.spz.*more memory than is free"):
+        open_splat(tmp_path / "a.spz", print)
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from splattrain.geometry.bounds import is_background, surface_points, up_of
 from splattrain.geometry.camera import Camera, project, upright_together
-from splattrain.geometry.splat import Splat, selected
+from splattrain.geometry.splat import Splat, selected, thinned
 from splattrain.geometry.world import levelling
 from splattrain.rendering.fly_through import without_strays
 from splattrain.rendering.navigation.angles import Arc, bearing_of, elevation_of
@@ -17,6 +17,7 @@ from splattrain.rendering.navigation.limits import Frame, Kind
 from splattrain.rendering.navigation.veil import Blobs
 from splattrain.support.sampling import spaced
 
+_MOST_GAUSSIANS = 500_000
 _MOST_CAMERAS = 400
 _MOST_POINTS = 20_000
 _MOST_POINTS_AIMED_AT = 5000
@@ -98,7 +99,8 @@ def capture_of(splat: Splat) -> Capture:
     up = up_of(splat)
     x, down, z = levelling(up).rotation.as_matrix()
     axes = np.stack([x, z, -down])
-    points = surface_points(selected(splat, ~is_background(splat)))
+    sample = thinned(splat, _MOST_GAUSSIANS)
+    points = surface_points(selected(sample, ~is_background(sample)))
     points = points[spaced(len(points), _MOST_POINTS)] @ axes.T
 
     cameras = [splat.cameras[index].camera for index in spaced(len(splat.cameras), _MOST_CAMERAS)]

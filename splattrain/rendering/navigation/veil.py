@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from splattrain.geometry.gaussians import Gaussians
+from splattrain.support.arrays import by_rows
 from splattrain.support.sampling import spaced
 
 _MOST_BLOBS = 20_000  # of the largest Gaussians, and as many again that stand for the rest
@@ -24,7 +25,7 @@ class Blobs(NamedTuple):
 
     @staticmethod
     def of(gaussians: Gaussians, axes: np.ndarray) -> "Blobs":
-        log_variances = gaussians.log_scales.sum(1) - gaussians.log_scales.min(1)
+        log_variances = by_rows(lambda log_scales: log_scales.sum(1) - log_scales.min(1), gaussians.log_scales)
         by_size = np.argsort(-log_variances)
         large, small = by_size[:_MOST_BLOBS], by_size[_MOST_BLOBS:]
         chosen = small[spaced(len(small), _MOST_BLOBS)]
