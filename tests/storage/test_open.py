@@ -59,7 +59,7 @@ def test_a_copy_that_another_program_cropped_is_known_but_a_stranger_is_not(tiny
 def test_loading_a_splat_that_knows_its_frame_does_not_search_for_its_original(tiny, tmp_path, monkeypatch):
     save_splat(train(tiny, tmp_path / "a.ply", num_iters=5)[0].gaussians, tmp_path / "copy.ply")
     assert len(cameras_of(tmp_path / "copy.ply")) == 10
-    monkeypatch.setattr("splattrain.storage.open.KDTree", None)
+    monkeypatch.setattr("splattrain.storage.anchors.KDTree", None)
     assert splattrain.load_splat(tmp_path / "copy.ply").world == splattrain.load_splat(tmp_path / "a.ply").world
 
 
