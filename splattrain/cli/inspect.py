@@ -18,14 +18,29 @@ if TYPE_CHECKING:
     from splattrain.scene.scene import Scene
 
 _SIZES_LISTED = 5
-_TILE_SIZES = {"the CPU": 32, "a GPU": 16}
+_CPU_TILE_SIZE = 32
+_GPU_TILE_SIZE = 16
+_USUAL_CARD = 24.0  # GiB
 
 Subject = Annotated[Path, typer.Argument(metavar="SCENE", help="A scene, or a splat file.", readable=False)]
+CheckPhotos = Annotated[
+    bool, typer.Option("--check-photos", help="Decode every photo to find the damaged ones, however long that takes.")
+]
+GpuMemory = Annotated[
+    float,
+    typer.Option("--gpu-memory", metavar="GIB", min=1, max=2**20, help="Plan for a card with this much free memory."),
+]
 
 
-@takes_settings(["num_iters", "max_gaussians", "sh_degree", "eval", *names_in(PHOTO_SIZE, SCENE_FILES)])
-def inspect_scene(settings: Given, scene: Subject, between: options.Between = None) -> None:
-    """Describe a splat; or a scene, with what would be skipped and the memory that a run needs."""
+@takes_settings(["num_iters", "max_gaussians", "blocks", "sh_degree", "eval", *names_in(PHOTO_SIZE, SCENE_FILES)])
+def inspect_scene(
+    settings: Given,
+    scene: Subject,
+    between: options.Between = None,
+    check_photos: CheckPhotos = False,
+    gpu_memory: GpuMemory = _USUAL_CARD,
+) -> None:
+    """Describe a splat; or a scene, with what would be skipped, and the memory and time that a run needs."""
     config = settings.over(Config())
     from splattrain.cli.inspect_splat import inspect_splat
     from splattrain.formats.splat import is_readable_splat
@@ -42,7 +57,6 @@ def inspect_scene(settings: Given, scene: Subject, between: options.Between = No
     for note in loaded.report.notes:
         console.say(note)
     initial.given_splat(loaded, config, console.warn)
-    undecodable = _decode_all(loaded)
 
     views = loaded.views
     photos = len({view.name for view in views})
@@ -56,13 +70,12 @@ def inspect_scene(settings: Given, scene: Subject, between: options.Between = No
     seeding = "; training will seed some inside the cameras' views" if points < FEW_POINTS else ""
     console.say(f"Points: {points}{seeding}")
     console.say(f"Extent: {loaded.extent:.3g} scene units")
-    for name, why in [*loaded.report.skipped, *undecodable]:
-        console.say(f"Skipped {name}: {why}")
+    _say_unusable_photos(loaded, quickly=not check_photos)
     if left_out := [*loaded.report.unposed, *loaded.report.unlisted]:
         console.say(f"Photos without a pose: {', '.join(left_out)}")
     for warning in [*loaded.warnings, *_doubts(loaded)]:
         console.warn(warning)
-    _say_memory(loaded, config)
+    _say_plans(loaded, config, int(gpu_memory * 2**30))
 
 
 def _doubts(scene: "Scene") -> list[str]:
@@ -74,32 +87,46 @@ def _doubts(scene: "Scene") -> list[str]:
     return doubts(scene.posed_photos, colmap.read_seen_points(files) if files and has_tracks else {})
 
 
-def _say_memory(scene: "Scene", config: Config) -> None:
+def _say_unusable_photos(scene: "Scene", quickly: bool) -> None:
+    from splattrain.scene.photos.damage import by_photo, decode_photos
+    from splattrain.support.threads import one_torch_thread
+
+    photos = len(by_photo(scene.views))
+    undecodable = []
+    decoded = 0
+    with one_torch_thread(), closing(console.Meter()) as meter:
+        for decoded, faults in enumerate(decode_photos(scene.views, thread_count(), quickly), 1):
+            undecodable += faults
+            if not quickly:
+                meter.show("Decoding photos", decoded, photos)
+    for name, why in [*scene.report.skipped, *sorted(undecodable)]:
+        console.say(f"Skipped {name}: {why}")
+    if decoded < photos:
+        console.say(f"Decoded {decoded} of the {photos} photos, suspect ones first; --check-photos decodes them all")
+
+
+def _say_plans(scene: "Scene", config: Config, gpu_bytes: int) -> None:
     from splattrain.training.start import resources
+    from splattrain.training.start.forecast import Forecast, site_line
 
-    workload = resources.Workload.of(scene.training_views, config, len(scene.points.positions))
-    photos = resources.photo_bytes(workload)
-    for where, tile_size in _TILE_SIZES.items():
-        model = resources.memory_model(on_gpu=where == "a GPU", tile_size=tile_size)
-        budget = config.max_gaussians or resources.automatic_budget(workload, model.on_gpu)
-        training = resources.training_bytes(workload, model, budget)
-        console.say(
-            f"Memory on {where}: about {size_text(photos + training + resources.BASE_BYTES)}, "
-            f"of which {size_text(photos)} for photos and {size_text(training)} for {budget} gaussians"
-        )
-    console.say(f"Host memory available: {size_text(available_memory())}")
-
-
-def _decode_all(scene: "Scene") -> list[tuple[str, str]]:
-    """The views that only decoding shows to be unusable. Nothing is kept."""
-    import torch
-
-    from splattrain.scene.photos.store import ImageStore, Placement
-
-    torch.set_num_threads(1)
-    host = torch.device("cpu")
-    nowhere = Placement(data_device=host, device=host, budget=0, threads=thread_count())
-    with closing(ImageStore(nowhere)) as store, closing(console.Meter()) as meter:
-        for done in store.fill(scene.views):
-            meter.show("Decoding photos", done, len(scene.views))
-        return store.skipped
+    workload = resources.Workload.of_scene(scene, config, len(scene.points.positions))
+    console.say(site_line(workload.site, scene.world))
+    host_bytes = available_memory()
+    for device, model, free in (
+        ("this machine's CPU", resources.memory_model(on_gpu=False, tile_size=_CPU_TILE_SIZE), host_bytes),
+        ("a GPU", resources.memory_model(on_gpu=True, tile_size=_GPU_TILE_SIZE), gpu_bytes),
+    ):
+        console.say(f"The plan for {device}, with {size_text(free)} free:")
+        blocks = config.blocks
+        if blocks == "auto":
+            blocks = resources.automatic_blocks(workload, model, free, config.max_gaussians)
+        try:
+            plan = resources.plan_memory(workload, model, free, config.max_gaussians, blocks)
+        except SplatTrainError as error:
+            console.say(f"  {error}")
+            continue
+        forecast = Forecast.of(scene, workload, plan, model, thread_count())
+        for line in [forecast.budget_line(), *forecast.lines()]:
+            console.say(f"  {line}")
+        if forecast.memory_bytes > free:
+            console.say(f"  The photos that do not fit are kept {'on the host' if model.on_gpu else 'on disk'}")

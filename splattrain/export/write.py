@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from splattrain.export.export_loss import loss_warning
 from splattrain.export.page import write_page
 from splattrain.formats.rows import Rows
 from splattrain.formats.splat import (
+    BINARY_USD,
     ENDINGS,
     USUAL_ENCODING,
     Encoding,
@@ -16,15 +18,34 @@ from splattrain.formats.splat import (
     is_lossless,
     is_splat_name,
 )
+from splattrain.geometry.gaussians import row_bytes
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, turned_y_up
 from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.ranges import offset_warning
 from splattrain.storage.save import SaveOptions, save_splat
 from splattrain.storage.splat_file import SplatFile
+from splattrain.support import arrays
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.system import available_memory, size_text
 
 _PAGE_ENDINGS = (".html", ".htm")
+
+
+class _Held(NamedTuple):
+    """The memory that a writer takes: so many times the table's size, and more bytes for each Gaussian."""
+
+    tables: float
+    bytes_each: int
+
+
+# These sort all the Gaussians, or hand them all to a library. The figures are measured peaks.
+_HELD_WHOLE = {
+    (".compressed.ply",): _Held(0.2, 130),
+    (".sog",): _Held(0.8, 50),
+    BINARY_USD: _Held(2.3, 0),
+    _PAGE_ENDINGS: _Held(1.4, 130),
+}
 
 
 def is_page(path: Path) -> bool:
@@ -43,10 +64,23 @@ def check_output(policy: OverwritePolicy, encoding: Encoding = USUAL_ENCODING) -
     policy.check(path)
 
 
-def check_size(output: Path, _source: Path, rows: Rows) -> None:
+def check_size(output: Path, source: Path, rows: Rows) -> None:
     """Fail before the source's Gaussians are read, if there are too many for this kind of output."""
     if is_splat_name(output.name):
         check_capacity(output, rows.count, rows.sh_degree)
+    held = next((held for endings, held in _HELD_WHOLE.items() if output.name.lower().endswith(endings)), None)
+    if held is None:
+        return
+    table_bytes = rows.count * row_bytes(rows.sh_degree)
+    needed = held.tables * table_bytes + held.bytes_each * rows.count
+    if table_bytes <= arrays.allowance():  # a larger one is not kept in memory
+        needed += table_bytes
+    if needed > available_memory():
+        raise SplatTrainError(
+            f"Cannot write {output}: that format is made whole in memory, and the {rows.count} Gaussians of {source} "
+            f"need about {size_text(needed)}, more than is free. "
+            "Write a .spz or a .ply, or for the web a lod-meta.json. Those are written piece by piece."
+        )
 
 
 def _as_written(splat: Splat, path: Path, options: SaveOptions) -> Splat:

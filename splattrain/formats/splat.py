@@ -29,8 +29,8 @@ from splattrain.geometry.gaussians import Gaussians
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError, reason
 
-_BINARY_USD = (".usdz", ".usdc", ".usd")
-_SCENE_GRAPHS = (".glb", ".usda", *_BINARY_USD)  # which hold plain floats, and always have y up
+BINARY_USD = (".usdz", ".usdc", ".usd")
+_SCENE_GRAPHS = (".glb", ".usda", *BINARY_USD)  # which hold plain floats, and always have y up
 ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", *_SCENE_GRAPHS)  # that can be written
 _OTHERS = (".lcc", ".lcc2", "lod-meta.json", ".csv")  # that splat-transform converts
 
@@ -72,7 +72,7 @@ def check_format(path: Path, encoding: Encoding = USUAL_ENCODING) -> None:
     ending = _ending(path)
     if encoding.y_up is False and ending in _SCENE_GRAPHS:
         raise SplatTrainError(f"Cannot write {path} with y down, which its format does not allow. Write a .ply.")
-    if ending in _BINARY_USD:
+    if ending in BINARY_USD:
         import_usd("Sdf", path)
 
 
@@ -168,7 +168,7 @@ _READERS = {
     ".ksplat": read_ksplat,
     ".glb": read_gltf,
     ".gltf": read_gltf,
-    **dict.fromkeys((".usda", *_BINARY_USD), read_usd),
+    **dict.fromkeys((".usda", *BINARY_USD), read_usd),
 }
 
 

@@ -9,7 +9,7 @@ from splattrain.geometry.camera import Camera, project, unproject
 from splattrain.scene.model import FEW_POINTS
 from splattrain.support.sampling import spaced
 
-_MOST_CAMERAS = 64  # that are probed
+_MOST_CAMERAS = 150  # that are probed
 _POINTS_FOR_EACH_CAMERA = 50
 _FEWEST_POINTS = 20_000  # in the sample, if the scene has as many
 _CELLS = 4  # along each side of a picture
@@ -31,14 +31,15 @@ def _cell_depths(camera: Camera, points: np.ndarray) -> np.ndarray | None:
         return None
     columns = (seen.u[seen.in_view] * _CELLS / camera.width).astype(int)
     rows = (seen.v[seen.in_view] * _CELLS / camera.height).astype(int)
-    by_cell = [depths[rows * _CELLS + columns == cell] for cell in range(_CELLS**2)]
+    cells = rows * _CELLS + columns
+    by_cell = [np.sort(depths[cells == cell]) for cell in range(_CELLS**2)]
     usual = np.median(depths)
-    return np.array([np.quantile(own, _FRONT) if len(own) >= _FEWEST_IN_A_CELL else usual for own in by_cell])
+    return np.array([own[int(_FRONT * len(own))] if len(own) >= _FEWEST_IN_A_CELL else usual for own in by_cell])
 
 
-def _probes(camera: Camera, depths: np.ndarray) -> np.ndarray:
-    """A place on the surface in the middle of each cell."""
-    down, across = (np.indices((_CELLS, _CELLS)).reshape(2, -1) + 0.5) / _CELLS
+def _probes(camera: Camera, depths: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A place on the surface in each cell. It is random, or the cells would keep in step with a flight's grid."""
+    down, across = (np.indices((_CELLS, _CELLS)).reshape(2, -1) + random.uniform(0.01, 0.99, (2, _CELLS**2))) / _CELLS
     return unproject(camera, across * camera.width, down * camera.height, depths)
 
 
@@ -56,14 +57,18 @@ def _overlaps(cameras: list[Camera], probes: np.ndarray) -> np.ndarray:
 
 def measure_site(cameras: list[Camera], points: np.ndarray) -> Site:
     """Each photo adds its area, divided by the number of photos that show the same surface."""
-    sample = [cameras[index] for index in spaced(len(cameras), _MOST_CAMERAS)]
-    depths = {}
+    random = np.random.default_rng(0)
+    count = min(len(cameras), _MOST_CAMERAS)
+    places = (np.arange(count) + random.random(count)) * len(cameras) / count  # one in each equal stretch
+    sample = [cameras[int(place)] for place in places]
+    probed = []
     if len(points) >= FEW_POINTS:
         some = points[spaced(len(points), max(_FEWEST_POINTS, _POINTS_FOR_EACH_CAMERA * len(cameras)))]
-        depths = {camera: found for camera in sample if (found := _cell_depths(camera, some)) is not None}
-    if not depths:
-        depths = dict.fromkeys(sample, np.full(_CELLS**2, extent.focus_distance(cameras)))
-    probes = np.concatenate([_probes(camera, own) for camera, own in depths.items()])
+        probed = [(camera, depths) for camera in sample if (depths := _cell_depths(camera, some)) is not None]
+    if not probed:
+        guessed = np.full(_CELLS**2, extent.focus_distance(cameras))
+        probed = [(camera, guessed) for camera in sample]
+    probes = np.concatenate([_probes(camera, depths, random) for camera, depths in probed])
     photos = len(cameras) * np.mean(1 / _overlaps(cameras, probes))
-    pixel_size = np.median([own / camera.fx for camera, own in depths.items()])
+    pixel_size = np.median([depths / camera.fx for camera, depths in probed])
     return Site(max(1.0, float(photos)), float(pixel_size))

@@ -51,13 +51,16 @@ class TimeLeft:
         self._seconds = self._decay * self._seconds + seconds
         self._work = self._decay * self._work + self._work_of(step, count)
 
-    def seconds(self, step: int, count: int, start_count: int, budget: int) -> float | None:
-        if not self._work:
-            return None
+    def work(self, step: int, count: int, start_count: int, budget: int) -> float:
+        """From this step to the end."""
         remaining = max(0, self._schedule.config.num_iters - step)
         steps = (step + remaining * (np.arange(_SAMPLES) + 0.5) / _SAMPLES).astype(int).tolist()
         counts = [count] * _SAMPLES
         if self._schedule.config.recipe.strategy == "budget":
             counts = [max(count, self._schedule.planned_count(each, start_count, budget)) for each in steps]
-        mean_work = float(np.mean(list(map(self._work_of, steps, counts))))
-        return remaining / self._schedule.batch * mean_work * self._seconds / self._work
+        return remaining / self._schedule.batch * float(np.mean(list(map(self._work_of, steps, counts))))
+
+    def seconds(self, step: int, count: int, start_count: int, budget: int) -> float | None:
+        if not self._work:
+            return None
+        return self.work(step, count, start_count, budget) * self._seconds / self._work

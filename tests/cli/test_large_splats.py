@@ -12,7 +12,7 @@ from splattrain.geometry.splat import Splat
 from splattrain.geometry.world import Similarity
 from splattrain.storage import anchors
 from splattrain.support import arrays
-from tests.support.in_process import succeed
+from tests.support.in_process import fail, succeed
 from tests.support.scenes import load
 from tests.support.short_memory import allowance_of
 from tests.support.sites import FLIGHT, GROUND, site
@@ -66,6 +66,15 @@ def test_the_results_are_those_of_a_splat_that_fits(inputs, tiny, tmp_path, monk
         short = succeed(*words, cwd=tmp_path / "short")
     assert max(scratch_files) > ALLOWANCE
     assert short == roomy and contents(tmp_path / "short") == contents(tmp_path / "roomy")
+
+
+@pytest.mark.parametrize("name", ["a.sog", "a.compressed.ply", "a.html"])
+def test_a_format_that_is_made_whole_in_memory_is_refused_before_reading(inputs, tmp_path, monkeypatch, name):
+    monkeypatch.setattr("splattrain.export.write.available_memory", lambda: 500_000)
+    monkeypatch.setattr("splattrain.storage.open.gaussians_in", None)
+    with allowance_of(ALLOWANCE):
+        fail("export", inputs / "site.ply", name, says=[name, "4658 Gaussians", "lod-meta.json"], cwd=tmp_path)
+    assert not contents(tmp_path)
 
 
 def test_a_converted_copy_is_known_by_its_anchors_a_chunk_at_a_time(inputs, tmp_path, monkeypatch):

@@ -68,3 +68,10 @@ def coordinates_in(crs, earth, metres):
     geocentric = _geocentric(earth.latitude, earth.longitude, earth.altitude) + metres @ _axes(earth)
     longitudes, latitudes, altitudes = rasterio.warp.transform("EPSG:4978", "EPSG:4979", *geocentric.T)
     return np.column_stack([*rasterio.warp.transform("EPSG:4326", crs, longitudes, latitudes), altitudes])
+
+
+def survey(side, spacing):
+    """The cameras and the points of a flight whose photos cover a square of that side."""
+    places = np.arange(10, side - 9, spacing)
+    east, north = np.random.default_rng(0).uniform(0, side, (2, side**2))
+    return [drone(x, y) for x in places for y in places], np.column_stack([east, 0 * east, north])

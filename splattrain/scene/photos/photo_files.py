@@ -1,5 +1,6 @@
 """Opening photo files within the size limits, and bringing their pixels to 8 bits."""
 
+import contextlib
 import os
 import warnings
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from splattrain.scene.model import Source
 from splattrain.scene.names import HEIF, UNDECODED
 from splattrain.scene.orientation import (
     exif_orientation,
@@ -95,6 +97,15 @@ def read_header(path: Path) -> PhotoHeader:
         with open_image(path) as image:
             width, height = oriented_size(image.size, orientation_applied_by_pillow(image))
             return PhotoHeader(width, height, exif_orientation(image))
+
+
+def pixels_to_decode(source: Source) -> int:
+    """Zero for a photo that is given as an array, or that can no longer be read."""
+    if source.path is not None:
+        with contextlib.suppress(UnreadablePhotoError):
+            header = read_header(source.path)
+            return header.width * header.height
+    return 0
 
 
 def read_stored_pixels(path: Path) -> tuple[Image.Image, int]:

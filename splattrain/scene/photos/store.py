@@ -23,6 +23,7 @@ from splattrain.support.system import available_memory, local_processes
 from splattrain.support.threads import in_order
 
 REDUCED_SHARE = 0.3  # of the budget; a copy reduced by 1.5 is 0.31 of the two together
+EMPTY_MASK = "its mask excludes every pixel"
 _HOST_SHARE = 0.75  # of the available host memory, for photos that leave the GPU
 _HOST = torch.device("cpu")
 
@@ -130,7 +131,7 @@ class ImageStore:
         results: list[tuple[View, _Entry | str]] = []
         for view, photo in zip(views, photos, strict=True):
             if photo.kept == 0:
-                results.append((view, "its mask excludes every pixel"))
+                results.append((view, EMPTY_MASK))
             else:
                 results.append((view, self._keep(self._full_bytes, view.camera, photo)))
         return results

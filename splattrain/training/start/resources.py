@@ -38,7 +38,7 @@ _BUDGET_GPU_FACTOR = 1.5
 _LEAST_GROWTH = 1.25  # over the scene's points
 _SMALLEST_BUDGET = 2000
 _LARGEST_BUDGET_ON_CPU = 3_000_000  # unless the site's area asks for more
-_BUDGET_FOR_A_SURFACE_PIXEL = 0.08  # the least, as a drone's survey of a few hundred photos gets by the rule above
+_BUDGET_FOR_A_SURFACE_PIXEL = 0.07  # the least. By the rule above, a survey of a few hundred photos gets a little more
 
 BLOCK_OVERHEAD = 1.3  # what a block holds over its share of the budget: its margin, and stand-ins for its neighbours
 _NARROWEST_BLOCK = 2  # in photos' areas. With less, nearly every photo would belong to every block
@@ -123,7 +123,7 @@ def training_bytes(workload: Workload, model: MemoryModel, count: int) -> int:
     return int(gaussians + intersections + pixels * model.per_pixel)
 
 
-def _rounded_up(count: float) -> int:
+def rounded_up(count: float) -> int:
     """To two significant digits."""
     unit = int(10 ** (math.floor(math.log10(count)) - 1))
     return math.ceil(count / unit) * unit
@@ -143,7 +143,7 @@ def automatic_budget(workload: Workload, on_gpu: bool) -> int:
     if not on_gpu:
         budget = min(budget, max(_LARGEST_BUDGET_ON_CPU, workload.start_count if config.init else 0))
     for_site = for_one_photo * workload.site.photos * _BUDGET_FOR_A_SURFACE_PIXEL
-    return min(_rounded_up(max(budget, for_site)), limits.GAUSSIANS)
+    return min(rounded_up(max(budget, for_site)), limits.GAUSSIANS)
 
 
 def affordable_budget(workload: Workload, model: MemoryModel, free: int, wanted: int) -> int:

@@ -31,6 +31,7 @@ from splattrain.training.output.outputs import Outputs
 from splattrain.training.parallel.process_group import ProcessGroup, SharedError
 from splattrain.training.parallel.replicas import Replicas
 from splattrain.training.start import initial, photos, resources
+from splattrain.training.start.forecast import Forecast, site_line
 from splattrain.training.start.opening import Opening
 from splattrain.training.state import Launch, RunState
 from splattrain.training.terms.registry import Terms
@@ -142,7 +143,7 @@ class Setup:
         self.scene = group.run_on_all_ranks(lambda: self.scene.with_size_of(self.config))
         return plan
 
-    def _report_plan(self, origin: Origin, plan: resources.Plan) -> None:
+    def _report_plan(self, origin: Origin, plan: resources.Plan, memory: resources.MemoryModel, threads: int) -> None:
         for note in self.scene.report.notes:
             self.say(note)
         for warning in self.scene.report.warnings:
@@ -157,6 +158,10 @@ class Setup:
         else:
             source = ", chosen from the scene and the device; --max-gaussians sets another"
         self.say(f"Budget: {plan.budget} gaussians{source}")
+        if self.group.is_main_process and not isinstance(origin, Header):
+            forecast = Forecast.of(self.scene, self._workload(origin), plan, memory, threads)
+            for line in [site_line(forecast.workload.site, self.scene.world), *forecast.lines()]:
+                self.say(line)
 
     def _check_outputs(self, origin: Origin) -> None:
         """Say now what would go wrong at the end, and what becomes of an earlier run."""
@@ -262,7 +267,7 @@ class Setup:
         origin = self.group.run_on_all_ranks(self._origin)
         memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size)
         plan = self._settle_size_and_budget(origin, opening.device, memory)
-        self._report_plan(origin, plan)
+        self._report_plan(origin, plan, memory, _threads(opening))
         self.group.run_on_all_ranks(lambda: self._check_outputs(origin))
         trained_on = self._trained_on(origin)
 
