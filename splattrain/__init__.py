@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from splattrain.api import (
         Renderer,
         Result,
+        Step,
         checkpoint_config,
         edit,
         evaluate,
@@ -52,6 +53,7 @@ __all__ = [
     "Score",
     "Scored",
     "SplatTrainError",
+    "Step",
     "View",
     "checkpoint_config",
     "edit",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from torch import Tensor
 
 from splattrain.editing.aligning import in_scene, with_cameras_of
 from splattrain.editing.cutout.masks import own_masks
@@ -27,6 +28,7 @@ from splattrain.geometry.splat import Splat
 from splattrain.meshing.build import MeshOptions, build_mesh
 from splattrain.photo import Colour
 from splattrain.rendering import renderer
+from splattrain.rendering.lpips.metric import open_lpips
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.storage.open import open_gaussians
@@ -34,7 +36,9 @@ from splattrain.storage.overwrite import OverwritePolicy
 from splattrain.storage.privacy import ANONYMOUS_CAMERA
 from splattrain.storage.save import SaveOptions
 from splattrain.storage.splat_file import SplatFile
+from splattrain.training.custom_loss import loss_of
 from splattrain.training.run import Job, run_job, stored_config
+from splattrain.training.terms.custom_loss import Step
 
 PathLike = str | os.PathLike[str]
 
@@ -71,12 +75,14 @@ def train(
     on_event: Callable[[Event], None] | None = None,
     control: Control | None = None,
     overwrite: bool = False,
+    loss: Callable[[Step], Tensor | None] | None = None,
 ) -> Result:
     """Train a splat. Under torchrun every process calls this, and rank 0 alone gets events and writes.
 
     `config` defaults to the checkpoint's when resuming, and else to the one that loaded the scene.
     With `output`, the splat is written there, and beside it a checkpoint, a record and `cameras.json`.
     An earlier run's files there are moved to `earlier-runs`, or with `overwrite` replaced.
+    `loss` is called in each step, and what it returns is added to the photo's loss. Give it again when resuming.
     """
     job = Job(
         scene=scene,
@@ -84,6 +90,7 @@ def train(
         output=None if output is None else Path(output),
         resume=None if resume is None else Path(resume),
         overwrite=overwrite,
+        custom_loss=None if loss is None else loss_of(loss),
     )
     outcome = run_job(job, on_event, control or Control())
     return Result(outcome.step, outcome.finished, outcome.scores, outcome.read_gaussians)
@@ -99,11 +106,28 @@ class Renderer:
         """A uint8 image, `[height, width, 3]`."""
         return self._renderer.draw(camera, background)
 
+    def alpha(self, camera: Camera) -> np.ndarray:
+        """How much of each pixel the splat covers: float32 `[height, width]`, from 0 to 1."""
+        return self._renderer.alpha(camera)
 
-def evaluate(scene: Scene, gaussians: Gaussians, *, device: str = "auto") -> list[Score]:
-    """PSNR and SSIM on each held-out view. A splat that has been edited is first moved back into the scene."""
+    def depth(self, camera: Camera) -> np.ndarray:
+        """The median depth along the camera's axis: float32 `[height, width]`, and NaN where alpha is under 0.5."""
+        return self._renderer.depth(camera)
+
+    def mean_depth(self, camera: Camera) -> np.ndarray:
+        """The same for the mean by blend weight, which a loss sees. It is NaN where alpha is 0."""
+        return self._renderer.mean_depth(camera)
+
+
+def evaluate(scene: Scene, gaussians: Gaussians, *, device: str = "auto", lpips: bool | None = None) -> list[Score]:
+    """PSNR and SSIM on each held-out view. A splat that has been edited is first moved back into the scene.
+
+    `lpips` defaults to the setting that the scene was loaded with, and so does the place of its weights.
+    """
+    config = scene.config if lpips is None else scene.config.replace(lpips=lpips)
+    metric = open_lpips(scene, config, lambda _text: None) if scene.held_out_views else None
     placed = in_scene(Splat(gaussians), scene, "The splat").gaussians
-    return [comparison.score for comparison in renderer.Renderer(placed, device, _warn).compare(scene)]
+    return [comparison.score for comparison in renderer.Renderer(placed, device, _warn).compare(scene, lpips=metric)]
 
 
 def _with_cameras(gaussians: Gaussians, cameras: Sequence[Camera]) -> Splat:

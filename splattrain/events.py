@@ -7,6 +7,8 @@ from pathlib import Path
 
 from splattrain.geometry.gaussians import Gaussians
 
+LPIPS_CONVENTION = "VGG16 with colours from 0 to 1, as in the 3DGS paper"
+
 
 @dataclass(frozen=True)
 class Score:
@@ -19,6 +21,8 @@ class Score:
     """After the render's exposure, colour and vignetting are fitted to the photo. The first two are raw."""
     aligned_psnr: float | None = None
     """With the camera moved to where the render fits the photo best. Only where the poses are rough or refined."""
+    lpips: float | None = None
+    """Only on request. It is computed as in the 3DGS paper: with VGG16, and colours from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -134,4 +138,5 @@ def mean_score(scores: list[Score]) -> Score:
     ssim = statistics.fmean(score.ssim for score in scores)
     fitted_psnr = _mean_of_known([score.fitted_psnr for score in scores])
     aligned_psnr = _mean_of_known([score.aligned_psnr for score in scores])
-    return Score("mean", psnr, ssim, fitted_psnr, aligned_psnr)
+    lpips = _mean_of_known([score.lpips for score in scores])
+    return Score("mean", psnr, ssim, fitted_psnr, aligned_psnr, lpips)

@@ -61,6 +61,23 @@ def scene(tiny, tmp_path):
     return shutil.copytree(tiny, tmp_path / "scene")
 
 
+@pytest.fixture(scope="session")
+def _seeded_vgg_and_digest(tmp_path_factory):
+    pytest.importorskip("safetensors")
+    from tests.support.vgg import write_seeded_vgg
+
+    folder = tmp_path_factory.mktemp("vgg")
+    return folder, write_seeded_vgg(folder)
+
+
+@pytest.fixture
+def seeded_vgg(_seeded_vgg_and_digest, monkeypatch):
+    """A folder for `lpips_weights`, which this process takes for the real VGG16. Read only."""
+    folder, digest = _seeded_vgg_and_digest
+    monkeypatch.setattr("splattrain.rendering.lpips.weights._SHA256", digest)
+    return folder
+
+
 @pytest.fixture
 def gsplat_on_cpu():
     pytest.importorskip("gsplat")

@@ -53,7 +53,7 @@ def locked_versions(name):
 
 def test_the_lock_covers_what_ci_installs():
     locked = locked_versions("tested.txt")
-    for requirement in declared_requirements("cuda", "mesh", "sfm", "video", "dev", "ci"):
+    for requirement in declared_requirements("cuda", "lpips", "mesh", "sfm", "video", "dev", "ci"):
         versions = locked[canonicalize_name(requirement.name)]
         assert versions, f"run scripts/lock.sh for {requirement}"
         assert all(version in requirement.specifier for version in versions), f"run scripts/lock.sh for {requirement}"

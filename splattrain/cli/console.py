@@ -10,7 +10,19 @@ from typing import Any, TextIO
 
 from tqdm import tqdm
 
-from splattrain.events import Evaluated, Event, Loading, Message, Progress, Refined, Saved, Score, Scored, mean_score
+from splattrain.events import (
+    LPIPS_CONVENTION,
+    Evaluated,
+    Event,
+    Loading,
+    Message,
+    Progress,
+    Refined,
+    Saved,
+    Score,
+    Scored,
+    mean_score,
+)
 from splattrain.support.text import counted, printable
 
 _LINE_EVERY = 2.0  # seconds between two lines of progress in a pipe
@@ -110,11 +122,14 @@ def say_adjusted_scores(mean: Score) -> None:
     say(f"Those are raw scores. With each render's colours fitted to its photo: {mean.fitted_psnr:.2f} dB")
     if mean.aligned_psnr is not None:
         say(f"They are from the cameras as given. With each camera aligned to its photo: {mean.aligned_psnr:.2f} dB")
+    if mean.lpips is not None:
+        say(f"LPIPS is by {LPIPS_CONVENTION}")
 
 
 def _scores_text(scores: list[Score]) -> str:
     mean = mean_score(scores)
-    return f"PSNR {mean.psnr:.2f} dB, SSIM {mean.ssim:.4f} over {counted(len(scores), 'view')}"
+    lpips = "" if mean.lpips is None else f", LPIPS {mean.lpips:.4f}"
+    return f"PSNR {mean.psnr:.2f} dB, SSIM {mean.ssim:.4f}{lpips} over {counted(len(scores), 'view')}"
 
 
 class TrainingLog(Meter):

@@ -55,10 +55,11 @@ def _warn_of_seen_photos(file: Path, run: "Run", scene: "Scene") -> None:
 
 
 def _say_score(score: Score, name_width: int) -> None:
-    console.say(f"{score.name:<{name_width}}  {score.psnr:5.2f}  {score.ssim:.4f}")
+    lpips = "" if score.lpips is None else f"  {score.lpips:.4f}"
+    console.say(f"{score.name:<{name_width}}  {score.psnr:5.2f}  {score.ssim:.4f}{lpips}")
 
 
-@takes_settings([*names_in(PHOTO_SIZE, SCENE_FILES), "background", "device", "rasterizer"])
+@takes_settings([*names_in(PHOTO_SIZE, SCENE_FILES), "background", "lpips", "lpips_weights", "device", "rasterizer"])
 def evaluate(
     settings: Given,
     scene: options.Scene,
@@ -80,6 +81,7 @@ def evaluate(
     from splattrain.formats import scores_json
     from splattrain.formats.pictures import file_name, with_error
     from splattrain.formats.rows import any_size
+    from splattrain.rendering.lpips.metric import open_lpips
     from splattrain.rendering.renderer import Renderer
     from splattrain.rendering.scores import to_bytes
     from splattrain.scene.load import read_scene
@@ -98,17 +100,18 @@ def evaluate(
     scores_path = output / scores_json.FILE_NAME
     policy = OverwritePolicy(scores_path, console.say, inputs=[*opened.sources, *loaded.input_files()])
     policy.check(scores_path)
+    lpips = open_lpips(loaded, config, console.say)
     renderer = Renderer(gaussians, config.device, console.warn, config.rasterizer)
 
     camera = loaded.held_out_views[0].camera
     full_size = "; -d 1 scores at full size" if loaded.capped else ""
     console.say(f"Scoring at {camera.width}x{camera.height}{full_size}")
     name_width = max(len(view.label) for view in loaded.held_out_views)
-    console.say(f"{'photo':<{name_width}}   PSNR    SSIM")
+    console.say(f"{'photo':<{name_width}}   PSNR    SSIM{'   LPIPS' if lpips else ''}")
     was_refined = opened.config is not None and bool(opened.config.refine_poses)
     scores: dict[str, Score] = {}  # by the name of the picture
     with policy.writing() as files:
-        for index, comparison in enumerate(renderer.compare(loaded, align or was_refined)):
+        for index, comparison in enumerate(renderer.compare(loaded, align or was_refined, lpips)):
             picture = file_name(index, comparison.score.name)
             save_picture(files, output / picture, with_error(to_bytes(comparison.photo), to_bytes(comparison.render)))
             scores[picture] = comparison.score

@@ -65,6 +65,15 @@ CameraModel = Annotated[Path | None, Option("--model", help="The COLMAP model or
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace an earlier run's files. Without it they move to earlier-runs/.")
 ]
+Loss = Annotated[
+    str | None,
+    Option(
+        "--loss",
+        metavar="FILE.py:NAME",
+        help="Run this Python file, and add the loss that its function NAME computes in each step.",
+        show_default=False,
+    ),
+]
 Host = Annotated[str, Option("--host", help="The address that the viewer listens on.", rich_help_panel=VIEWER)]
 Port = Annotated[
     int, Option("--port", min=0, max=65535, help="The viewer's port, or the next free one.", rich_help_panel=VIEWER)

@@ -12,6 +12,7 @@ from splattrain.cli.flags import ALL_SETTINGS, Given, takes_settings
 from splattrain.cli.help import VIEWER
 from splattrain.events import Control, Event, Listener, requests_of
 from splattrain.settings.config import Config
+from splattrain.support.shell import command_line
 
 if TYPE_CHECKING:
     from splattrain.training.run import Job, Outcome
@@ -42,6 +43,7 @@ def train(
     output: Output = None,
     resume: Resume = None,
     overwrite: options.Overwrite = False,
+    loss: options.Loss = None,
     view: Watch = False,
     host: options.Host = options.DEFAULT_HOST,
     port: options.Port = options.DEFAULT_PORT,
@@ -49,6 +51,7 @@ def train(
     """Train a splat from a scene."""
     config = settings.over(Config())
     from splattrain.scene.load import read_scene
+    from splattrain.training.custom_loss import loss_from_file
     from splattrain.training.output.paths import DEFAULT_OUTPUT, output_for_resume
     from splattrain.training.parallel.join import join_group
     from splattrain.training.run import Job, shared_stored_config
@@ -63,8 +66,9 @@ def train(
                 console.say(f"{DEFAULT_OUTPUT} is another run's, so this one writes {output}; -o chooses another")
         if not view and (host, port) != (options.DEFAULT_HOST, options.DEFAULT_PORT) and group.is_main_process:
             console.warn("--host and --port have no effect without --view")
+        custom_loss = group.run_on_all_ranks(lambda: None if loss is None else loss_from_file(loss))
         loaded = group.run_on_all_ranks(lambda: read_scene(scene, config))
-        run_training(Job(loaded, config, output, resume, overwrite), (host, port) if view else None)
+        run_training(Job(loaded, config, output, resume, overwrite, custom_loss), (host, port) if view else None)
     finally:
         group.leave()
 
@@ -139,4 +143,6 @@ def _conclude(job: "Job", config: Config, outcome: "Outcome", seconds: float) ->
         console.say(f"Finished {outcome.step} steps in {seconds:.1f} s")
     else:
         command = resume_command(job.scene.path, RunPaths(job.output))
+        if job.custom_loss is not None:
+            command += f" {command_line('--loss', job.custom_loss.source)}"
         console.say(f"Stopped at step {outcome.step}; to go on from there: {command}")

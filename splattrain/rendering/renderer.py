@@ -11,12 +11,16 @@ from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.photo import Colour
 from splattrain.rendering.drawable import drawable_of
+from splattrain.rendering.lpips.metric import Lpips
 from splattrain.rendering.scores import Comparison, compare_views, needs_aligning, to_bytes
 from splattrain.rendering.surface_depth import MEDIAN, SurfaceDepth
 from splattrain.scene.scene import Scene
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError
+from splattrain.support.system import thread_count
 from splattrain.support.threads import one_torch_thread
+
+_BLACK = (0.0, 0.0, 0.0)
 
 
 class Layers(NamedTuple):
@@ -59,6 +63,20 @@ class Renderer:
             frame = self._drawable.frame(camera, background)
             return Layers(to_bytes(frame.colour), to_bytes(frame.alpha[None])[..., 0])
 
+    def alpha(self, camera: Camera) -> np.ndarray:
+        """float32 `[height, width]`."""
+        _check_size(camera)
+        with one_torch_thread():
+            return self._drawable.frame(camera, _BLACK).alpha.cpu().numpy().copy()
+
+    def mean_depth(self, camera: Camera) -> np.ndarray:
+        """By blend weight, along the camera's axis: float32 `[height, width]`, and NaN where nothing is drawn."""
+        _check_size(camera)
+        with one_torch_thread():
+            frame = self._drawable.frame(camera, _BLACK, with_depth=True)
+            assert frame.depth is not None
+            return (frame.depth / frame.alpha).cpu().numpy()
+
     @cached_property
     def _surface(self) -> SurfaceDepth:
         return SurfaceDepth(self._gaussians)
@@ -68,12 +86,18 @@ class Renderer:
         _check_size(camera)
         return self._surface.draw(camera, threshold).astype(np.float32)
 
-    def compare(self, scene: Scene, align: bool = False) -> Iterator[Comparison]:
+    def compare(self, scene: Scene, align: bool = False, lpips: Lpips | None = None) -> Iterator[Comparison]:
         """`align` asks for the aligned score even if the scene's poses are neither rough nor to be refined."""
         if not scene.held_out_views:
             raise SplatTrainError(f"No photo of {scene.label} is held out. Load the scene with Config(eval=True).")
         with one_torch_thread():
             align = align or needs_aligning(scene, scene.config)
             yield from compare_views(
-                self._drawable, scene.held_out_views, scene.config.background, self._warn, align=align
+                self._drawable,
+                scene.held_out_views,
+                scene.config.background,
+                self._warn,
+                align=align,
+                lpips=lpips,
+                threads=thread_count(),
             )

@@ -15,14 +15,14 @@ from splattrain.geometry.camera import Camera
 from splattrain.photo import Colour, Photo
 from splattrain.rendering.alignment import aligned
 from splattrain.rendering.drawable import AnyDrawable
+from splattrain.rendering.lpips.metric import Lpips
 from splattrain.scene.model import View
 from splattrain.scene.photos.decode import Decoder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
 from splattrain.support.errors import SplatTrainError
-from splattrain.support.system import thread_count
-from splattrain.support.threads import in_order
+from splattrain.support.threads import in_order, torch_threads
 
 _PERFECT = 100.0  # the PSNR of identical images
 _MOST_THREADS = 4  # each holds some dozens of planes of a photo's size
@@ -93,6 +93,13 @@ def _with_aligned_psnr(
     return comparison._replace(score=replace(comparison.score, aligned_psnr=max(psnr, comparison.score.psnr)))
 
 
+def _with_lpips(comparison: Comparison, photo: Photo, lpips: Lpips, threads: int) -> Comparison:
+    keep = _keep(photo, comparison.photo.device).expand(comparison.photo.shape[1:])
+    with torch_threads(threads):
+        distance = lpips.distance(comparison.render, comparison.photo, keep)
+    return comparison._replace(score=replace(comparison.score, lpips=distance))
+
+
 def _photos_to_score(views: list[View], warn: Callable[[str], None]) -> Iterator[tuple[View, Photo]]:
     decoder = Decoder()
     for view in views:
@@ -114,8 +121,14 @@ def compare_views(
     warn: Callable[[str], None],
     ssim_weight: float = 0.2,
     align: bool = False,
+    *,
+    lpips: Lpips | None = None,
+    threads: int = 1,
 ) -> Iterator[Comparison]:
-    """Renders are clamped to [0, 1]. Ignored pixels, and those without a source, do not count."""
+    """Renders are clamped to [0, 1]. Ignored pixels, and those without a source, do not count.
+
+    On the CPU, `threads` take a view each. LPIPS needs too much memory for that, so there they share one view.
+    """
 
     def compared(drawn: tuple[View, Photo, torch.Tensor]) -> tuple[View, Photo, Comparison]:
         view, photo, render = drawn
@@ -124,9 +137,13 @@ def compare_views(
     photos = _photos_to_score(views, warn)
     renders = ((view, photo, drawable.draw(view.camera, background).clone()) for view, photo in photos)
     comparisons: Iterator[tuple[View, Photo, Comparison]]
-    if drawable.device.type == "cpu" and torch.get_num_threads() == 1:  # as it is during training
-        comparisons = in_order(compared, renders, min(thread_count(), _MOST_THREADS))
+    if drawable.device.type == "cpu" and lpips is None:
+        comparisons = in_order(compared, renders, min(threads, _MOST_THREADS))
     else:
         comparisons = map(compared, renders)
     for view, photo, comparison in comparisons:
-        yield _with_aligned_psnr(comparison, drawable, view, photo, background) if align else comparison
+        if align:
+            comparison = _with_aligned_psnr(comparison, drawable, view, photo, background)
+        if lpips is not None:
+            comparison = _with_lpips(comparison, photo, lpips, threads)
+        yield comparison

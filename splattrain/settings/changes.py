@@ -22,6 +22,8 @@ RENAMED: tuple[Renamed, ...] = ()  # oldest first
 ADDED: dict[str, Any] = {
     "max_size": 0,
     "eval_every": 0,
+    "lpips": None,
+    "lpips_weights": None,
     "blocks": 1,
     "sky": False,
     "exposure": False,

@@ -207,6 +207,21 @@ class Config:
         metavar="NAME",
         default_text="random",
     )
+    lpips: bool | None = setting(
+        None,
+        "Also report LPIPS, as the 3DGS paper computes it. It needs the lpips extra, and downloads VGG16 once.",
+        scope=Scope.OUTPUT,
+        group=HELD_OUT,
+        other_flags=("--no-lpips",),
+        default_text="off, unless --lpips-weights is given",
+    )
+    lpips_weights: Path | None = setting(
+        None,
+        "Take VGG16 from this folder, which holds the model.safetensors of timm/vgg16.tv_in1k, and download nothing.",
+        scope=Scope.OUTPUT,
+        group=HELD_OUT,
+        metavar="FOLDER",
+    )
     eval_every: Annotated[int, between(0, 10**9)] = setting(
         0,
         "Also score the held-out photos during training, at this interval in steps.",
@@ -330,6 +345,7 @@ def _names_with(scope: Scope) -> tuple[str, ...]:
 
 SIZE_SETTINGS = names_in(PHOTO_SIZE)
 SCENE_SETTINGS = _names_with(Scope.SCENE)
+OUTPUT_SETTINGS = _names_with(Scope.OUTPUT)
 MACHINE_SETTINGS = _names_with(Scope.MACHINE)
 PATH_SETTINGS = tuple(field.name for field, _ in declared(Config) if Path in get_args(field.type))
 
@@ -347,6 +363,10 @@ def size_cap(config: Config) -> int:
     if config.max_size != "auto":
         return config.max_size
     return AUTOMATIC_MAX_SIZE if size_is_automatic(config) else 0
+
+
+def wants_lpips(config: Config) -> bool:
+    return config.lpips_weights is not None if config.lpips is None else config.lpips
 
 
 def _parse_colour(text: str) -> tuple[float, ...]:

@@ -45,6 +45,13 @@ class Times(msgspec.Struct):
     training_seconds: float
 
 
+class Cost(msgspec.Struct, frozen=True):
+    """Of the whole run, up to its last step."""
+
+    seconds: float | None  # None if it was resumed from a checkpoint that had no record
+    memory: int  # the most bytes on the training device; with several processes, the first one's
+
+
 class MeanScore(msgspec.Struct):
     step: int
     psnr: float
@@ -63,10 +70,12 @@ class Run(msgspec.Struct, kw_only=True):
     settings_version: int = 1
     settings: dict[str, Any]
     relative_settings: list[str] = []  # those that were absolute paths, and are stored relative to the record
+    custom_loss: str | None = None  # the name of the loss that the user added
     versions: dict[str, str] = {}
     device: Device | None = None
     sizes: Sizes
     times: Times | None = None
+    cost: Cost | None = None
     loss: list[tuple[int, float]]  # a step, and the mean loss since the step before it in this list
     held_out: list[MeanScore]
     scores: list[Score]

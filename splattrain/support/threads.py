@@ -25,11 +25,15 @@ def in_order(work: Callable[[T], U], items: Iterable[T], threads: int) -> Iterat
 
 
 @contextlib.contextmanager
-def one_torch_thread() -> Iterator[None]:
-    """Our own pools fill the cores. This also keeps torch's rounding the same for any thread count."""
+def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def one_torch_thread() -> contextlib.AbstractContextManager[None]:
+    """Our own pools fill the cores. This also keeps torch's rounding the same for any thread count."""
+    return torch_threads(1)

@@ -21,3 +21,4 @@ class Header:
     trained_on: list[str]  # short digests of the photos' names
     run_id: str  # the same in all of a run's files, across resumes
     history: History
+    custom_loss: str | None = None  # the name of the loss that the user added

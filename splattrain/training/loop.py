@@ -14,6 +14,7 @@ from splattrain.scene.overlap import overlapping_views
 from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.photos.strides import STRIDE, strided
 from splattrain.support.errors import SplatTrainError, is_out_of_memory
+from splattrain.training.cost import forget_peak_memory, memory_used
 from splattrain.training.densify import Plan, plan_densification
 from splattrain.training.history import LossTally
 from splattrain.training.order import ViewOrder
@@ -90,6 +91,7 @@ class Loop:
         """Train, and write the results. Gives whether there were any to write."""
         state = self.state
         state.launch.clock_at_first_step = time.monotonic()
+        forget_peak_memory(self.backend.device)
         try:
             while not state.finished and self._between_steps():
                 self._advance()
@@ -170,6 +172,7 @@ class Loop:
 
     def _report(self) -> None:
         state = self.state
+        state.launch.peak_memory = max(state.launch.peak_memory, memory_used(self.backend.device))
         everyones_totals = self.group.gather((*self._tally.take(), self.backend.rasterizer.blender.take_overflows()))
         total, finite, skipped, overflows = map(sum, zip(*everyones_totals, strict=True))
         if overflows:

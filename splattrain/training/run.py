@@ -9,6 +9,7 @@ import numpy as np
 
 from splattrain.events import Control, Evaluated, Listener, Message, Score, requests_of
 from splattrain.geometry.gaussians import Gaussians, column_count
+from splattrain.rendering.lpips.metric import Lpips, open_lpips
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import (
     MACHINE_SETTINGS,
@@ -22,6 +23,7 @@ from splattrain.settings.config import (
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import excerpt
 from splattrain.support.threads import one_torch_thread
+from splattrain.training.custom_loss import CustomLoss
 from splattrain.training.loop import Loop
 from splattrain.training.output import checkpoint
 from splattrain.training.output.outputs import Outputs, open_outputs
@@ -38,6 +40,7 @@ class Job:
     output: Path | None = None
     resume: Path | None = None
     overwrite: bool = False
+    custom_loss: CustomLoss | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.scene, Scene):
@@ -96,11 +99,15 @@ def _settle(job: Job, group: ProcessGroup, warn: Callable[[str], None]) -> tuple
     return scene, config.replace(**values_of(scene.config, SCENE_SETTINGS))
 
 
-def _score(state: RunState, outputs: Outputs | None, emit: Listener) -> tuple[list[Score], list[float]]:
+def _score(
+    state: RunState, lpips: Lpips | None, outputs: Outputs | None, emit: Listener
+) -> tuple[list[Score], list[float]]:
     def warn(text: str) -> None:
         emit(Message(text, warning=True))
 
-    comparisons = [(comparison.score, comparison.loss) for comparison in state.compare_held_out(warn)]
+    if lpips is not None:
+        emit(Message("Scoring the held-out photos with LPIPS"))
+    comparisons = [(comparison.score, comparison.loss) for comparison in state.compare_held_out(warn, lpips=lpips)]
     scores = [score for score, _ in comparisons]
     losses = [loss for _, loss in comparisons]
     if scores:
@@ -127,7 +134,12 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
             return cleanup.enter_context(open_outputs(job.output, scene, job.overwrite, emit))
 
         outputs = group.run_on_all_ranks(open_on_main_process)
-        setup = Setup(scene, config, group, emit, requests_of(control), job.resume, job.output, outputs)
+        lpips = group.run_on_all_ranks(
+            lambda: open_lpips(scene, config, lambda text: emit(Message(text))) if group.is_main_process else None
+        )
+        setup = Setup(
+            scene, config, group, emit, requests_of(control), job.resume, job.output, outputs, job.custom_loss
+        )
         with contextlib.ExitStack() as photos:
             try:
                 state, store = setup.prepare(photos)
@@ -135,5 +147,5 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
                 nothing = Gaussians(np.empty((0, column_count(config.sh_degree)), np.float32), scene.offset.copy())
                 return Outcome(step=0, finished=False, saved=False, read_gaussians=lambda: nothing)
             saved = Loop(state, store, group, outputs, emit, control).run()
-        scores, losses = _score(state, outputs, emit) if state.finished and group.is_main_process else ([], [])
+        scores, losses = _score(state, lpips, outputs, emit) if state.finished and group.is_main_process else ([], [])
     return Outcome(state.step, state.finished, saved, state.snapshot, scores, losses)

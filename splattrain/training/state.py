@@ -18,9 +18,13 @@ from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import RenderMode
 from splattrain.geometry.world import World
 from splattrain.rendering.drawable import Drawable
+from splattrain.rendering.lpips.metric import Lpips
 from splattrain.rendering.scores import Comparison, compare_views, needs_aligning
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
+from splattrain.storage.run import Cost
+from splattrain.support.system import thread_count
+from splattrain.training.cost import NO_COST
 from splattrain.training.header import Header
 from splattrain.training.history import History
 from splattrain.training.terms.term import Term
@@ -35,6 +39,8 @@ class Launch:
     started: datetime = field(default_factory=lambda: datetime.now().astimezone())
     clock_at_start: float = field(default_factory=time.monotonic)
     clock_at_first_step: float = 0.0
+    earlier_cost: Cost = NO_COST
+    peak_memory: int = 0  # bytes
 
 
 @dataclass
@@ -76,17 +82,37 @@ class RunState:
         step = min(self.step, self.config.num_iters)
         return replace(self.start, step=step, count=self.model.count, dense_steps=self.model.dense_steps)
 
+    def cost(self) -> Cost:
+        """Setting up counts once, so that a run costs the same however often it was stopped."""
+        launch = self.launch
+        seconds = launch.earlier_cost.seconds
+        if seconds is not None and self.step > self.start.step:
+            since = launch.clock_at_start if launch.resumed_from is None else launch.clock_at_first_step
+            seconds = round(seconds + time.monotonic() - since, 2)
+        return Cost(seconds, max(launch.earlier_cost.memory, launch.peak_memory))
+
     def cameras(self) -> list[NamedCamera]:
         """Of all the views, as training has left them."""
         return [NamedCamera(view.name, self.terms.adjust_camera(view, view.camera)) for view in self.scene.views]
 
-    def compare_held_out(self, warn: Callable[[str], None], most: int | None = None) -> Iterator[Comparison]:
+    def compare_held_out(
+        self, warn: Callable[[str], None], most: int | None = None, lpips: Lpips | None = None
+    ) -> Iterator[Comparison]:
         drawable = Drawable(self.backend.rasterizer, self.model, self.mode)
         views = self.scene.held_out_views
         if most is not None and most < len(views):
             views = [views[(2 * index + 1) * len(views) // (2 * most)] for index in range(most)]
         align = self.finished and needs_aligning(self.scene, self.config)
-        return compare_views(drawable, views, self.config.background, warn, self.config.ssim_weight, align)
+        return compare_views(
+            drawable,
+            views,
+            self.config.background,
+            warn,
+            self.config.ssim_weight,
+            align,
+            lpips=lpips,
+            threads=thread_count(),
+        )
 
     def snapshot(self) -> Gaussians:
         table = np.empty((self.model.count, column_count(self.model.sh_degree)), np.float32)

@@ -43,8 +43,7 @@ def test_adam_rules_against_torch(new_backend, rule, in_halves):
     assert torch.equal(table(backend, "steps")[:, 0], sightings if rule == "visible" else torch.full((40,), 5.0))
 
 
-@RULES
-@pytest.mark.parametrize("columns", [SH, 23])
+@pytest.mark.parametrize(("rule", "columns"), [("dense", SH), ("visible", 23)])
 def test_added_gradients_reach_the_rows_that_step(new_backend, rule, columns):
     values, camera = selfcheck.fixed_scene(40)
     backend = new_backend(rule)

@@ -1,5 +1,6 @@
 """The scores are those that papers report."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy.ndimage import gaussian_filter
 
 import splattrain
 from splattrain import Config
+from splattrain.backends import reference, selfcheck
+from splattrain.backends.rasterizer import RasterSettings
 from tests.support.scenes import NAMES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -41,3 +44,17 @@ def test_the_reported_scores_are_the_textbook_psnr_and_ssim(tiny):
         render = renderer.render(view.camera) / 255
         assert score.psnr == pytest.approx(-10 * np.log10(np.mean((photo - render) ** 2)), abs=0.01)
         assert score.ssim == pytest.approx(textbook_ssim(photo, render), abs=0.003)
+
+
+def test_the_renderers_alpha_and_depths_are_the_references():
+    values, camera = selfcheck.fixed_scene(40)
+    camera = replace(camera, cx=camera.cx + 70)  # so that some pixels are empty
+    right = reference.render(values.double(), RasterSettings(camera, sh_degree=3), (0, 0, 0))
+    renderer = splattrain.Renderer(splattrain.Gaussians(values.numpy()), device="cpu")
+    alpha = renderer.alpha(camera)
+    mean_depth = renderer.mean_depth(camera)
+    renderer.render(replace(camera, cx=0))  # must not change those
+    np.testing.assert_allclose(alpha, right.alpha, atol=1e-4)
+    np.testing.assert_allclose(mean_depth, right.depth / right.alpha, atol=2e-3)
+    assert 0 < np.isnan(mean_depth).mean() < 0.9
+    np.testing.assert_array_equal(np.isnan(renderer.depth(camera)), alpha < 0.5)

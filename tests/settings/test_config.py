@@ -94,7 +94,15 @@ def test_round_trip_through_json(config):
 
 
 def test_processes_must_share_all_settings_but_their_paths_and_machines():
-    own = {"init": "a.ply", "images": "b", "model": "c", "masks": "d", "depths": "e", "device": "cuda:1"}
+    own = {
+        "init": "a.ply",
+        "images": "b",
+        "model": "c",
+        "masks": "d",
+        "depths": "e",
+        "lpips_weights": "vgg",
+        "device": "cuda:1",
+    }
     own |= {"data_device": "cpu", "rasterizer": "triton", "image_memory": 1, "rank_timeout": 5}
     assert settings_to_share(Config(**own)) == settings_to_share(Config())
     assert to_table(Config()).keys() - settings_to_share(Config()).keys() == own.keys()

@@ -17,7 +17,9 @@ NEW_INTERPRETER = [*PROGRAM]  # for a test of how the program starts or ends, wh
 TIMEOUT = 400  # seconds
 
 
-def train(folder, output=None, resume=None, on_event=None, control=None, backend=None, overwrite=False, **settings):
+def train(
+    folder, output=None, resume=None, on_event=None, control=None, backend=None, overwrite=False, loss=None, **settings
+):
     """Gives the result and the events. `backend` replaces the one that the device would get."""
     base = splattrain.checkpoint_config(resume) if resume else Config(num_iters=60, max_gaussians=900)
     config, events = base.replace(**{"device": "cpu", **settings}), []
@@ -31,7 +33,14 @@ def train(folder, output=None, resume=None, on_event=None, control=None, backend
     with mock.patch("splattrain.training.start.setup.open_backend", opener):
         scene = splattrain.load_scene(folder, config)
         result = splattrain.train(
-            scene, config, output=output, resume=resume, on_event=listen, control=control, overwrite=overwrite
+            scene,
+            config,
+            output=output,
+            resume=resume,
+            on_event=listen,
+            control=control,
+            overwrite=overwrite,
+            loss=loss,
         )
     return result, events
 

@@ -5,10 +5,12 @@ import json
 import statistics
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from splattrain import Config, Progress, Scored
+from splattrain.storage.record import read_record
 from splattrain.training.history import History
 from splattrain.training.schedule import Schedule
 from splattrain.training.time_left import CPU_COST, TimeLeft
@@ -33,6 +35,25 @@ def test_the_record_tells_the_whole_run_across_a_resume(tiny, tmp_path):
     assert [point["step"] for point in run["held_out"]] == [20, 40, 60]
     assert [point["psnr"] for point in run["held_out"]] == pytest.approx([*along, psnr(result)])
     assert [score["name"] for score in run["scores"]] == ["0001.png", "0009.png"]
+
+
+def test_a_runs_time_is_summed_over_its_launches_or_else_unknown(tiny, tmp_path):
+    def run_in(name):
+        return read_record(tmp_path / name).run
+
+    stopped_at(10, tiny, tmp_path / "a.ply", num_iters=20)
+    first = run_in("a.ply.json")
+    assert first.cost.seconds == pytest.approx(first.times.setup_seconds + first.times.training_seconds, abs=0.1)
+    assert first.cost.memory == pytest.approx(psutil.Process().memory_info().rss, rel=0.5)
+    train(tiny, tmp_path / "b.ply", resume=tmp_path / "a.ckpt")
+    second = run_in("b.ply.json")
+    assert second.cost.seconds == pytest.approx(first.cost.seconds + second.times.training_seconds, abs=0.1)
+    train(tiny, tmp_path / "c.ply", resume=tmp_path / "b.ckpt")  # no step is left
+    assert run_in("c.ply.json").cost == second.cost
+
+    (tmp_path / "a.ply.json").unlink()  # as after a run that was killed
+    train(tiny, tmp_path / "d.ply", resume=tmp_path / "a.ckpt")
+    assert run_in("d.ply.json").cost.seconds is None
 
 
 def test_scoring_along_the_way_does_not_change_the_splat(tiny):

@@ -60,6 +60,7 @@ class _RunDocument(msgspec.Struct, kw_only=True):
     trained_on: list[str]
     run_id: str = ""
     history: History = msgspec.field(default_factory=History)
+    custom_loss: str | None = None
 
 
 _FORMAT = DocumentFormat(
@@ -124,6 +125,7 @@ def write_checkpoint(file: BinaryIO, header: Header, model: Model, terms: Mappin
         trained_on=header.trained_on,
         run_id=header.run_id,
         history=header.history,
+        custom_loss=header.custom_loss,
     )
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("run.json"), json.dumps(msgspec.to_builtins(run)))
@@ -187,6 +189,7 @@ def read_header(path: str | os.PathLike[str], warn: Callable[[str], None] = lamb
         trained_on=run.trained_on,
         run_id=run.run_id or new_run_id(run.config, pose_fingerprint),
         history=run.history,
+        custom_loss=run.custom_loss,
     )
 
 

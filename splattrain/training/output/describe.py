@@ -63,6 +63,8 @@ def describe_run(state: RunState, output: Path) -> Run:
         device=Device(backend.name, backend.description, backend.model.optimizer_name, launch.processes, backend.path),
         sizes=_sizes(state),
         times=times,
+        cost=state.cost(),
+        custom_loss=header.custom_loss,
         loss=state.history.loss_curve(),
         held_out=state.history.held_out,
         scores=[],

@@ -24,6 +24,8 @@ from splattrain.storage.run import name_digests
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import is_same_file
 from splattrain.support.system import local_processes, share_of_cores, size_text, thread_count
+from splattrain.training.cost import cost_until
+from splattrain.training.custom_loss import CustomLoss, check_resumed_with
 from splattrain.training.header import Header
 from splattrain.training.history import History
 from splattrain.training.output import checkpoint
@@ -70,6 +72,7 @@ class Setup:
     resume: Path | None
     output: Path | None
     outputs: Outputs | None
+    custom_loss: CustomLoss | None = None
 
     def say(self, text: str) -> None:
         self.emit(Message(text))
@@ -77,10 +80,14 @@ class Setup:
     def warn(self, text: str) -> None:
         self.emit(Message(text, warning=True))
 
+    @property
+    def _loss_name(self) -> str | None:
+        return self.custom_loss.name if self.custom_loss else None
+
     def _check_agreement(self) -> None:
         names = name_digests(["/".join(view.name for view in self.scene.views)])
         poses = np.round(self.scene.pose_fingerprint, 3).tolist()
-        everyone = self.group.gather([settings_to_share(self.config), poses, names])
+        everyone = self.group.gather([[settings_to_share(self.config), self._loss_name], poses, names])
         for rank, theirs in enumerate(everyone):
             if theirs == everyone[0]:
                 continue
@@ -103,6 +110,8 @@ class Setup:
             return given
         header = checkpoint.read_header(self.resume)
         checkpoint.check_fits(self.resume, header, self.scene, self.config)
+        if header.step < self.config.num_iters:
+            check_resumed_with(self.custom_loss, header.custom_loss, self.resume, self.warn)
         if self.config.init is not None and self.config.init != header.config.init:
             self.warn(f"--init {self.config.init} has no effect: the run goes on from {self.resume}")
         return header
@@ -262,7 +271,8 @@ class Setup:
     def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
         """`cleanup` closes the store."""
         launch = Launch(self.group.world_size, self.resume)
-        opening = Opening(open_backend, self.config, self.group, self.emit, Terms.adds_gaussian_gradients(self.config))
+        terms_add_gradients = Terms.adds_gaussian_gradients(self.config) or self.custom_loss is not None
+        opening = Opening(open_backend, self.config, self.group, self.emit, terms_add_gradients)
         self._check_agreement()
         origin = self.group.run_on_all_ranks(self._origin)
         memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size)
@@ -279,11 +289,21 @@ class Setup:
             backend = opening.finish()
             terms = Terms.create(
                 Context(
-                    self.config, self.scene, store, backend.device, self.group, self.say, self.warn, backend.exposure
+                    self.config,
+                    self.scene,
+                    store,
+                    backend.device,
+                    self.group,
+                    self.say,
+                    self.warn,
+                    backend.exposure,
+                    self.custom_loss,
                 )
             )
             counters = self._fill(backend.model, terms, origin, first, plan.budget)
         resumed = origin if isinstance(origin, Header) else None
+        if resumed and self.resume is not None:
+            launch.earlier_cost = cost_until(self.resume, resumed.run_id, resumed.step)
         start = Header(
             config=self.config,
             budget=max(plan.wanted, plan.budget),
@@ -293,6 +313,7 @@ class Setup:
             if resumed
             else checkpoint.new_run_id(to_table(self.config), self.scene.pose_fingerprint),
             history=resumed.history if resumed else History(),
+            custom_loss=resumed.custom_loss if resumed and resumed.step >= self.config.num_iters else self._loss_name,
             **dataclasses.asdict(counters),
         )
         return RunState(self.scene, backend, terms, launch, start, counters.step, plan.budget), store

@@ -13,6 +13,7 @@ from splattrain.geometry.world import World
 from splattrain.scene.model import View
 from splattrain.settings.config import Config
 from splattrain.training.terms.clearance import CameraClearance
+from splattrain.training.terms.custom_loss import CustomLossTerm
 from splattrain.training.terms.depth.term import DepthPrior
 from splattrain.training.terms.exposure import Exposure
 from splattrain.training.terms.free_space import FreeSpace
@@ -47,7 +48,8 @@ class Terms(Term):
 
     @classmethod
     def create(cls, context: Context) -> "Terms":
-        created = [kind.create(context) for kind in TERMS]
+        kinds: list[type[Term]] = [*TERMS, CustomLossTerm]
+        created = [kind.create(context) for kind in kinds]
         return Terms([term for term in created if term is not None])
 
     @classmethod

@@ -17,6 +17,7 @@ from splattrain.scene.model import View
 from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
+from splattrain.training.custom_loss import CustomLoss
 from splattrain.training.parallel.process_group import ProcessGroup
 
 
@@ -32,6 +33,7 @@ class Context:
     say: Callable[[str], None]
     warn: Callable[[str], None]
     exposure: type[ExposureModel] = ExposureModel  # the back end's
+    custom_loss: CustomLoss | None = None
 
 
 @dataclass(frozen=True)
