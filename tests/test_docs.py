@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import splattrain
@@ -70,6 +71,11 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert [link for link in links if not leads_somewhere(page, link)] == []
 
 
+def median_flatness(gaussians):
+    _, middle, shortest = np.sort(np.exp(gaussians.log_scales))[:, ::-1].T
+    return np.median(middle / shortest)
+
+
 @pytest.mark.slow
 def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     write_demo_scene(tmp_path / "demo/scene", 10, 48, 36)
@@ -78,9 +84,13 @@ def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
     ]
     assert len(examples) >= 3
     monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {"__name__": "__main__"})
+    names = {"__name__": "__main__"}
+    exec("\n".join(examples), names)
     assert "dB" in capsys.readouterr().out
     assert (tmp_path / "view.png").exists()
+
+    flattened = splattrain.train(names["scene"], loss=names["surfaces"])  # the loss of the guide for papers
+    assert median_flatness(flattened.gaussians) > 2 * median_flatness(names["result"].gaussians)
 
 
 def test_the_toml_examples_load(tmp_path):

@@ -49,6 +49,11 @@ def say(text: str = "") -> None:
     _write(text, sys.stdout)
 
 
+def say_lines(text: str) -> None:
+    for line in text.splitlines():
+        say(line)
+
+
 def say_written(paths: Iterable[Path]) -> None:
     for path in paths:
         say(f"Wrote {path}")

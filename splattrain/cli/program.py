@@ -9,6 +9,8 @@ from typing import Annotated, NamedTuple, NoReturn
 import typer
 
 from splattrain.cli import console
+from splattrain.cli.benchmark import benchmark
+from splattrain.cli.compare import compare
 from splattrain.cli.demo import demo
 from splattrain.cli.doctor import doctor
 from splattrain.cli.edit import edit
@@ -76,6 +78,12 @@ COMMANDS = {
         ("mesh object.ply object.glb", "mesh object.ply object.stl --size 0.12", "mesh splat.ply site.obj --whole"),
         "Use a lower --max-faces or --texture-size.",
     ),
+    "benchmark": Command(
+        benchmark,
+        ("benchmark /data/360_v2 /data/tandt_db -o default", "benchmark /data/360_v2 -o idea --loss idea.py:flatten"),
+        "Use a lower --max-gaussians or --image-memory.",
+    ),
+    "compare": Command(compare, ("compare default idea", "compare a.ply b.ply eval/scores.json --csv")),
     "doctor": Command(doctor, ("doctor",)),
 }
 

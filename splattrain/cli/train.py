@@ -87,8 +87,11 @@ def _open_viewer(
     return live
 
 
-def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome":
-    """Train with a log, signal handling and, given an address, a viewer. Exits if it is stopped."""
+def run_training(job: "Job", address: tuple[str, int] | None = None, exits_after_signal: bool = False) -> "Outcome":
+    """Train with a log, signal handling and, given an address, a viewer. Exits if it is stopped.
+
+    A signal that comes after the last step lets the run finish. With `exits_after_signal` the program then ends.
+    """
     from splattrain.training.parallel.join import join_group
     from splattrain.training.run import run_job
 
@@ -111,7 +114,7 @@ def run_training(job: "Job", address: tuple[str, int] | None = None) -> "Outcome
 
         stop = signals.StopOnSignal(requests_of(control), group.world_size > 1, _say_nothing_was_written)
         outcome = run_job(job, tell, control)
-        exit_code = 0 if outcome.finished else max(group.gather(stop.exit_code))
+        exit_code = 0 if outcome.finished and not exits_after_signal else max(group.gather(stop.exit_code))
         signals.exit_on_signals()
         if group.is_main_process:
             _conclude(job, config, outcome, time.monotonic() - started)

@@ -17,6 +17,7 @@ import splattrain
 from splattrain.backends import selfcheck
 from splattrain.backends.gpu import paths
 from splattrain.editing import shrinking
+from splattrain.storage.record import read_record
 from splattrain.training.history import LossTally
 from splattrain.training.loop import Loop
 from splattrain.training.terms.registry import TERMS
@@ -157,6 +158,23 @@ def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_m
     assert len(ledger.steps) == 6
     for step in ledger.steps[2:]:  # before these, constants go up and the first poses come down
         assert [wait.cause for wait in stalls([step])] == expected, step.waits
+
+
+@pytest.mark.gpu_code
+def test_a_users_loss_and_lpips_keep_the_rules_and_add_no_wait(command, seeded_vgg, tmp_path):
+    street.write_scene(tmp_path / "scene", street.walk_around(count=4, width=48), points=POINTS)
+    (tmp_path / "idea.py").write_text(
+        "def loss(step):\n"
+        "    on_render = (step.mask * (step.image - step.photo) ** 2).mean() + (step.alpha * step.depth).mean() / 100\n"
+        "    return on_render + (step.in_view * step.log_scales.amin(1)).mean() + step.sh.square().mean()\n"
+    )
+    line = f"train scene -n 4 --max-gaussians 40 --no-sky --eval --lpips-weights {seeded_vgg} --loss idea.py:loss"
+    with installed() as ledger, short_self_check():
+        command(line)
+    command(f"{line} --device cpu -o cpu/splat.ply")
+    assert "adam_step" in ledger.steps[-1].launches and not any(step.waits for step in ledger.steps[2:])
+    on_gpu, on_cpu = (read_record(tmp_path / folder / "splat.ply.json").run.scores[0] for folder in (".", "cpu"))
+    assert (on_gpu.psnr, on_gpu.lpips) == pytest.approx((on_cpu.psnr, on_cpu.lpips), rel=0.01)
 
 
 def write_masks(folder, cameras):

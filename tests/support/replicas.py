@@ -51,6 +51,8 @@ with standins.installed():
     ):
         digests = found["digests"][name] = []
         train(sys.argv[1], backend=make(), num_iters=50, max_gaussians=200)
+digests = found["digests"]["with a loss"] = []
+train(sys.argv[1], num_iters=50, max_gaussians=200, loss=lambda step: step.log_scales.mean() if group.rank else None)
 
 # One step on two narrow views. Adam's first moment is then a tenth of the summed gradient.
 values, camera = selfcheck.fixed_scene(2000)

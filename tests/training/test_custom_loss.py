@@ -1,8 +1,8 @@
 """A user's loss gets the gradients of float64 autograd on every back end, and a run keeps to it."""
 
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ from splattrain import Config, SplatTrainError
 from splattrain.backends import reference, selfcheck
 from splattrain.backends.photometric import LossWeights, loss_terms
 from splattrain.backends.rasterizer import BLUR, RasterSettings
-from splattrain.backends.selfcheck.rasterizer import GROUPS, STANDING_STILL
+from splattrain.backends.selfcheck.rasterizer import GROUPS
 from splattrain.geometry.gaussians import column_count
 from splattrain.geometry.splat import RenderMode
 from splattrain.storage.record import read_record
@@ -24,7 +24,7 @@ from splattrain.training.terms.custom_loss import CustomLossTerm
 from splattrain.training.terms.term import Context, Sample
 from tests.support import in_process
 from tests.support.runs import stopped_at, succeed, train, warnings_in
-from tests.support.steps import random_photo, table
+from tests.support.steps import ADAM, random_photo
 
 BACKGROUND = (0.2, 0.5, 0.8)
 SHORT = {"num_iters": 30, "max_gaussians": 300}
@@ -67,10 +67,13 @@ def test_the_gradients_are_those_of_float64_autograd(new_backend):
         Config(), None, None, backend.device, group, print, pytest.fail, custom_loss=loss_of(of_everything)
     )
     sample = Sample(0, 0.0, None, camera, random_photo(camera, True, True, backend.device), BACKGROUND)
-    settings = StepSettings(2, RenderMode(), None, 0.0, BLUR, True, LossWeights(0.2), STANDING_STILL)
-    training_step(backend, CustomLossTerm.create(context), group, sample, settings)
+    settings = StepSettings(2, RenderMode(), None, 0.0, BLUR, True, LossWeights(0.2), ADAM)
+    with mock.patch.object(backend.model, "step") as adams_step:
+        training_step(backend, CustomLossTerm.create(context), group, sample, settings)
 
-    found = table(backend, "first_moments") / (1 - STANDING_STILL.betas[0])
+    gradients = adams_step.call_args.args[0]
+    found = backend.model.gradient_rows(gradients).cpu()
+    assert (gradients.seen.flatten()[:40] > 0).all()
     exact = exact_gradients(values, camera, random_photo(camera, True, True), sh_degree=2)
     for name, columns in GROUPS.items():
         assert (found[:, columns] - exact[:, columns]).norm() < 1e-3 * exact[:, columns].norm(), name
@@ -141,7 +144,7 @@ def test_the_error_of_a_loss_reaches_its_author_and_loses_nothing(tiny, tmp_path
 
 
 def test_the_command_takes_a_loss_from_a_file(tiny, tmp_path):
-    Path(tmp_path / "idea.py").write_text("def flatten(step):\n    return step.log_scales.exp().amin(1).mean()\n")
+    (tmp_path / "idea.py").write_text("def flatten(step):\n    return step.log_scales.exp().amin(1).mean()\n")
     in_process.fail("train", tiny, "--loss", "idea.py", says=["my_loss.py:flatten"], cwd=tmp_path)
     in_process.fail("train", tiny, "--loss", "idea.py:flat", says=["no function flat"], cwd=tmp_path)
     succeed("train", tiny, "-n", 10, "--max-gaussians", 300, "--loss", "idea.py:flatten", cwd=tmp_path)

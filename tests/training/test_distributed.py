@@ -63,6 +63,7 @@ def test_replicas_stay_identical_and_gradients_are_summed(tiny, tmp_path):
     assert {"poses", "exposure", "passers-by", "depth", "sky", "free space"} < set(first["terms"])
     assert len(set(first["digests"]["cpu"])) > 3
     assert first["digests"]["cpu"] == first["digests"]["cpu, packed"]
+    assert set(first["digests"]["with a loss"]).isdisjoint(first["digests"]["cpu"])  # though only rank 1's gives any
     assert first["sum error"] < 1e-6 and first["packed share"] < 0.7
 
     assert first["non-finite"] == second["non-finite"]

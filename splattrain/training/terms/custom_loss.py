@@ -17,6 +17,7 @@ from splattrain.training.parallel.process_group import SharedError
 from splattrain.training.terms.term import Context, Sample, Term, add_gradient
 
 _REVIEW_EVERY = 100  # steps of one process. A review makes a GPU's host wait
+_FEWEST_BROKEN = 10  # steps in one review that end a run, if they are also most of its steps
 
 
 class Step:
@@ -188,7 +189,7 @@ class CustomLossTerm(Term):
             f"The loss {self._loss.name} or its gradient was not finite in {broken} of {len(everyones)} steps "
             f"before step {step}"
         )
-        if 2 * broken > len(everyones):
+        if broken >= _FEWEST_BROKEN and 2 * broken > len(everyones):
             raise SharedError(f"{fault}. Look for a root, a logarithm or a division at zero, or a mean of nothing.")
         if broken and not self._has_warned:
             self._has_warned = True

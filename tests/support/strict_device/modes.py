@@ -63,6 +63,8 @@ class Functions(TorchFunctionMode):
             attribute = getattr(function.__self__, "__name__", "")
             if attribute in _DEVICE_ATTRIBUTES and is_on_device(args[0]):
                 return _DEVICE_ATTRIBUTES[attribute]
+            if attribute == "grad" and is_on_device(args[0]):  # autograd made it, out of this mode's sight
+                return placed(function(*args), Memory.DEVICE)
             return function(*args)
         if name in self._placing_methods:
             return self._placing_methods[name](*args, **kwargs)
