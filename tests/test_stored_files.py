@@ -59,8 +59,12 @@ def test_a_version_4_checkpoint_resumes_with_its_terms(tiny, tmp_path):
     train(tiny, tmp_path / "a.ply", resume=path, num_iters=20)
     with np.load(path) as before, np.load(tmp_path / "a.ckpt") as after:
         assert any(name.startswith("terms/exposure/") for name in before)
-        for name in set(before) - {"run.json"}:
+        for name in set(before) - {"run.json", "first", "second"}:
             np.testing.assert_array_equal(after[name], before[name])
+        second_moments = before["second"]
+        second_moments[:, 14:] = second_moments[:, 14:].reshape(len(second_moments), -1, 3).mean(2).repeat(3, axis=1)
+        np.testing.assert_allclose(after["first"], before["first"], rtol=2**-8)  # as bfloat16
+        np.testing.assert_allclose(after["second"], second_moments, rtol=2**-8)
     assert train(tiny, resume=path)[0].step == 40
 
 

@@ -33,6 +33,7 @@ class Backend:
     exposure: type[ExposureModel]
     report_every: int  # steps between two readings of the loss, each of which makes a GPU's host wait
     path_reason: str = ""  # why a GPU took this path, for the log
+    keeps_workspace: bool = False  # the rasterizer holds its buffers between steps, until it is told to release them
 
     @property
     def device(self) -> torch.device:

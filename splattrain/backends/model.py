@@ -22,10 +22,11 @@ LARGEST_LOG_THINNESS = 3  # an axis that is any shorter, beside the longest, slo
 VIEWS, ABSOLUTE_GRADIENT, SIGNED_GRADIENT, ERROR = range(4)
 STATISTICS = 4
 
-# A model is float32 tables with a row for each Gaussian. The moments are Adam's, of "values", and
-# "steps" has one column: the Adam steps that the row has taken.
+# A model is read and written as float32 tables with a row for each Gaussian. The moments are Adam's, of "values",
+# and "steps" has one column: the Adam steps that the row has taken.
 Table = Literal["values", "first_moments", "second_moments", "steps", "statistics"]
 TABLES: tuple[Table, ...] = ("values", "first_moments", "second_moments", "steps", "statistics")
+MOMENTS: tuple[Table, ...] = ("first_moments", "second_moments")
 
 # "dense": every row steps, with zero gradient if unseen. "visible": only the rows that the view
 # saw, that is, that have a gradient.
@@ -96,7 +97,13 @@ class Model(Parameters, ABC):
 
     rule: AdamRule
     optimizer_name: str
+    has_compact_moments: bool  # as `compact.py` describes. Writing moments then rounds them
     dense_steps: int  # Adam steps taken, which the dense rule uses for every row; skipped steps do not count
+
+    @property
+    def reserved_rows(self) -> int:
+        """How many rows beyond `count` take up memory already."""
+        return 0
 
     @abstractmethod
     def allocate(self, count: int, sh_degree: int, capacity: int = 0) -> None:
@@ -119,10 +126,10 @@ class Model(Parameters, ABC):
         """Apply the update and clear the statistics. If memory runs out, nothing has changed."""
 
     @abstractmethod
-    def keep_rows(self, keep: Tensor) -> None:
+    def keep_rows(self, keep: Tensor, capacity: int = 0) -> None:
         """Drop the rows for which `keep`, bool `[count]` on the CPU, is false, and clear the statistics.
 
-        Unlike `apply_update`, this works on a GPU that is full.
+        Unlike `apply_update`, this works on a GPU that is full. It gives back what is reserved beyond `capacity`.
         """
 
     @abstractmethod

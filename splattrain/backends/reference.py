@@ -131,15 +131,25 @@ def render(values: Tensor, settings: RasterSettings, background: Colour, motion:
 
 
 def adam_moves(
-    values: Tensor, moments: Tensor, gradients: Tensor, seen: Tensor, steps: int, adam: AdamSettings
+    values: Tensor,
+    moments: Tensor,
+    gradients: Tensor,
+    seen: Tensor,
+    steps: int,
+    adam: AdamSettings,
+    shares_second_moment: bool = False,
 ) -> Tensor:
     """What step number `steps` adds to each row that takes it. `moments` is `[2, N, columns]`."""
     gradients = gradients.clone()
     axes = rotation_matrices(values[:, ROTATION:OPACITY]) if adam.axis_power else torch.eye(3, dtype=values.dtype)
     gradients[:, MEAN:SCALE] = (gradients[:, None, MEAN:SCALE] @ axes)[:, 0]
+    squares = gradients**2
+    if shares_second_moment:
+        by_harmonic = squares[:, column_count(0) :].unflatten(1, (-1, 3))
+        by_harmonic[:] = by_harmonic.mean(2, keepdim=True)
     beta1, beta2 = adam.betas
     first_moments = (beta1 * moments[0] + (1 - beta1) * gradients) / (1 - beta1**steps)
-    second_moments = (beta2 * moments[1] + (1 - beta2) * gradients**2) / (1 - beta2**steps)
+    second_moments = (beta2 * moments[1] + (1 - beta2) * squares) / (1 - beta2**steps)
     learning_rates = torch.from_numpy(adam.learning_rates.by_column()[: values.shape[1]])
     moves = -learning_rates * first_moments / (second_moments.sqrt() + ADAM_EPSILON)
 

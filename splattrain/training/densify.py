@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, DensifyUpdate
+from splattrain.formats.rows import CHUNK
 from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, logit, rotation_matrices
 from splattrain.geometry.morton import morton_order
 from splattrain.training.schedule import DENSIFICATION, Schedule
@@ -15,6 +16,7 @@ from splattrain.training.schedule import DENSIFICATION, Schedule
 _FEWEST = 16  # culling never leaves fewer
 _SMALLEST_OPACITY = 1e-6  # keeps a logit finite
 _SORT_EVERY = 4  # rounds. Children lie beside their parents, so the spatial order decays slowly
+_COLUMNS_SORTED_AT_ONCE = 4  # so that sorting needs no second copy of the geometry
 
 # The budget strategy.
 _VIEWS_POWER = 0.3  # the score is divided by the views to this power, so that what few photos see also grows
@@ -51,9 +53,9 @@ def _survivors(geometry: Tensor, to_cull: Tensor) -> Tensor:
 
 def _doubled(survivors: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     """`survivors` with its `chosen` entries twice in a row, and where the first of each pair lands."""
-    copies = torch.ones_like(survivors)
+    copies = torch.ones_like(survivors, dtype=torch.int32)
     copies[chosen] = 2
-    return survivors.repeat_interleave(copies), (copies.cumsum(0) - 2)[chosen]
+    return survivors.repeat_interleave(copies), copies.cumsum(0, dtype=torch.int32)[chosen].long() - 2
 
 
 def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
@@ -78,21 +80,25 @@ def _sampled_by_score(scores: Tensor, count: int, random: np.random.Generator) -
     return (scores / (noise + 1e-9)).topk(count, sorted=False).indices
 
 
+def _chosen_to_split(statistics: Tensor, survivors: Tensor, planned_count: int, random: np.random.Generator) -> Tensor:
+    """Indices into `survivors`."""
+    scores = statistics[:, ABSOLUTE_GRADIENT].double().mul_(statistics[:, ERROR])
+    scores /= statistics[:, VIEWS].clamp(min=1).pow_(_VIEWS_POWER)
+    scores = scores[survivors].nan_to_num_(0, 0, 0)
+    most = min(int(scores.count_nonzero()), int(_MOST_SPLIT_SHARE * len(survivors)))
+    return _sampled_by_score(scores, max(0, min(planned_count - len(survivors), most)), random)
+
+
 def _grow_to_count(
     geometry: Tensor, to_cull: Tensor, statistics: Tensor, planned_count: int, random: np.random.Generator
 ) -> Plan:
     survivors = _survivors(geometry, to_cull)
-    views = statistics[:, VIEWS].clamp(min=1)
-    scores = statistics[:, ABSOLUTE_GRADIENT].double() * statistics[:, ERROR] / views**_VIEWS_POWER
-    scores = scores[survivors].nan_to_num(0, 0, 0)
-    most = min(int(scores.count_nonzero()), int(_MOST_SPLIT_SHARE * len(survivors)))
-    added = max(0, min(planned_count - len(survivors), most))
-
-    source, first = _doubled(survivors, _sampled_by_score(scores, added, random))
+    source, first = _doubled(survivors, _chosen_to_split(statistics, survivors, planned_count, random))
     grown = geometry[source]
-    _split_along_longest_axis(grown, first)
+    for pairs in first.split(CHUNK):
+        _split_along_longest_axis(grown, pairs)
     reset_moments = torch.zeros_like(source, dtype=torch.bool)  # the halves go on as their parent was going
-    return Plan(DensifyUpdate(source, grown, reset_moments), len(geometry) - len(survivors), added)
+    return Plan(DensifyUpdate(source, grown, reset_moments), len(geometry) - len(survivors), len(first))
 
 
 def _scatter_within_parent(geometry: Tensor, children: Tensor, random: np.random.Generator) -> None:
@@ -127,6 +133,12 @@ def _grow_past_threshold(
     return Plan(DensifyUpdate(source, grown, reset_moments), len(geometry) - len(survivors), added)
 
 
+def _sort_in_place(update: DensifyUpdate) -> None:
+    order = morton_order(update.geometry[:, MEAN:SCALE])
+    for part in (update.source, update.reset_moments, *update.geometry.split(_COLUMNS_SORTED_AT_ONCE, dim=1)):
+        part.copy_(part[order])
+
+
 def plan_densification(
     geometry: Tensor,
     statistics: Tensor,
@@ -146,7 +158,6 @@ def plan_densification(
     else:
         planned_count = schedule.planned_count(step, start, budget)
         plan = _grow_to_count(geometry, to_cull, statistics, planned_count, schedule.random(DENSIFICATION, step))
-    if step // schedule.densify_every % _SORT_EVERY:
-        return plan
-    order = morton_order(plan.update.geometry[:, MEAN:SCALE])
-    return plan._replace(update=DensifyUpdate(*(tensor[order] for tensor in plan.update)))
+    if step // schedule.densify_every % _SORT_EVERY == 0:
+        _sort_in_place(plan.update)
+    return plan

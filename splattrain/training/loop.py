@@ -217,11 +217,18 @@ class Loop:
             geometry, statistics, self.schedule, self.step, state.start.start_count, state.budget, also_cull
         )
 
+    def _release_workspace(self) -> None:
+        """So that a round's copies of the geometry take the place of a step's buffers, and do not add to them."""
+        if self.backend.keeps_workspace:
+            self.backend.rasterizer.release()
+
     def _densify(self) -> None:
+        self._release_workspace()
         plan = self.replicas.densify(self._plan)
         self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
 
     def _constrain(self) -> None:
+        self._release_workspace()
         self.replicas.constrain(self._limit_shapes)
 
     def _checkpoint_is_due(self) -> bool:

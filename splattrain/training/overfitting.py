@@ -17,6 +17,7 @@ from splattrain.geometry.gaussians import ROTATION, SCALE
 from splattrain.training.schedule import NOISE, Schedule
 
 _OFFSETS = 65_536
+_HEADROOM = 1.25  # the numbers that are drawn, over the Gaussians, which may still grow
 _DROPPED = -30.0  # is added to the logit of a Gaussian that is left out
 
 
@@ -64,7 +65,8 @@ class OpacityNoise:
     def _stretch(self, step: int, count: int) -> slice:
         """It depends on the seed and the step alone."""
         if len(self._normal) < _OFFSETS + count:  # a longer sequence begins with the shorter
-            drawn = self._schedule.random(NOISE, 0, 1).standard_normal(_OFFSETS + 2 * count, np.float32)
+            length = _OFFSETS + int(_HEADROOM * count)
+            drawn = self._schedule.random(NOISE, 0, 1).standard_normal(length, np.float32)
             self._normal = torch.from_numpy(drawn).to(self._normal.device)
             self._quantiles = torch.special.ndtr(self._normal)
         offset = int(_OFFSETS * self._schedule.uniform(NOISE, step)[0])

@@ -26,7 +26,7 @@ def _rows_to_keep(geometry: Tensor) -> Tensor:
 
 
 class Recovery:
-    """Photos leave the GPU first, since that costs only speed. After that, Gaussians are culled."""
+    """Photos leave the GPU first, since that costs only speed. Then the room to grow shrinks, and Gaussians go last."""
 
     def __init__(self, state: RunState, store: ImageStore, emit: Listener, save: Callable[[], None]) -> None:
         self._state = state
@@ -49,7 +49,7 @@ class Recovery:
                 return
             # Outside the handler, whose traceback holds the tensors of the failed work.
             self._state.backend.rasterizer.release()
-            if not self._move_photos():
+            if not self._move_photos() and not self._halve_reserve():
                 self._cull(is_first=culls == 0)
                 culls += 1
 
@@ -62,6 +62,16 @@ class Recovery:
             self._state.backend.rasterizer.release()
             self._warn("the photos move from the GPU to host memory")
         return moved
+
+    def _halve_reserve(self) -> bool:
+        state = self._state
+        model = state.model
+        if model.reserved_rows <= _FAINTEST_SHARE * model.count:  # a cull frees more
+            return False
+        state.budget = min(state.budget, model.count + model.reserved_rows // 2)
+        model.keep_rows(torch.ones(model.count, dtype=torch.bool), state.budget)
+        self._warn(f"growth stops at {state.budget} gaussians")
+        return True
 
     def _cull(self, is_first: bool) -> None:
         state = self._state

@@ -104,57 +104,57 @@ def test_apex_skips_a_step_whose_loss_is_not_finite(gsplat_on_cpu):
 
 
 @pytest.mark.parametrize("optimizer", ["torch", "apex", "visible"])
-def test_keep_rows_frees_the_old_tensors_before_it_uploads_any(gsplat_on_cpu, monkeypatch, optimizer):
+def test_keep_rows_frees_each_old_tensor_before_it_uploads_the_new(gsplat_on_cpu, monkeypatch, optimizer):
     backend, camera = loaded_backend(optimizer)
     step(backend, camera)
     model = backend.model
-    tables = [model.values, *model._adam_state[:2]]
-    old_storages = [weakref.ref(tensor.untyped_storage()) for groups in tables for tensor in groups]
-    del tables
-    assert all(storage() is not None for storage in old_storages)
-    plain_to = torch.Tensor.to
-    alive_at_each_upload = []
+    old_storages = [weakref.ref(each.untyped_storage()) for tensors in model._reserve.values() for each in tensors]
+    alive_before_each_upload = []
 
-    def to(tensor, device):
-        alive_at_each_upload.append(sum(storage() is not None for storage in old_storages))
-        return plain_to(tensor, device)
+    def count_alive():
+        alive_before_each_upload.append(sum(storage() is not None for storage in old_storages))
 
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.Tensor, "to", to)
-        model.keep_rows(torch.arange(model.count) % 2 == 0)
-    assert set(alive_at_each_upload) == {0}
+    monkeypatch.setattr(torch.cuda, "empty_cache", count_alive)
+    model.keep_rows(torch.arange(model.count) % 2 == 0)
+    assert alive_before_each_upload == list(reversed(range(len(old_storages))))
     before = table(backend, "values")
     step(backend, camera)
     assert model.dense_steps == 2 and not torch.equal(table(backend, "values"), before)
 
 
 class RunsOutOfMemory(TorchDispatchMode):
-    def __init__(self, operators_left):
+    """At an operator that gives a new tensor."""
+
+    def __init__(self, allocations_left):
         super().__init__()
-        self.operators_left = operators_left
+        self.allocations_left = allocations_left
 
     def __torch_dispatch__(self, operator, kinds, args=(), kwargs=None):
-        if self.operators_left == 0:
-            raise torch.cuda.OutOfMemoryError
-        self.operators_left -= 1
+        if any(result.alias_info is None for result in operator._schema.returns):
+            if self.allocations_left == 0:
+                raise torch.cuda.OutOfMemoryError
+            self.allocations_left -= 1
         return operator(*args, **kwargs or {})
 
 
 @BOTH_LAYOUTS
-def test_an_update_that_runs_out_of_memory_at_any_point_changes_nothing(new_backend):
+@pytest.mark.parametrize("count", [10, 500])
+def test_an_update_that_runs_out_of_memory_at_any_point_changes_nothing(new_backend, count):
+    """With 500 rows, the model first has to enlarge its tables."""
     backend, camera = loaded_backend(new_backend=new_backend)
     step(backend, camera)
     before = whole_state(backend)
-    change = DensifyUpdate(torch.arange(10), torch.zeros(10, SH), torch.ones(10, dtype=torch.bool))
+    change = DensifyUpdate(torch.arange(count) % 10, torch.zeros(count, SH), torch.ones(count, dtype=torch.bool))
     failures = 0
-    while backend.model.count != 10:
+    while backend.model.count != count:
         assert torch.equal(whole_state(backend), before)
         with contextlib.suppress(torch.cuda.OutOfMemoryError), RunsOutOfMemory(failures):
             backend.model.apply_update(change)
             break
         failures += 1
-    assert failures > 10 and backend.model.count == 10
+    assert failures == 1 if count == 10 else failures > 5
     assert not backend.model.geometry().any() and not table(backend, "statistics").any()
+    assert torch.equal(table(backend, "values")[:, SH:], before[change.source, SH:59])
 
 
 @pytest.mark.parametrize("value", [float("nan"), 1e30])

@@ -7,13 +7,51 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from splattrain.backends import selfcheck
-from splattrain.backends.model import ADAM_EPSILON, TABLES, DensifyUpdate
+from splattrain.backends.compact import VIEW_DEPENDENT
+from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.backends.model import ADAM_EPSILON, MOMENTS, TABLES, DensifyUpdate, Gradients
 from splattrain.geometry.gaussians import SH
-from tests.support.steps import ADAM, gradients_of, step, table
+from tests.support.steps import ADAM, gradients_of, step, table, up_to_the_projector
 
 EACH_RATE = torch.tensor(ADAM.learning_rates).repeat_interleave(torch.tensor([3, 3, 4, 1, 3, 45]))
 RULES = pytest.mark.parametrize("rule", ["dense", "visible"])
 HALVES = pytest.mark.parametrize("in_halves", [False, True])
+
+
+def mean_over_channels(columns):
+    return (sum(columns[..., channel::3] for channel in range(3)) / 3).repeat_interleave(3, dim=-1)
+
+
+def as_stored(model, name, rows):
+    """What a model makes of these moments."""
+    if not model.has_compact_moments or name not in MOMENTS:
+        return rows
+    rows = rows.double()
+    if name == "second_moments":
+        rows[:, VIEW_DEPENDENT:] = mean_over_channels(rows[:, VIEW_DEPENDENT:])
+    return rows.float().bfloat16().float()
+
+
+def torch_adams_step(first_moments, second_moments, steps_before, gradient, shares_second_moment):
+    """For one row, with a learning rate of 1. Gives the move and the new moments."""
+    moved = torch.zeros_like(gradient, requires_grad=True)
+    moved.grad = gradient
+    second_moments = second_moments.clone()
+    if shares_second_moment:  # so that torch's update leaves the mean in each of these columns
+        squares = gradient[VIEW_DEPENDENT:] ** 2
+        second_moments[VIEW_DEPENDENT:] += (mean_over_channels(squares) - squares) * (1 - ADAM.betas[1]) / ADAM.betas[1]
+    adam = torch.optim.Adam([moved], lr=1, betas=ADAM.betas, eps=ADAM_EPSILON)
+    state = {"step": steps_before.clone(), "exp_avg": first_moments.clone(), "exp_avg_sq": second_moments}
+    adam.state[moved] = state
+    adam.step()
+    return moved.detach(), state["exp_avg"], state["exp_avg_sq"]
+
+
+def dithered(moments, steps):
+    """To eight significant bits, upward if the part that is lost and the step's fraction add up to 1."""
+    mantissas, exponents = torch.frexp(moments)
+    fraction = steps * 40_503 / 65_536 % 1
+    return moments.sign() * torch.ldexp((256 * mantissas.abs() + fraction).floor() / 256, exponents)
 
 
 @HALVES
@@ -23,24 +61,78 @@ def test_adam_rules_against_torch(new_backend, rule, in_halves):
     values, camera = selfcheck.fixed_scene(40)
     backend, probe = new_backend(rule), new_backend(rule)
     backend.model.load(values, 3)
-    moved = [torch.zeros(59, dtype=torch.float64, requires_grad=True) for _ in values]
-    adam = torch.optim.Adam(moved, lr=1, betas=ADAM.betas, eps=ADAM_EPSILON)
+    is_compact = backend.model.has_compact_moments
     sightings = torch.zeros(40)
     for index in range(5):
         shifted = dataclasses.replace(camera, cx=camera.cx + 35 * (index % 3 - 1))
-        probe.model.load(table(backend, "values"), 3)
+        before, first, second, steps = (table(backend, name).double() for name in TABLES[:4])
+        probe.model.load(before.float(), 3)
         gradients = gradients_of(probe, shifted)
         seen = gradients.seen.cpu().flatten()[:40] > 0
         sightings += seen
         rows = probe.model.gradient_rows(gradients).cpu().double()
-        for row, gradient, is_seen in zip(moved, rows, seen, strict=True):
-            row.grad = gradient if is_seen or rule == "dense" else None
-        adam.step()
+        moves = torch.zeros_like(before)
+        for row in range(40):
+            if seen[row] or rule == "dense":
+                stepped = torch_adams_step(first[row], second[row], steps[row, 0], rows[row], is_compact)
+                moves[row] = stepped[0]
+                first[row], second[row] = (dithered(m, steps[row] + 1) if is_compact else m for m in stepped[1:])
         step(backend, shifted, in_halves=in_halves)
+        assert ((table(backend, "values") - before) / EACH_RATE - moves).abs().quantile(0.99) < 1e-3
+        for name, right in zip(MOMENTS, (first, second), strict=True):  # the last bit of a bfloat16 is at least 4e-3
+            assert ((table(backend, name) - right) / right).nan_to_num().abs().quantile(0.95) < 1e-3
     assert 0 < (sightings < 5).sum() < 40
-    error = (table(backend, "values") - values) / EACH_RATE - torch.stack(moved).detach()
-    assert error.abs().quantile(0.99) < 2e-3
     assert torch.equal(table(backend, "steps")[:, 0], sightings if rule == "visible" else torch.full((40,), 5.0))
+
+
+@HALVES
+def test_harmonics_that_are_not_drawn_yet_take_no_step(new_backend, in_halves):
+    values, camera = selfcheck.fixed_scene(40)
+    backend = new_backend("visible")
+    model, projector = backend.model, backend.rasterizer.projector
+    model.load(values, 3)
+    projected, gradients, _ = up_to_the_projector(backend, camera, sh_degree=1)
+    if in_halves:
+        model.step(projector.backward(model, projected, gradients)[0], ADAM)
+    else:
+        projector.backward_and_step(model, projected, gradients, ADAM)
+    moves = ((table(backend, "values") - values) / EACH_RATE)[table(backend, "steps")[:, 0] > 0]
+    first_degree, others = moves[:, VIEW_DEPENDENT:].split([9, 36], dim=1)
+    assert (mean_over_channels(first_degree**2) - 1).abs().median() < 1e-3 and not others.any()
+
+
+def test_compact_moments_decay_with_a_beta_near_one():
+    """Each step takes less from them than half their last bit."""
+    model = cpu_backend("dense").model
+    model.allocate(16, 3)
+    start = torch.linspace(1, 2, 16)[:, None].bfloat16().float().expand(16, 59)
+    for name in MOMENTS:
+        model.write(name, 0, start)
+    zeros = Gradients([torch.zeros(1, 59, 16)], seen=torch.ones(1, 16))
+    for _ in range(1000):
+        model.step(zeros, dataclasses.replace(ADAM, betas=(0.999, 0.999)))
+    for name in MOMENTS:
+        torch.testing.assert_close(model.read(name, 0, 16), start * 0.999**1000, rtol=0.05, atol=0)
+
+
+def test_moments_are_read_as_they_were_written_and_survive_a_second_writing(new_backend):
+    backend, random = new_backend(), torch.Generator().manual_seed(0)
+    backend.model.allocate(500, 3)
+    rows = (60 * torch.rand(500, 59, generator=random) - 40).exp()
+    for name in MOMENTS:
+        backend.model.write(name, 0, rows)
+        stored = table(backend, name)
+        assert torch.equal(stored, as_stored(backend.model, name, rows))
+        backend.model.write(name, 0, stored)
+        assert torch.equal(table(backend, name), stored)
+
+
+def test_the_largest_moments_that_a_checkpoint_can_hold_stay_finite():
+    model = cpu_backend().model
+    model.allocate(1, 3)
+    for name in MOMENTS:
+        model.write(name, 0, torch.full((1, 59), torch.finfo(torch.float32).max))
+        assert model.read(name, 0, 1).isfinite().all()
 
 
 @pytest.mark.parametrize(("rule", "columns"), [("dense", SH), ("visible", 23)])
@@ -140,19 +232,19 @@ def test_a_view_that_sees_nothing_changes_nothing(new_backend):
     assert torch.equal(table(backend, "values"), values)
 
 
-def fill_at_random(backend, count, random):
-    backend.model.allocate(count, 2)
+def fill_at_random(backend, count, random, capacity=0):
+    backend.model.allocate(count, 2, capacity)
     tables = {name: torch.rand(table(backend, name).shape, generator=random) for name in TABLES}
     for name, rows in tables.items():
         backend.model.write(name, 0, rows[:20])
         backend.model.write(name, 20, rows[20:])
-    return tables
+    return {name: as_stored(backend.model, name, rows) for name, rows in tables.items()}
 
 
-@pytest.mark.parametrize("count", [5, 33, 200])
-def test_an_update_moves_whole_rows(new_backend, count):
+@pytest.mark.parametrize(("count", "capacity"), [(5, 0), (33, 0), (200, 0), (200, 200)])
+def test_an_update_moves_whole_rows(new_backend, count, capacity):
     backend, random = new_backend(), torch.Generator().manual_seed(count)
-    before = fill_at_random(backend, 33, random)
+    before = fill_at_random(backend, 33, random, capacity)
     source = torch.randint(0, 33, (count,), generator=random)
     geometry = torch.rand(count, SH, generator=random)
     reset = torch.rand(count, generator=random) < 0.3
@@ -166,7 +258,8 @@ def test_an_update_moves_whole_rows(new_backend, count):
 
 def test_keep_rows(new_backend):
     backend, random = new_backend(), torch.Generator().manual_seed(0)
-    before = fill_at_random(backend, 70_000, random)
+    fill_at_random(backend, 70_000, random)
+    before = {name: table(backend, name) for name in TABLES}
     backend.model.dense_steps = 7
     keep = torch.rand(70_000, generator=random) < 0.8
     backend.model.keep_rows(keep)

@@ -102,7 +102,11 @@ def test_a_fault_of_the_rasterizer(spoil, found, not_found):
 def test_a_fault_of_adam(change):
     backend = cpu_backend()
     wrap(backend.model, "begin_step", lambda plain, adam, columns: plain(dataclasses.replace(adam, **change), columns))
-    assert failing(backend) == failing(backend, in_halves=True) == {"Adam's step"}
+    assert failing(backend, in_halves=True) == {"Adam's step"}
+    if "betas" in change:  # a whole step's gradients are read from Adam's move, so they seem wrong too
+        assert "Adam's step" in failing(backend)
+    else:
+        assert failing(backend) == {"Adam's step"}
 
 
 def test_a_back_end_that_leaves_out_hidden_gaussians_fails_at_the_value_that_training_uses():

@@ -45,8 +45,8 @@ ROWS_OF_A_PROGRAM = {
 }
 
 
-def test_a_step_passes_over_the_visible_rows_four_times_and_leaves_the_others(triton_on_cpu):
-    """Projection reads the values, and the last kernel updates them and Adam's two moments."""
+def test_a_step_passes_over_the_visible_rows_once_for_each_use_and_leaves_the_others(triton_on_cpu):
+    """Projection reads the values, and the last kernel updates them, 59 first moments and 29 second ones."""
     values, camera = selfcheck.fixed_scene()
     values[48:, 2] -= 50
     backend = gpu_paths.backend(GpuPath.TRITON, "auto")
@@ -66,8 +66,8 @@ def test_a_step_passes_over_the_visible_rows_four_times_and_leaves_the_others(tr
     with ptx.running(watched):
         step(backend, camera.resized(32, 23))
     seen = int(table(backend, "statistics")[:, VIEWS].sum())
-    passes = sum(map(len, touched_by_launch)) / (seen * values.shape[1])
-    assert 30 < seen <= 48 and 4 <= passes < 4.5
+    further_cells = sum(map(len, touched_by_launch)) / seen - (3 * 59 + 29)
+    assert 30 < seen <= 48 and 0 <= further_cells < 0.5 * 59
 
 
 def after_many_rows(call):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from unittest import mock
 
 import torch
 
@@ -54,17 +55,19 @@ with standins.installed():
 digests = found["digests"]["with a loss"] = []
 train(sys.argv[1], num_iters=50, max_gaussians=200, loss=lambda step: step.log_scales.mean() if group.rank else None)
 
-# One step on two narrow views. Adam's first moment is then a tenth of the summed gradient.
+# One step on two narrow views, whose summed gradient is noted on its way to Adam.
 values, camera = selfcheck.fixed_scene(2000)
 values[:, 3:6] -= 2
 values = values[morton_order(values[:, :3])]
 views = [type(camera)(**vars(camera) | {"fx": 300.0, "fy": 300.0, "cx": cx}) for cx in (20.0, 60.0)]
 backend = cpu_backend()
 backend.model.load(values, 3)
-right = sum(backend.model.gradient_rows(steps.gradients_of(backend, view)) / 10 for view in views)
+right = sum(backend.model.gradient_rows(steps.gradients_of(backend, view)) for view in views)
 group.bytes_summed = 0
-step_together(backend, views[group.rank])
-found["sum error"] = float((steps.table(backend, "first_moments") - right).norm() / right.norm())
+with mock.patch.object(backend.model, "step") as adams_step:
+    step_together(backend, views[group.rank])
+summed = backend.model.gradient_rows(adams_step.call_args.args[0])
+found["sum error"] = float((summed - right).norm() / right.norm())
 found["packed share"] = group.bytes_summed / values.nbytes
 
 # Steps on which no rank, rank 0, rank 1 and then both ranks have a loss that is not finite.

@@ -247,6 +247,23 @@ def test_photos_leave_the_gpu_before_any_gaussian_is_culled(tiny, monkeypatch):
     np.testing.assert_array_equal(result.gaussians.table, train(tiny)[0].gaussians.table)
 
 
+def test_a_gpu_gives_up_room_to_grow_before_any_gaussian_is_culled(tiny, gsplat_on_cpu):
+    backend = standins.backend()
+    model = backend.model
+    plain_forward = backend.rasterizer.blender.forward
+
+    def forward(*args, **named):
+        if model.count + model.reserved_rows > 900:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return plain_forward(*args, **named)
+
+    backend.rasterizer.blender.forward = forward
+    recipe = {"stereo_share": 0, "seed_share": 0}
+    result, events = train(tiny, backend=backend, num_iters=10, max_gaussians=2000, recipe=recipe)
+    assert result.finished and "growth stops at" in warnings_in(events) and "culled" not in warnings_in(events)
+    assert 450 < model.count + model.reserved_rows <= 900
+
+
 def test_culling_that_does_not_help_is_not_saved(tiny, tmp_path):
     with pytest.raises(SplatTrainError, match=r"Out of memory.*--max-gaussians"):
         train(tiny, tmp_path / "a.ply", backend=cramped("forward", 25, lambda *_: True))
@@ -260,7 +277,7 @@ def test_a_gpu_culls_through_the_host_to_the_same_state_as_the_cpu(gsplat_on_cpu
     values, states = fixed_scene(2000)[0], []
     for model in (cpu_backend().model, standins.backend().model):
         model.load(values, 3)
-        model.write("first_moments", 0, 2 * values)
+        model.write("first_moments", 0, (2 * values).bfloat16().float())
         model.dense_steps = 7
         model.keep_rows(recovery._rows_to_keep(model.geometry()))
         assert model.dense_steps == 7 and 1690 < model.count < 1700

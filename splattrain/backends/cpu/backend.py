@@ -35,4 +35,5 @@ def cpu_backend(rule: AdamRule = "visible", threads: int | None = None) -> Backe
         loss=CpuLoss(pool),
         exposure=CpuExposure,
         report_every=_REPORT_EVERY,
+        keeps_workspace=True,
     )

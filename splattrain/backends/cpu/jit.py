@@ -10,6 +10,7 @@ from numba import njit
 
 # The files outside this folder from which the kernels take constants.
 CONSTANT_FILES = (
+    "backends/compact.py",
     "backends/exposure.py",
     "backends/model.py",
     "backends/photometric.py",

@@ -24,7 +24,7 @@ LANE_NUMBERS = tuple(range(LANES))
 I32 = ir.IntType(32)
 I64 = ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTS = ir.VectorType(I32, LANES)
+INTS = ir.VectorType(I32, LANES)
 _BOOLS = ir.VectorType(ir.IntType(1), LANES)
 _FUSE = ["contract"]
 _MANTISSA_BITS = 23
@@ -66,8 +66,8 @@ def _floats(value: float) -> Any:
     return FLOATS([value] * LANES)
 
 
-def _ints(value: int) -> Any:
-    return _INTS([value] * LANES)
+def ints(value: int) -> Any:
+    return INTS([value] * LANES)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -101,15 +101,15 @@ def _exp2(builder: Any, x: Any) -> Any:
     shifted = builder.fadd(x, magic)
     part = builder.fsub(x, builder.fsub(shifted, magic))
     power = _polynomial(builder, part, (0.00957010, 0.05591786, 0.24024745, 0.69312181, 0.99999926))
-    exponent = builder.shl(builder.bitcast(shifted, _INTS), _ints(_MANTISSA_BITS))
-    return builder.bitcast(builder.add(builder.bitcast(power, _INTS), exponent), FLOATS)
+    exponent = builder.shl(builder.bitcast(shifted, INTS), ints(_MANTISSA_BITS))
+    return builder.bitcast(builder.add(builder.bitcast(power, INTS), exponent), FLOATS)
 
 
 def _log2(builder: Any, x: Any) -> Any:
     """For positive, normal x: the exponent, plus the artanh series of a mantissa near 1."""
-    pattern = builder.bitcast(x, _INTS)
-    exponent = builder.ashr(builder.sub(pattern, _ints(_SQRT_HALF_BITS)), _ints(_MANTISSA_BITS))
-    mantissa = builder.bitcast(builder.sub(pattern, builder.shl(exponent, _ints(_MANTISSA_BITS))), FLOATS)
+    pattern = builder.bitcast(x, INTS)
+    exponent = builder.ashr(builder.sub(pattern, ints(_SQRT_HALF_BITS)), ints(_MANTISSA_BITS))
+    mantissa = builder.bitcast(builder.sub(pattern, builder.shl(exponent, ints(_MANTISSA_BITS))), FLOATS)
     t = builder.fdiv(builder.fsub(mantissa, _floats(1)), builder.fadd(mantissa, _floats(1)))
     series = _polynomial(builder, builder.fmul(t, t), (0.41219858, 0.57707802, 0.96179669, 2.88539008))
     return builder.fadd(builder.sitofp(exponent, FLOATS), builder.fmul(t, series))
@@ -194,7 +194,7 @@ def span_bits(_: Any, ends: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        from_end_up = builder.shl(_ints(255), builder.fptosi(args[0], _INTS))
+        from_end_up = builder.shl(ints(255), builder.fptosi(args[0], INTS))
         narrow = builder.trunc(from_end_up, ir.VectorType(ir.IntType(8), LANES))
         halves = builder.bitcast(narrow, ir.VectorType(I64, 2))
         first, beyond = (builder.extract_element(halves, I32(i)) for i in range(2))

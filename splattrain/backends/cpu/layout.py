@@ -44,7 +44,7 @@ Triple = tuple[np.float32, np.float32, np.float32]
 
 
 class Tables(NamedTuple):
-    """A model. All are `[block, column, lane]`."""
+    """A model. All are `[block, column, lane]`, with the types and the columns of `splattrain.backends.compact`."""
 
     values: np.ndarray
     first_moments: np.ndarray

@@ -34,10 +34,15 @@ def _vector(builder: Any, address: Any, kind: Any = FLOATS) -> Any:
     return builder.bitcast(address, kind.as_pointer())
 
 
+def vector_address(context: Any, builder: Any, signature: Any, args: Any, kind: Any = FLOATS) -> Any:
+    """For an intrinsic whose first two arguments are a buffer and an index."""
+    return _vector(builder, _address(context, builder, signature, args), kind)
+
+
 @intrinsic
 def load(_: Any, buffer: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_vector(builder, _address(context, builder, signature, args)), align=FLOAT_BYTES)
+        return builder.load(vector_address(context, builder, signature, args), align=FLOAT_BYTES)
 
     return lanes_type(buffer, index), generate
 
@@ -48,7 +53,7 @@ def load_if(_: Any, condition: Any, buffer: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         zeros = cgutils.global_constant(builder, "zero_lanes", FLOATS(None))
-        address = _vector(builder, _address(context, builder, lanes_type(buffer, index), args[1:]))
+        address = vector_address(context, builder, lanes_type(buffer, index), args[1:])
         return builder.load(builder.select(args[0], address, zeros), align=FLOAT_BYTES)
 
     return lanes_type(types.boolean, buffer, index), generate
@@ -57,7 +62,7 @@ def load_if(_: Any, condition: Any, buffer: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, buffer: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address = _vector(builder, _address(context, builder, signature, args))
+        address = vector_address(context, builder, signature, args)
         builder.store(widen(context, builder, value, args[2]), address, align=FLOAT_BYTES)
         return context.get_dummy_value()
 

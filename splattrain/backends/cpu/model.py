@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from splattrain.backends.compact import from_stored, stored_type, stored_width, to_stored
 from splattrain.backends.cpu import reorder
 from splattrain.backends.cpu.adam import AdamStep, adam_step
 from splattrain.backends.cpu.harmonics import MOST_HARMONICS
@@ -28,7 +29,7 @@ from splattrain.backends.model import (
 from splattrain.geometry.gaussians import SH, column_count
 
 _LARGEST_SH_DEGREE = math.isqrt(MOST_HARMONICS) - 1
-_COLUMNS_MOVED_AT_ONCE = 12  # an update needs this much spare room, not a second table
+_SPARE_COLUMNS = 8  # of float32. An update needs this much spare room, not a second table
 _GROWTH = 1.5  # of the tables, when an update does not fit them
 
 
@@ -40,6 +41,11 @@ def as_array(tensor: Tensor, dtype: torch.dtype = torch.float32) -> np.ndarray:
 def _check_degree(sh_degree: int) -> None:
     if not 0 <= sh_degree <= _LARGEST_SH_DEGREE:
         raise ValueError(f"SH degree {sh_degree} is not between 0 and {_LARGEST_SH_DEGREE}")
+
+
+def _new_table(name: Table, capacity: int, sh_degree: int) -> np.ndarray:
+    dtype = np.int16 if stored_type(name) is torch.int16 else np.float32
+    return aligned(block_count(capacity), stored_width(name, sh_degree), LANES, dtype=dtype)
 
 
 def _by_block(flags: np.ndarray) -> np.ndarray:
@@ -69,6 +75,8 @@ class UploadedParameters(CpuParameters):
 
 
 class CpuModel(CpuParameters, Model):
+    has_compact_moments = True
+
     def __init__(self, pool: Pool, rule: AdamRule) -> None:
         self.pool = pool
         self.rule = rule
@@ -87,7 +95,7 @@ class CpuModel(CpuParameters, Model):
 
     @staticmethod
     def _new_tables(capacity: int, sh_degree: int) -> Tables:
-        return Tables(*(aligned(block_count(capacity), table_width(name, sh_degree), LANES) for name in TABLES))
+        return Tables(*(_new_table(name, capacity, sh_degree) for name in TABLES))
 
     def _adopt(self, tables: Tables, count: int) -> None:
         self.tables = tables
@@ -96,21 +104,22 @@ class CpuModel(CpuParameters, Model):
         self.version += 1
 
     def write(self, name: Table, start: int, rows: Tensor) -> None:
-        table = getattr(self.tables, name)
-        if not 0 <= start <= self.count - len(rows) or rows.shape[1:] != (table.shape[1],):
+        if not 0 <= start <= self.count - len(rows) or rows.shape[1:] != (table_width(name, self.sh_degree),):
             raise ValueError(f"rows of shape {tuple(rows.shape)} from {start} do not fit table {name}")
-        self.pool.run(reorder.write_rows, table, start, as_array(rows))
+        stored = as_array(to_stored(name, rows), stored_type(name))
+        self.pool.run(reorder.write_rows, getattr(self.tables, name), start, stored)
         if name == "values":
             self.version += 1
 
     def read(self, name: Table, start: int, stop: int) -> Tensor:
-        return self._read(getattr(self.tables, name), range(self.count)[start:stop], table_width(name, self.sh_degree))
+        table = getattr(self.tables, name)
+        return from_stored(name, self._read(table, range(self.count)[start:stop], table.shape[1]))
 
     def geometry(self) -> Tensor:
         return self._read(self.values, range(self.count), SH)
 
     def _read(self, table: np.ndarray, rows: range, columns: int) -> Tensor:
-        found = np.empty((len(rows), columns), np.float32)
+        found = np.empty((len(rows), columns), table.dtype)
         self.pool.run(reorder.read_rows, table, rows.start, found)
         return torch.from_numpy(found)
 
@@ -126,7 +135,7 @@ class CpuModel(CpuParameters, Model):
         self._gather_rows(source, keeps_moments, first_value_column=SH)
         self.pool.run(reorder.write_rows, self.values, 0, geometry)
 
-    def keep_rows(self, keep: Tensor) -> None:
+    def keep_rows(self, keep: Tensor, capacity: int = 0) -> None:
         if keep.shape != (self.count,):
             raise ValueError(f"a mask of shape {tuple(keep.shape)} does not fit {self.count} rows")
         source = np.flatnonzero(as_array(keep, torch.bool))
@@ -136,7 +145,7 @@ class CpuModel(CpuParameters, Model):
         """Make row i a copy of row `source[i]`, and clear the statistics. All is allocated before anything moves."""
         count = len(source)
         blocks = block_count(count)
-        spare = aligned(blocks, _COLUMNS_MOVED_AT_ONCE, LANES)
+        spare_memory = aligned(blocks, _SPARE_COLUMNS * LANES)
         every_row = _by_block(np.ones(count, bool))
         rows_with_moments = _by_block(keeps_moments)
         old = self.tables
@@ -147,7 +156,9 @@ class CpuModel(CpuParameters, Model):
             (old.second_moments, new.second_moments, rows_with_moments, 0),
             (old.steps, new.steps, rows_with_moments, 0),
         ):
-            for column in range(first_column, before.shape[1], _COLUMNS_MOVED_AT_ONCE):
+            spare = spare_memory.view(before.dtype)
+            spare = spare.reshape(blocks, spare.shape[1] // LANES, LANES)
+            for column in range(first_column, before.shape[1], spare.shape[1]):
                 self.pool.run(reorder.gather_columns, before, column, source, spare)
                 self.pool.run(reorder.restore_columns, after, column, kept, spare)
         new.statistics[:blocks] = 0

@@ -6,11 +6,13 @@ import torch
 
 from splattrain.backends import selfcheck
 from splattrain.backends.backend import Backend
+from splattrain.backends.model import AdamSettings, LearningRates
 from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 
 TIMED_SCENE = selfcheck.SyntheticScene(count=250_000, width=1200, height=800, pixels=4, opacity=0.3)
 WARM_UP_STEPS = 20  # our blend waits for the device in its first frames
 TIMED_STEPS = 20
+_STANDING_STILL = AdamSettings(LearningRates(0, 0, 0, 0, 0, 0))
 
 
 def milliseconds_per_step(backend: Backend) -> float:
@@ -27,7 +29,7 @@ def milliseconds_per_step(backend: Backend) -> float:
             projected = projector.forward(model, settings)
             frame = blender.forward(projected, selfcheck.BACKGROUND)
             gradients = blender.backward(frame, FrameGradients(d_image), d_image[0])
-            projector.backward_and_step(model, projected, gradients, selfcheck.STANDING_STILL)
+            projector.backward_and_step(model, projected, gradients, _STANDING_STILL)
         model.read("steps", 0, 1).cpu()  # waits for the device
         return time.perf_counter() - started
 

@@ -5,7 +5,7 @@ Each `measure` function gives relative errors by name, and `faults` says which o
 
 from splattrain.backends.selfcheck.errors import PIXEL_TOLERANCE, TOLERANCE, distance, faults
 from splattrain.backends.selfcheck.pixels import measure_exposure, measure_loss
-from splattrain.backends.selfcheck.rasterizer import GROUPS, STANDING_STILL, measure, measure_drawing
+from splattrain.backends.selfcheck.rasterizer import GROUPS, measure, measure_drawing
 from splattrain.backends.selfcheck.scenes import BACKGROUND, SyntheticScene, fixed_scene
 from splattrain.backends.selfcheck.training import measure_step, measure_training
 
@@ -13,7 +13,6 @@ __all__ = [
     "BACKGROUND",
     "GROUPS",
     "PIXEL_TOLERANCE",
-    "STANDING_STILL",
     "TOLERANCE",
     "SyntheticScene",
     "distance",

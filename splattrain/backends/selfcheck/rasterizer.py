@@ -33,7 +33,10 @@ GROUPS = {
     "colour gradient": slice(SH, SH + 3),
     "SH gradient": slice(SH + 3, None),
 }
-STANDING_STILL = AdamSettings(LearningRates(0, 0, 0, 0, 0, 0), betas=(0.6, 0.9))
+# Beside a second moment this large, a gradient's square is lost. So Adam's move is the gradient times a constant.
+_HUGE_MOMENT = 2.0**80
+_MOVE_PER_GRADIENT = 2.0**30  # so large that the old value takes no digits from it
+_DESCENT = AdamSettings(LearningRates(*[_MOVE_PER_GRADIENT * _HUGE_MOMENT**0.5] * 6), betas=(0.5, 0.5))
 
 
 def _frame_errors(found: Frame, right: Frame) -> dict[str, float]:
@@ -54,14 +57,16 @@ def measure_drawing(rasterizer: Rasterizer) -> dict[str, float]:
 def _model_gradients(
     backend: Backend, projected: Projected, gradients: ProjectedGradients, with_camera: bool, in_halves: bool
 ) -> tuple[Tensor, CameraGradient | None]:
-    """A step that is taken whole writes no gradients, but a new model's first moments then hold a share of them."""
+    """A step that is taken whole writes no gradients, but they can be read from a new model's move."""
     model = backend.model
     projector = backend.rasterizer.projector
     if in_halves:
         model_gradients, camera_gradient = projector.backward(model, projected, gradients, with_camera)
         return model.gradient_rows(model_gradients), camera_gradient
-    camera_gradient = projector.backward_and_step(model, projected, gradients, STANDING_STILL, with_camera=with_camera)
-    return model.read("first_moments", 0, model.count) / (1 - STANDING_STILL.betas[0]), camera_gradient
+    before = model.read("values", 0, model.count)
+    model.write("second_moments", 0, torch.full_like(before, _HUGE_MOMENT))
+    camera_gradient = projector.backward_and_step(model, projected, gradients, _DESCENT, with_camera=with_camera)
+    return (before - model.read("values", 0, model.count)) / _MOVE_PER_GRADIENT, camera_gradient
 
 
 def measure(

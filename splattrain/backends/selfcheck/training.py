@@ -7,6 +7,7 @@ import torch
 
 from splattrain.backends import reference
 from splattrain.backends.backend import Backend, BackendOptions
+from splattrain.backends.compact import CHANNELS, VIEW_DEPENDENT
 from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT, VIEWS, AdamSettings, LearningRates
 from splattrain.backends.rasterizer import FrameGradients, Projected, ProjectedGradients, Rasterizer, RasterSettings
 from splattrain.backends.selfcheck.errors import distance
@@ -101,7 +102,9 @@ class _StepCase:
         # Moments as large as the gradients, so that a step depends on both, and smoothly.
         typical = self.gradients.square().mean(0).sqrt().float()
         draws = torch.rand(2, *self.values.shape, generator=generator)
-        self.moments = torch.stack([typical * (draws[0] - 0.5), typical.square() * (draws[1] + 0.5)])
+        moments = torch.stack([typical * (draws[0] - 0.5), typical.square() * (draws[1] + 0.5)])
+        moments[1, :, VIEW_DEPENDENT:] = moments[1, :, VIEW_DEPENDENT::CHANNELS].repeat_interleave(CHANNELS, dim=1)
+        self.moments = moments.bfloat16().float()  # every model can hold these
 
     def up_to_the_projector(self, backend: Backend) -> tuple[Projected, ProjectedGradients]:
         model = backend.model
@@ -124,7 +127,13 @@ class _StepCase:
         model = backend.model
         seen = self.statistics[:, VIEWS] > 0
         right = reference.adam_moves(
-            self.values.double(), self.moments.double(), self.gradients, seen, _STEPS_BEFORE + 1, _ADAM
+            self.values.double(),
+            self.moments.double(),
+            self.gradients,
+            seen,
+            _STEPS_BEFORE + 1,
+            _ADAM,
+            shares_second_moment=model.has_compact_moments,
         )
         if model.rule == "visible":
             right[~seen] = 0

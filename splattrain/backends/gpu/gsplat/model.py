@@ -1,8 +1,6 @@
 """A trainable model in torch tensors, for any rasterizer that takes `TorchParameters`."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,32 +9,21 @@ from splattrain.backends.flag import Flag
 from splattrain.backends.gpu.gsplat.optimizers import Optimizer, Step
 from splattrain.backends.gpu.gsplat.parameters import GEOMETRY_COLUMNS, Groups, TorchParameters
 from splattrain.backends.gpu.gsplat.row_adam import Slot
+from splattrain.backends.gpu.reserve import ReservingModel, Tensors
 from splattrain.backends.model import (
     LARGEST_LOG_THINNESS,
+    MOMENTS,
     SIZE_FACTOR_RANGE,
-    STATISTICS,
     AdamSettings,
-    DensifyUpdate,
     Gradients,
-    Model,
     Table,
+    table_width,
 )
 from splattrain.backends.rasterizer import ScreenGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import rotation_matrices
 
-
-class _AdamState(NamedTuple):
-    first_moments: Groups
-    second_moments: Groups
-    steps: Tensor  # [N]
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> "_AdamState":
-        return _AdamState(
-            first_moments=Groups(*map(function, self.first_moments)),
-            second_moments=Groups(*map(function, self.second_moments)),
-            steps=function(self.steps),
-        )
+_IN_GROUPS: tuple[Table, ...] = ("values", *MOMENTS)  # each of the other tables is one tensor
 
 
 def _mean_factors(log_scales: Tensor, adam: AdamSettings) -> Tensor:
@@ -48,7 +35,9 @@ def _mean_factors(log_scales: Tensor, adam: AdamSettings) -> Tensor:
     return by_size.sub(log_thinness, alpha=adam.axis_power).exp_()
 
 
-class TorchModel(TorchParameters, Model):
+class TorchModel(TorchParameters, ReservingModel):
+    has_compact_moments = False
+
     def __init__(self, device: torch.device, optimizer: Optimizer) -> None:
         super().__init__(device, count=0, sh_degree=0)
         self.optimizer = optimizer
@@ -71,50 +60,31 @@ class TorchModel(TorchParameters, Model):
         self._dense_steps = count
         self._last_step_was_taken = None
 
-    def _adopt(self, values: Groups, adam_state: _AdamState) -> None:
-        count = len(values.means)
-        self._statistics = torch.zeros(count, STATISTICS, device=self.device)  # first, since it may not fit
-        self.count = count
-        self.values = values
-        self._adam_state = adam_state
-        tensors = zip(values, adam_state.first_moments, adam_state.second_moments, strict=True)
-        self.optimizer.bind([Slot(*group) for group in tensors])
+    def _zeros(self, name: Table, count: int) -> list[Tensor]:
+        if name in _IN_GROUPS:
+            return list(Groups.zeros(count, self.sh_degree, self.device))
+        return [torch.zeros(count, table_width(name, self.sh_degree), device=self.device)]
 
-    def _fill_with_zeros(self, count: int) -> None:
-        adam_state = _AdamState(
-            first_moments=Groups.zeros(count, self.sh_degree, self.device),
-            second_moments=Groups.zeros(count, self.sh_degree, self.device),
-            steps=torch.zeros(count, device=self.device),
-        )
-        self._adopt(Groups.zeros(count, self.sh_degree, self.device), adam_state)
+    def _adopt(self, tensors: Tensors) -> None:
+        self._tables = tensors
+        self.values = Groups(*tensors["values"])
+        groups = zip(self.values, tensors["first_moments"], tensors["second_moments"], strict=True)
+        self.optimizer.bind([Slot(*group) for group in groups])
 
-    def allocate(self, count: int, sh_degree: int, capacity: int = 0) -> None:
-        self.sh_degree = sh_degree
-        self.dense_steps = 0
-        self._fill_with_zeros(count)
-
-    def _table(self, name: Table) -> Groups | Tensor:
-        tables: dict[Table, Groups | Tensor] = {
-            "values": self.values,
-            "first_moments": self._adam_state.first_moments,
-            "second_moments": self._adam_state.second_moments,
-            "steps": self._adam_state.steps[:, None],
-            "statistics": self._statistics,
-        }
-        return tables[name]
+    def _write_geometry(self, geometry: Tensor) -> None:
+        for tensor, columns in zip(self.values.geometry, GEOMETRY_COLUMNS, strict=True):
+            tensor.copy_(geometry[:, columns])
 
     def write(self, name: Table, start: int, rows: Tensor) -> None:
-        table = self._table(name)
-        if isinstance(table, Groups):
-            table.write(start, rows)
+        if name in _IN_GROUPS:
+            Groups(*self._tables[name]).write(start, rows)
         else:
-            table[start : start + len(rows)] = rows.detach()
+            self._tables[name][0][start : start + len(rows)] = rows.detach()
 
     def read(self, name: Table, start: int, stop: int) -> Tensor:
-        table = self._table(name)
-        if isinstance(table, Groups):
-            return table.read(start, stop)
-        return table[start:stop].clone()
+        if name in _IN_GROUPS:
+            return Groups(*self._tables[name]).read(start, stop)
+        return self._tables[name][0][start:stop].clone()
 
     def geometry(self) -> Tensor:
         return torch.cat(self.values.geometry, 1)
@@ -124,32 +94,6 @@ class TorchModel(TorchParameters, Model):
 
     def _add_rows(self, gradients: Gradients, rows: Tensor) -> None:
         Groups(*gradients.values).add(rows)
-
-    def apply_update(self, update: DensifyUpdate) -> None:
-        def copied_or_reset(state: Tensor) -> Tensor:
-            reset = update.reset_moments.view(-1, *[1] * (state.dim() - 1))
-            return state[update.source].masked_fill_(reset, 0)
-
-        geometry = [
-            update.geometry[:, columns].clone(memory_format=torch.contiguous_format) for columns in GEOMETRY_COLUMNS
-        ]
-        colours = [self.values.base_colours[update.source], self.values.sh[update.source]]
-        self._adopt(Groups(*geometry, *colours), self._adam_state.map(copied_or_reset))
-
-    def keep_rows(self, keep: Tensor) -> None:
-        """The rows wait on the host while the old tensors are freed, so the device never holds two models."""
-
-        def kept_on_host(tensor: Tensor) -> Tensor:
-            return tensor.cpu()[keep]
-
-        def to_device(tensor: Tensor) -> Tensor:
-            return tensor.to(self.device)
-
-        values = Groups(*map(kept_on_host, self.values))
-        adam_state = self._adam_state.map(kept_on_host)
-        self._fill_with_zeros(0)
-        torch.cuda.empty_cache()
-        self._adopt(Groups(*map(to_device, values)), adam_state.map(to_device))
 
     def add_statistics(self, gradients: ScreenGradients, seen: Tensor, camera: Camera) -> None:
         """Count one view for the rows in which `seen`, bool `[N]`, is true."""
@@ -162,7 +106,7 @@ class TorchModel(TorchParameters, Model):
         signed_gradient = length_in_half_images(gradients.centres)
         error = gradients.errors / (camera.width * camera.height)
         rows = torch.stack([views, absolute_gradient, signed_gradient, error], 1)
-        self._statistics += torch.where(seen[:, None], rows, 0)
+        self._tables["statistics"][0].add_(torch.where(seen[:, None], rows, 0))
 
     def _step_with_scaled_moves(self, step: Step, adam: AdamSettings) -> None:
         """The fused Adams take one learning rate for a whole tensor, so each mean's move is scaled afterwards."""
@@ -191,7 +135,7 @@ class TorchModel(TorchParameters, Model):
             betas=adam.betas,
             number=self.dense_steps + 1,
             seen=gradients.seen,
-            row_steps=self._adam_state.steps,
+            row_steps=self._tables["steps"][0][:, 0],
             only_if=only_if,
         )
         if adam.sh_decay:

@@ -5,7 +5,7 @@ It moves most of a step's memory. So it keeps few values in registers, and many 
 
 import triton.language as tl
 
-from splattrain.backends.gpu.triton.adam import count_step, rows_that_move, step_geometry, step_strip
+from splattrain.backends.gpu.triton.adam import count_step, rows_that_move, second_rows_of, step_geometry, step_strip
 from splattrain.backends.gpu.triton.geometry import load_three, ray_to, subtract_sums
 from splattrain.backends.gpu.triton.harmonics import CHANNELS, direction_and_length, factors_backward, factors_of
 from splattrain.backends.gpu.triton.jit import any_of, kernel, one_of_three
@@ -44,7 +44,8 @@ def colour_backward(
 ) -> None:
     """Given `adam`, this steps the model, and `gradients` is None.
 
-    Otherwise it writes the seen rows of `gradients`, and Adam's other arguments are None.
+    Otherwise it writes the seen rows of `gradients`, which end with the last colour column, and Adam's other
+    arguments are None.
     """
     first_row = tl.program_id(0).to(tl.int64) * STEPPED_ROWS
     indices = first_row + tl.arange(0, STEPPED_ROWS)
@@ -60,14 +61,15 @@ def colour_backward(
     starts = tl.arange(0, STEPPED_ROWS) * row_width
     strip = tl.arange(0, STRIP)[None, :]
     footprints = d_footprints + indices * FOOTPRINT_SIZE
+    d_red, d_green, d_blue = load_three(footprints + D_COLOUR, seen)
     if adam is not None:
         first_moments += first_row * row_width
-        second_moments += first_row * row_width
-        first_correction, second_correction = count_step(adam, dense_steps, row_steps + indices, moves)
+        second_rows = second_rows_of(second_moments, indices, row_width)
+        first_correction, second_correction, dither = count_step(adam, dense_steps, row_steps + indices, moves)
+        mean_square = (d_red * d_red + d_green * d_green + d_blue * d_blue) / CHANNELS
     else:
-        gradients += first_row * row_width
+        gradient_rows = gradients + indices * (SH + colour_columns)
 
-    d_red, d_green, d_blue = load_three(footprints + D_COLOUR, seen)
     ray_x, ray_y, ray_z = ray_to(camera, values + starts, seen)
     x, y, z, length = direction_and_length(ray_x, ray_y, ray_z)
     shares_x = tl.zeros((STEPPED_ROWS, STRIP), tl.float32)  # of the direction's gradient
@@ -88,24 +90,27 @@ def colour_backward(
         shares_x += more_x
         shares_y += more_y
         shares_z += more_z
-        d_coefficients = d_colour * first * second * third
+        basis = first * second * third
+        d_coefficients = d_colour * basis
         if adam is not None:
             step_strip(
                 adam,
                 values,
                 first_moments,
-                second_moments,
+                second_rows,
                 starts,
                 SH + columns,
                 in_strip,
                 seen,
                 coefficients,
                 d_coefficients,
+                basis * basis * mean_square[:, None],
                 first_correction,
                 second_correction,
+                dither,
             )
         else:
-            tl.store(gradients + starts[:, None] + SH + columns, d_coefficients, in_strip)
+            tl.store(gradient_rows[:, None] + SH + columns, d_coefficients, in_strip)
 
     d_direction_x = tl.sum(shares_x, 1)
     d_direction_y = tl.sum(shares_y, 1)
@@ -124,7 +129,7 @@ def colour_backward(
             adam,
             values,
             first_moments,
-            second_moments,
+            second_rows,
             starts,
             moves,
             seen,
@@ -134,8 +139,9 @@ def colour_backward(
             d_shape,
             first_correction,
             second_correction,
+            dither,
         )
     else:
         d_mean = one_of_three(strip, d_x, d_y, d_z)
-        tl.store(gradients + starts[:, None] + MEAN + strip, d_mean, seen[:, None] & (strip < 3))
-        tl.store(gradients + starts[:, None] + SCALE + strip, d_shape, seen[:, None])
+        tl.store(gradient_rows[:, None] + MEAN + strip, d_mean, seen[:, None] & (strip < 3))
+        tl.store(gradient_rows[:, None] + SCALE + strip, d_shape, seen[:, None])

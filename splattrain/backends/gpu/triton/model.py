@@ -6,25 +6,13 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from splattrain.backends.compact import from_stored, stored_type, stored_width, to_stored
 from splattrain.backends.flag import Flag, upload
+from splattrain.backends.gpu.reserve import ReservingModel, Tensors
 from splattrain.backends.gpu.triton.adam import adam_numbers, adam_step
 from splattrain.backends.gpu.triton.layout import STEPPED_ROWS, warps_for_rows
-from splattrain.backends.model import (
-    STATISTICS,
-    TABLES,
-    AdamRule,
-    AdamSettings,
-    DensifyUpdate,
-    Gradients,
-    Model,
-    Parameters,
-    Table,
-    table_width,
-)
-from splattrain.geometry.gaussians import SH
-
-_ADAM_STATE: tuple[Table, ...] = ("first_moments", "second_moments", "steps")
-_KEPT: tuple[Table, ...] = ("values", *_ADAM_STATE)  # through an update
+from splattrain.backends.model import AdamRule, AdamSettings, Gradients, Parameters, Table
+from splattrain.geometry.gaussians import SH, column_count
 
 
 class RowParameters(Parameters):
@@ -44,7 +32,9 @@ class RowParameters(Parameters):
         return {"values": values, "count": self.count, "row_width": values.shape[1], "num_warps": warps_for_rows(lanes)}
 
 
-class FusedModel(RowParameters, Model):
+class FusedModel(RowParameters, ReservingModel):
+    has_compact_moments = True
+
     def __init__(self, device: torch.device, rule: AdamRule, lanes: int) -> None:
         self.device = device
         self.rule = rule
@@ -63,50 +53,30 @@ class FusedModel(RowParameters, Model):
     def dense_steps(self, count: int) -> None:
         self._dense_steps.fill_(count)
 
-    def _adopt(self, tables: dict[Table, Tensor]) -> None:
-        count = len(tables["values"])
-        self.tables = {**tables, "statistics": torch.zeros(count, STATISTICS, device=self.device)}
-        self.count = count
+    def _zeros(self, name: Table, count: int) -> list[Tensor]:
+        return [torch.zeros(count, stored_width(name, self.sh_degree), dtype=stored_type(name), device=self.device)]
 
-    def _fill_with_zeros(self, count: int) -> None:
-        self.tables = {
-            name: torch.zeros(count, table_width(name, self.sh_degree), device=self.device) for name in TABLES
-        }
-        self.count = count
+    def _adopt(self, tensors: Tensors) -> None:
+        self.tables = {name: table for name, (table,) in tensors.items()}
 
-    def allocate(self, count: int, sh_degree: int, capacity: int = 0) -> None:
-        self.sh_degree = sh_degree
-        self.dense_steps = 0
-        self._fill_with_zeros(count)
+    def _write_geometry(self, geometry: Tensor) -> None:
+        self.tables["values"][:, :SH] = geometry
 
     def write(self, name: Table, start: int, rows: Tensor) -> None:
-        self.tables[name][start : start + len(rows)] = rows.detach()
+        self.tables[name][start : start + len(rows)] = to_stored(name, rows.detach())
 
     def read(self, name: Table, start: int, stop: int) -> Tensor:
-        return self.tables[name][start:stop].clone()
+        return from_stored(name, self.tables[name][start:stop].clone())
 
     def geometry(self) -> Tensor:
         return self.tables["values"][:, :SH].clone(memory_format=torch.contiguous_format)
 
     def gradient_rows(self, gradients: Gradients) -> Tensor:
-        return gradients.values[0]
+        rows = gradients.values[0]
+        return torch.nn.functional.pad(rows, (0, column_count(self.sh_degree) - rows.shape[1]))
 
     def _add_rows(self, gradients: Gradients, rows: Tensor) -> None:
         gradients.values[0][:, : rows.shape[1]] += rows
-
-    def apply_update(self, update: DensifyUpdate) -> None:
-        tables = {name: self.tables[name][update.source] for name in _KEPT}
-        tables["values"][:, :SH] = update.geometry
-        for name in _ADAM_STATE:
-            tables[name].masked_fill_(update.reset_moments[:, None], 0)
-        self._adopt(tables)
-
-    def keep_rows(self, keep: Tensor) -> None:
-        """The rows wait on the host while the old tensors are freed, so the device never holds two models."""
-        on_host = {name: self.tables[name].cpu()[keep] for name in _KEPT}
-        self._fill_with_zeros(0)
-        torch.cuda.empty_cache()
-        self._adopt({name: table.to(self.device) for name, table in on_host.items()})
 
     def adam_arguments(self, adam: AdamSettings, only_if: Flag | None) -> dict[str, Tensor]:
         """What a kernel needs to take the next step. Call `count_step` after it."""
@@ -128,6 +98,7 @@ class FusedModel(RowParameters, Model):
     def step(self, gradients: Gradients, adam: AdamSettings, only_if: Flag | None = None) -> None:
         adam_step[self.grid(STEPPED_ROWS)](
             gradients=gradients.values[0],
+            gradient_width=gradients.values[0].shape[1],
             seen_rows=gradients.seen,
             **self.row_arguments(self._lanes),
             **self.adam_arguments(adam, only_if),

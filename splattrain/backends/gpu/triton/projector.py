@@ -116,7 +116,8 @@ class FusedProjector(Projector):
         self, model: Model, projected: Projected, gradients: ProjectedGradients, with_camera: bool = False
     ) -> tuple[Gradients, CameraGradient | None]:
         model = _fused(model)
-        rows = torch.zeros_like(model.tables["values"])
+        sh_degree = min(projected.settings.sh_degree, model.sh_degree)
+        rows = self._unused.new_zeros(model.count, column_count(sh_degree))
         seen, camera_gradient = self._backward(
             model, projected, gradients, with_camera, {"gradients": rows, **_NO_ADAM}
         )
