@@ -10,7 +10,7 @@ from splattrain.cli import console, options
 from splattrain.cli.flags import ALL_SETTINGS, Given, takes_settings
 from splattrain.cli.train import run_training
 from splattrain.settings.config import Config
-from splattrain.support.errors import SplatTrainError
+from splattrain.support.errors import SplatTrainError, is_out_of_memory, reason
 from splattrain.support.text import counted, first_few
 
 if TYPE_CHECKING:
@@ -51,10 +51,10 @@ def _jobs(data: list[Path], output: Path, settings: Given, config: Config, loss:
     from splattrain.training.remaining import what_remains
     from splattrain.training.run import Job
 
-    custom_loss = None if loss is None else loss_from_file(loss)
     jobs = {}
     for name, path in find_scenes(data).items():
         scene = load_by_protocol(path, config, settings.names(), console.warn)
+        custom_loss = None if loss is None else loss_from_file(loss)  # anew, so that no scene gets another's state
         job = what_remains(Job(scene, scene.config, output / name / DEFAULT_OUTPUT, custom_loss=custom_loss))
         _say_plan(name, scene, job)
         if job is not None:
@@ -65,19 +65,21 @@ def _jobs(data: list[Path], output: Path, settings: Given, config: Config, loss:
 
 
 def _train_each(jobs: dict[str, "Job"], tables: "TableFiles") -> list[str]:
-    """Gives the scenes that failed. One of those does not cost the others their night."""
+    """Gives the scenes that failed. The others are trained all the same."""
     failed = []
     for number, (name, job) in enumerate(jobs.items(), 1):
         console.say()
         console.say(f"Scene {number} of {len(jobs)}: {name}")
         try:
             run_training(job, exits_after_signal=True)
-        except SplatTrainError as error:
-            console.warn(f"{name} failed: {error}")
-            failed.append(name)
         except typer.Exit:
             console.say("To go on with the benchmark, run the same command again")
             raise
+        except Exception as error:
+            if not isinstance(error, SplatTrainError) and not is_out_of_memory(error):
+                raise
+            console.warn(f"{name} failed: {reason(error)}")
+            failed.append(name)
         finally:
             tables.write()
         gc.collect()  # so that this run's memory is not counted as the next one's

@@ -47,14 +47,14 @@ def find_scenes(paths: list[Path]) -> dict[str, Path]:
 
 def _protocol_settings(standard: StandardScene, given: Collection[str]) -> dict[str, Any]:
     """Masks and depth maps are left out, since other trainers' users leave their own in these folders."""
-    by_choice = {
+    unless_given: dict[tuple[str, ...], dict[str, Any]] = {
         SIZE_SETTINGS: {"downscale_factor": standard.reduction},
         ("background",): {"background": standard.background},
         ("masks", "no_masks"): {"no_masks": True},
         ("depths", "no_depths"): {"no_depths": True},
     }
     settings: dict[str, Any] = {}
-    for names, values in by_choice.items():
+    for names, values in unless_given.items():
         if not any(name in given for name in names):
             settings |= values
     return settings

@@ -20,7 +20,7 @@ _SCALE = (0.458, 0.448, 0.450)
 _EPSILON = 1e-10
 _COARSEST = 2 ** (len(STAGES) - 1)  # pixels along the side of one of the last stage's
 _MARGIN = 6 * _COARSEST  # no feature depends on a pixel that is further away
-_MOST_PIXELS = 2_000_000  # at once. Each takes about 1 KB
+_MOST_PIXELS = 1_700_000  # at once, which no standard scene exceeds. Each takes about 1.3 KB
 
 
 def _bands(height: int, width: int) -> Iterator[range]:
