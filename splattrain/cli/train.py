@@ -61,8 +61,8 @@ def train(
         if resume is not None:
             config = settings.over(shared_stored_config(resume, group))
         if output is None:
-            output = output_for_resume(resume) if resume is not None and group.is_main_process else DEFAULT_OUTPUT
-            if output != DEFAULT_OUTPUT:
+            output = Path(group.from_main_process(lambda: str(output_for_resume(resume) if resume else DEFAULT_OUTPUT)))
+            if output != DEFAULT_OUTPUT and group.is_main_process:
                 console.say(f"{DEFAULT_OUTPUT} is another run's, so this one writes {output}; -o chooses another")
         if not view and (host, port) != (options.DEFAULT_HOST, options.DEFAULT_PORT) and group.is_main_process:
             console.warn("--host and --port have no effect without --view")

@@ -30,6 +30,7 @@ class Sizes(msgspec.Struct):
     held_out_views: int
     gaussians: int
     budget: int
+    blocks: int = 1
 
     def as_settings(self) -> dict[str, Any]:
         """The settings that give this size from photos of any larger one."""

@@ -22,3 +22,16 @@ class Header:
     run_id: str  # the same in all of a run's files, across resumes
     history: History
     custom_loss: str | None = None  # the name of the loss that the user added
+
+    @property
+    def total_steps(self) -> int:
+        return self.config.num_iters
+
+    @property
+    def has_steps_left(self) -> bool:
+        return self.step < self.total_steps
+
+    @property
+    def scheduled_steps(self) -> int:
+        """How far the schedule of `num_iters` steps has been followed."""
+        return self.step

@@ -16,9 +16,10 @@ from splattrain.scene.photos.strides import STRIDE, strided
 from splattrain.support.errors import SplatTrainError, is_out_of_memory
 from splattrain.training.cost import forget_peak_memory, memory_used
 from splattrain.training.densify import Plan, plan_densification
+from splattrain.training.frozen import after_frozen_rows
 from splattrain.training.history import LossTally
 from splattrain.training.order import ViewOrder
-from splattrain.training.output.outputs import Outputs
+from splattrain.training.output.outputs import RunFiles
 from splattrain.training.overfitting import OpacityNoise, shorten_shards
 from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.parallel.replicas import Replicas
@@ -40,7 +41,7 @@ class Loop:
         state: RunState,
         store: ImageStore,
         group: ProcessGroup,
-        outputs: Outputs | None,
+        outputs: RunFiles | None,
         emit: Listener,
         control: Control,
     ) -> None:
@@ -156,6 +157,8 @@ class Loop:
             self._within_memory(self._densify)
         if self._has_constraints and schedule.constrains_at(step):
             self._within_memory(self._constrain)
+        if (frozen_rows := self.state.terms.frozen_rows) is not None:
+            self.model.write("values", 0, frozen_rows)
         if self._reports_now() or self.state.finished:
             self._report()
         if schedule.passed(step, self.config.eval_every) and not self.state.finished:
@@ -213,9 +216,18 @@ class Loop:
         state = self.state
         self._limit_shapes(geometry)
         also_cull = state.terms.to_cull(geometry, self.step)
-        return plan_densification(
-            geometry, statistics, self.schedule, self.step, state.start.start_count, state.budget, also_cull
+        budget = state.terms.limit_growth(geometry, statistics, state.budget)
+        frozen = state.frozen_count
+        plan = plan_densification(
+            geometry[frozen:],
+            statistics[frozen:],
+            self.schedule,
+            self.step,
+            state.start.start_count - frozen,
+            budget - frozen,
+            None if also_cull is None else also_cull[frozen:],
         )
+        return after_frozen_rows(geometry[:frozen], plan)
 
     def _release_workspace(self) -> None:
         """So that a round's copies of the geometry take the place of a step's buffers, and do not add to them."""
@@ -264,7 +276,7 @@ class Loop:
     def _write_last(self) -> None:
         self._write(lambda outputs: outputs.write_last(self.state))
 
-    def _write(self, write: Callable[[Outputs], None]) -> None:
+    def _write(self, write: Callable[[RunFiles], None]) -> None:
         """A failure here does not end the run: there may be room again by the next time."""
         try:
             if self.outputs is not None:

@@ -79,6 +79,8 @@ class Recovery:
             self._save()
             self.culled_in_vain = True
         before = state.model.count
-        state.model.keep_rows(_rows_to_keep(state.model.geometry().cpu()))
+        keep = _rows_to_keep(state.model.geometry().cpu())
+        keep[: state.frozen_count] = True
+        state.model.keep_rows(keep)
         state.budget = state.model.count
         self._warn(f"culled {before - state.budget} gaussians, and growth stops at {state.budget}")

@@ -11,6 +11,7 @@ from splattrain.storage.record import Record, readable_record
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import first_few
 from splattrain.training.output import checkpoint
+from splattrain.training.output.block_checkpoint import read_any_header
 from splattrain.training.output.paths import RunPaths
 from splattrain.training.run import Job
 
@@ -48,7 +49,7 @@ def what_remains(job: Job) -> Job | None:
             return None
     if not paths.checkpoint.exists():
         return job
-    header = checkpoint.read_header(paths.checkpoint)
+    header = read_any_header(paths.checkpoint)
     _check_same_run(job, paths.splat.parent, header.config, header.custom_loss)
     checkpoint.check_fits(paths.checkpoint, header, job.scene, job.config or job.scene.config)
     return replace(job, resume=paths.checkpoint)

@@ -23,13 +23,15 @@ from splattrain.settings.config import (
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import excerpt
 from splattrain.support.threads import one_torch_thread
+from splattrain.training.blocks.run import BlockRun
+from splattrain.training.blocks.whole import WholeRun
 from splattrain.training.custom_loss import CustomLoss
 from splattrain.training.loop import Loop
-from splattrain.training.output import checkpoint
+from splattrain.training.output.block_checkpoint import read_any_header
 from splattrain.training.output.outputs import Outputs, open_outputs
 from splattrain.training.parallel.join import join_group
 from splattrain.training.parallel.process_group import ProcessGroup
-from splattrain.training.start.setup import Setup, StoppedEarlyError
+from splattrain.training.start.setup import Planned, Setup, StoppedEarlyError
 from splattrain.training.state import RunState
 
 
@@ -59,7 +61,7 @@ class Outcome:
 
 def stored_config(path: Path, warn: Callable[[str], None] = lambda _text: None) -> Config:
     """A checkpoint's settings, apart from those that suit only one machine, and from the splat that it started from."""
-    stored = checkpoint.read_header(path, warn).config
+    stored = read_any_header(path, warn).config
     optimizer = "dense" if stored.optimizer in ("apex", "torch") else stored.optimizer
     return stored.replace(**values_of(Config(), MACHINE_SETTINGS), optimizer=optimizer, init=None)
 
@@ -100,7 +102,7 @@ def _settle(job: Job, group: ProcessGroup, warn: Callable[[str], None]) -> tuple
 
 
 def _score(
-    state: RunState, lpips: Lpips | None, outputs: Outputs | None, emit: Listener
+    state: RunState | WholeRun, lpips: Lpips | None, outputs: Outputs | None, emit: Listener
 ) -> tuple[list[Score], list[float]]:
     def warn(text: str) -> None:
         emit(Message(text, warning=True))
@@ -115,10 +117,33 @@ def _score(
         state.history.add_scores(state.step, scores)
     if scores and outputs is not None:
         try:
-            outputs.record_scores(state, scores)
+            outputs.record_scores(state.history, scores)
         except SplatTrainError as error:
             warn(str(error))
     return scores, losses
+
+
+def _run_as_one(setup: Setup, planned: Planned, control: Control, lpips: Lpips | None) -> Outcome:
+    with contextlib.ExitStack() as photos:
+        try:
+            state, store = setup.prepare(planned, photos)
+        except StoppedEarlyError:
+            nothing = Gaussians(
+                np.empty((0, column_count(setup.config.sh_degree)), np.float32), setup.scene.offset.copy()
+            )
+            return Outcome(step=0, finished=False, saved=False, read_gaussians=lambda: nothing)
+        saved = Loop(state, store, setup.group, setup.outputs, setup.emit, control).run()
+    is_scored = state.finished and setup.group.is_main_process
+    scores, losses = _score(state, lpips, setup.outputs, setup.emit) if is_scored else ([], [])
+    return Outcome(state.step, state.finished, saved, state.snapshot, scores, losses)
+
+
+def _run_in_blocks(setup: Setup, run: BlockRun, lpips: Lpips | None) -> Outcome:
+    step, finished = run.run()
+    whole = run.whole
+    saved = whole is not None and whole.has_something_to_save and setup.outputs is not None
+    scores, losses = _score(whole, lpips, setup.outputs, setup.emit) if whole and finished else ([], [])
+    return Outcome(step, finished, saved, run.read_gaussians, scores, losses)
 
 
 def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
@@ -140,12 +165,9 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
         setup = Setup(
             scene, config, group, emit, requests_of(control), job.resume, job.output, outputs, job.custom_loss
         )
-        with contextlib.ExitStack() as photos:
-            try:
-                state, store = setup.prepare(photos)
-            except StoppedEarlyError:
-                nothing = Gaussians(np.empty((0, column_count(config.sh_degree)), np.float32), scene.offset.copy())
-                return Outcome(step=0, finished=False, saved=False, read_gaussians=lambda: nothing)
-            saved = Loop(state, store, group, outputs, emit, control).run()
-        scores, losses = _score(state, lpips, outputs, emit) if state.finished and group.is_main_process else ([], [])
-    return Outcome(state.step, state.finished, saved, state.snapshot, scores, losses)
+        planned = setup.plan()
+        if planned.plan.blocks == 1:
+            return _run_as_one(setup, planned, control, lpips)
+        run = BlockRun(setup, planned, control)
+        del planned  # it may hold the whole splat of --init
+        return _run_in_blocks(setup, run, lpips)

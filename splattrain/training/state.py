@@ -41,6 +41,7 @@ class Launch:
     clock_at_first_step: float = 0.0
     earlier_cost: Cost = NO_COST
     peak_memory: int = 0  # bytes
+    first_step: int = 0
 
 
 @dataclass
@@ -73,6 +74,10 @@ class RunState:
     @property
     def history(self) -> History:
         return self.start.history
+
+    @property
+    def frozen_count(self) -> int:
+        return 0 if self.terms.frozen_rows is None else len(self.terms.frozen_rows)
 
     @property
     def finished(self) -> bool:

@@ -26,7 +26,7 @@ from splattrain.storage.splat_file import SplatFile
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.shell import command_line
 from splattrain.support.text import counted, printable
-from splattrain.training.output.checkpoint import read_header
+from splattrain.training.output.block_checkpoint import read_any_header
 from splattrain.training.output.paths import DEFAULT_OUTPUT
 from splattrain.training.run import Job, Outcome
 from splattrain.viewer.photos import Photos
@@ -80,7 +80,8 @@ class LiveViewer:
         self.viewer = Viewer(output, Photos(lambda: scene), config.background, self._status, address)
 
     def _show_earlier_steps(self, checkpoint: Path) -> None:
-        header = read_header(checkpoint)
+        header = read_any_header(checkpoint)
+        self._status.total = max(self._status.total, header.total_steps)
         self._status.step = header.step
         self._status.loss = header.history.loss_curve()
         self._status.held_out = [(score.step, score.psnr) for score in header.history.held_out]
@@ -151,6 +152,7 @@ class LiveViewer:
         status = self._status
         status.state = "Training" if progress.step < progress.total else "Saving and scoring"
         status.step = progress.step
+        status.total = progress.total
         status.seconds_left = progress.seconds_left
         status.loss.append((progress.step, progress.loss))
         pausing = status.pause_wanted  # read once: a click changes it from the server's thread

@@ -46,7 +46,7 @@ class RunStatus:
     @staticmethod
     def of_record(run: Run) -> "RunStatus":
         total = run.settings.get("num_iters")
-        status = RunStatus(total if isinstance(total, int) and total > 0 else max(1, run.step))
+        status = RunStatus(max(1, run.step, total if isinstance(total, int) else 0))  # blocks take `total` steps each
         status.end("Finished" if run.finished else "Saved before the end", run.step)
         status.loss = run.loss
         status.held_out = [(score.step, score.psnr) for score in run.held_out] if len(run.held_out) > 1 else []

@@ -14,7 +14,9 @@ import pytest
 import torch
 
 from splattrain import SplatTrainError, load_splat
+from splattrain.cli.flags import flag_of
 from splattrain.training.output import checkpoint
+from splattrain.training.output.block_checkpoint import read_any_header
 from splattrain.training.parallel import distributed
 from tests.support import street
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
@@ -146,6 +148,48 @@ def test_bad_input_on_one_rank(tiny, scene, tmp_path, launch, fault, says):
     assert not any("Traceback" in log for log in logs)
     if fault == "photo":  # which only rank 1 can have met
         assert re.search(says, logs[1])
+
+
+def test_blocks_on_two_disks_survive_a_crash_and_give_the_bytes_of_one_process(tiny, tmp_path, launch):
+    """Each process has a folder of its own, as on two machines."""
+    settings = {"blocks": 3, "num_iters": 400, "max_gaussians": 400, "sh_degree": 0}
+    flags = [word for name, value in settings.items() for word in (flag_of(name), value)]
+
+    def both(*arguments):
+        return ranks(launch, *((tiny, *arguments, "-o", tmp_path / f"{rank}/a.ply") for rank in (0, 1)))
+
+    leader, other = both(*flags, "--checkpoint-every", 0.05)
+    while not list(tmp_path.glob("1/a.blocks/block-*.ckpt")):
+        assert leader.stdout.readline()
+    other.kill()
+    log = leader.communicate(timeout=60)[0]
+    assert leader.returncode == 1 and re.search("Error: .*Lost contact", log) and "Traceback" not in log
+    (begun,) = tmp_path.glob("1/a.blocks/block-*.ckpt")
+    assert checkpoint.read_header(begun).step < 400
+
+    resumed = both("--resume", tmp_path / "0/a.ckpt")
+    logs = [process.communicate(timeout=120)[0] for process in resumed]
+    assert [process.returncode for process in resumed] == [0, 0], logs
+    assert "Step 1600: " in logs[0] and logs[0].count("Block ") in (2, 3) and not logs[1].strip()
+    assert checkpoint.read_header(begun).step == 400 and not (tmp_path / "0/a.blocks" / begun.name).exists()
+    train(tiny, tmp_path / "alone.ply", **settings)
+    assert (tmp_path / "0/a.ply").read_bytes() == (tmp_path / "alone.ply").read_bytes()
+
+
+def test_a_signal_to_one_process_stops_all_blocks_and_saves_them(tiny, tmp_path, launch):
+    command = (tiny, "--blocks", 2, "-n", 600, "--max-gaussians", 400, "-o", tmp_path / "a.ply")
+    leader, other = ranks(launch, (*command, "--view", "--port", 0), command)
+    read_until(leader, "Block ")
+    read_until(leader, "Block ")
+    while int(re.match(r"Step (\d+)", read_until(leader, "Step "))[1]) < 680:
+        pass
+    other.send_signal(signal.SIGTERM)
+    log = leader.communicate(timeout=60)[0]
+    assert (leader.returncode, other.wait(60)) == (143, 143), log
+    header = read_any_header(tmp_path / "a.ckpt")
+    assert f"Stopped at step {header.step}" in log and len(load_splat(tmp_path / "a.ply")) > 200
+    steps = [checkpoint.read_header(path).step for path in tmp_path.glob("a.blocks/*.ckpt")]
+    assert sum(steps) == header.step < header.total_steps
 
 
 NCCL_FAULT = """NCCL error in: NCCLUtils.cpp:77, invalid usage (run with NCCL_DEBUG=WARN for details), NCCL version 2

@@ -244,7 +244,7 @@ def check_fits(path: Path, header: Header, scene: Scene, config: Config) -> None
             f"{path} holds {header.count} Gaussians, over --max-gaussians. "
             "Raise that, or start from its splat with --init."
         )
-    if config.num_iters < header.step:
+    if config.num_iters < header.scheduled_steps:
         raise SplatTrainError(
-            f"{path} is at step {header.step}, past -n {config.num_iters}. Raise -n, or leave it out."
+            f"{path} is at step {header.scheduled_steps}, past -n {config.num_iters}. Raise -n, or leave it out."
         )

@@ -9,13 +9,14 @@ from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import is_same_file
 from splattrain.support.text import first_few
 from splattrain.training.header import Header
-from splattrain.training.output import checkpoint
+from splattrain.training.output.block_checkpoint import read_any_header
+from splattrain.training.output.block_folder import BlockFolder
 from splattrain.training.output.paths import RunPaths, resume_command
 
 
 def _readable_header(path: Path) -> Header | None:
     try:
-        return checkpoint.read_header(path)
+        return read_any_header(path)
     except SplatTrainError:
         return None
 
@@ -28,6 +29,7 @@ class EarlierRun:
         self._continued_run: str | None = None
         self._files: list[Path] = []
         self._snapshots: list[Path] = []
+        self._block_folder = BlockFolder.beside(paths.checkpoint)
         self._header: Header | None = None
         self._scene: str | None = None
 
@@ -40,16 +42,21 @@ class EarlierRun:
         self._continued_run = continued_run
         record = own_record(paths.splat)
         self._scene = record.run.scene if record and record.run else None
-        files = [] if record and self._is_continued(record) else [paths.splat, paths.record]
+        files = [] if record and self._is_of_this_run(record) else [paths.splat, paths.record]
         if continued_run is None:
             self._header = _readable_header(paths.checkpoint)
             self._snapshots = self._find_snapshots()
             files += [*self._snapshots, paths.checkpoint]
         self._files = [path for path in files if path.is_file()]
-        if self._policy.overwrite and init is not None and any(is_same_file(init, path) for path in self._files):
+        if continued_run is None and self._block_folder.is_of_a_run:
+            self._files.append(self._block_folder.path)
+        if self._policy.overwrite and init is not None and self._holds(init):
             self._policy.overwrite = False
             self._emit(Message(f"--overwrite has no effect: {init} is an input of this run", warning=True))
         self._announce()
+
+    def _holds(self, file: Path) -> bool:
+        return any(is_same_file(file, path) or is_same_file(file.parent, path) for path in self._files)
 
     def _find_snapshots(self) -> list[Path]:
         """With their records."""
@@ -65,20 +72,28 @@ class EarlierRun:
     @property
     def _unfinished(self) -> Header | None:
         header = self._header
-        return header if header is not None and header.step < header.config.num_iters else None
+        return header if header is not None and header.has_steps_left else None
+
+    @property
+    def is_in_the_way(self) -> bool:
+        return bool(self._files)
+
+    @property
+    def is_continued(self) -> bool:
+        return self._continued_run is not None
 
     @property
     def is_replaced(self) -> bool:
         """Whether this run's files take the place of the earlier ones, with no backup."""
-        return self._policy.overwrite or self._continued_run is not None
+        return self._policy.overwrite or self.is_continued
 
-    def _is_continued(self, record: Record) -> bool:
+    def _is_of_this_run(self, record: Record) -> bool:
         """Whether the record is of an earlier state of this same run."""
         is_trained = record.kind in ("result", "snapshot")
         return is_trained and record.run is not None and record.run.id == self._continued_run
 
     def may_replace_splat(self, record: Record) -> bool:
-        return self._is_continued(record) or (self._policy.overwrite and record.kind == "snapshot")
+        return self._is_of_this_run(record) or (self._policy.overwrite and record.kind == "snapshot")
 
     def may_replace_checkpoint(self, path: Path) -> bool:
         return self.is_replaced and _readable_header(path) is not None
@@ -94,7 +109,7 @@ class EarlierRun:
             self._emit(Message(f"Files of an earlier run will move to {folder} when this one saves: {names}"))
         if header := self._unfinished:
             text = (
-                f"{self._paths.checkpoint} is an unfinished run, at step {header.step} of {header.config.num_iters}. "
+                f"{self._paths.checkpoint} is an unfinished run, at step {header.step} of {header.total_steps}. "
                 f"This run does not go on with it; this does: {resume_command(self._scene, self._paths)}"
             )
             self._emit(Message(text, warning=True))
@@ -103,6 +118,8 @@ class EarlierRun:
         """Call this with each write of the run, and `has_made_room` once that has succeeded."""
         if not self._policy.overwrite:
             files.set_aside(*self._files)
+            if self._block_folder.path in self._files:
+                files.set_folder_aside(self._block_folder.path)
             files.back_up(self._paths.cameras)
         elif for_result:
             files.remove(*(path for path in self._snapshots if not self._policy.has_written(path)))
@@ -111,4 +128,6 @@ class EarlierRun:
         if self._files and self._unfinished and files.moved_to is not None and not self._policy.overwrite:
             command = resume_command(self._scene, RunPaths(files.moved_to / self._paths.splat.name))
             self._emit(Message(f"To go on with that unfinished run: {command}"))
+        if self._policy.overwrite and self._block_folder.path in self._files:
+            self._block_folder.remove()
         self._files = []

@@ -5,10 +5,10 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 from splattrain.events import Listener, Message, Saved, Score
 from splattrain.formats.cameras_json import encode_cameras
-from splattrain.formats.rows import Rows
 from splattrain.formats.splat import check_format, holds_offset, is_splat_name
 from splattrain.geometry.splat import shifted
 from splattrain.scene.scene import Scene
@@ -17,12 +17,14 @@ from splattrain.storage.record import Record, fingerprint
 from splattrain.storage.save import SaveOptions, save_record, save_splat
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import atomic_write, exclusive_lock
+from splattrain.training.history import History
+from splattrain.training.output.block_checkpoint import BlockCheckpoint
 from splattrain.training.output.cameras_file import CamerasFile
 from splattrain.training.output.checkpoint import write_checkpoint
-from splattrain.training.output.describe import describe_run
+from splattrain.training.output.describe import TrainedSplat, describe_run
 from splattrain.training.output.earlier_run import EarlierRun
 from splattrain.training.output.paths import RunPaths
-from splattrain.training.state import RunState, drawable_chunks
+from splattrain.training.state import RunState
 
 
 @contextlib.contextmanager
@@ -39,6 +41,18 @@ def open_outputs(splat: Path, scene: Scene, overwrite: bool, emit: Listener) -> 
     )
     with exclusive_lock(paths.lock, refusal):
         yield Outputs(paths, policy, emit)
+
+
+class RunFiles(Protocol):
+    """Where the training loop saves."""
+
+    def write_checkpoint(self, state: RunState) -> None: ...
+
+    def write_snapshot(self, state: RunState, step: int) -> None: ...
+
+    def write_all(self, state: RunState) -> None: ...
+
+    def write_last(self, state: RunState) -> None: ...
 
 
 class Outputs:
@@ -66,11 +80,18 @@ class Outputs:
         ):
             write_checkpoint(file, state.header(), state.model, state.terms.state())
 
-    def _write_cameras(self, files: OutputFiles, state: RunState) -> str | None:
+    def write_block_checkpoint(self, document: BlockCheckpoint) -> None:
+        with (
+            self._writing() as files,
+            files.create(self.paths.checkpoint, self.earlier_run.may_replace_checkpoint) as file,
+        ):
+            file.write(document.encode())
+
+    def _write_cameras(self, files: OutputFiles, splat: TrainedSplat) -> str | None:
         """Gives the file's fingerprint, if it is this splat's alone."""
-        cameras = state.cameras()
-        if state.config.keep_crs and holds_offset(self.paths.splat):
-            cameras = shifted(cameras, state.scene.offset)
+        cameras = splat.cameras
+        if splat.header.config.keep_crs and holds_offset(self.paths.splat):
+            cameras = shifted(cameras, splat.scene.offset)
         place = self._cameras_file.place_for(cameras)
         if place.path != self.paths.cameras and not self._policy.has_written(place.path):
             text = f"{self.paths.cameras} is not this scene's, and is left alone. The cameras go to {place.path}"
@@ -83,33 +104,40 @@ class Outputs:
             file.write(encode_cameras(cameras))
         return fingerprint(files.draft_of(place.path)) if place.is_exclusive else None
 
-    def _write_splat(self, files: OutputFiles, state: RunState, path: Path, options: SaveOptions) -> Record:
-        config = state.config
-        count = sum(len(rows) for rows in drawable_chunks(state.model))
-        chunks = drawable_chunks(state.model)
-        rows = Rows(chunks, count, config.sh_degree, state.scene.offset, config.antialias, state.world)
+    def _write_splat(self, files: OutputFiles, splat: TrainedSplat, path: Path, options: SaveOptions) -> Record:
         options = replace(
             options,
-            absolute=config.keep_crs,
-            colour_cameras=[view.camera for view in state.scene.training_views],
+            absolute=splat.header.config.keep_crs,
+            colour_cameras=[view.camera for view in splat.scene.training_views],
             replaces=self.earlier_run.may_replace_splat,
         )
-        return save_splat(files, path, rows, state.cameras(), describe_run(state, self.paths.splat), options)
+        return save_splat(files, path, splat.rows, splat.cameras, describe_run(splat, self.paths.splat), options)
+
+    def write_splat_of_step(self, splat: TrainedSplat, step: int) -> None:
+        with self._writing() as files:
+            self._write_splat(files, splat, self.paths.snapshot(step), SaveOptions(kind="snapshot"))
 
     def write_snapshot(self, state: RunState, step: int) -> None:
-        with self._writing() as files:
-            self._write_splat(files, state, self.paths.snapshot(step), SaveOptions(kind="snapshot"))
+        self.write_splat_of_step(TrainedSplat.of(state), step)
 
-    def _write_result(self, state: RunState) -> None:
+    def _write_result(self, splat: TrainedSplat) -> None:
         with self._writing(for_result=True) as files:
-            options = SaveOptions(kind="result", cameras_json=self._write_cameras(files, state))
-            record = self._write_splat(files, state, self.paths.splat, options)
+            options = SaveOptions(kind="result", cameras_json=self._write_cameras(files, splat))
+            record = self._write_splat(files, splat, self.paths.splat, options)
         self._result_record = record
+
+    def write_result_after_checkpoint(self, splat: TrainedSplat) -> None:
+        try:
+            self._write_result(splat)
+        except SplatTrainError as error:
+            raise SplatTrainError(
+                f"{error} The run is saved in {self.paths.checkpoint}: give that to --resume, with another -o."
+            ) from error
 
     def write_all(self, state: RunState) -> None:
         """The checkpoint goes first: everything else can be made from it."""
         self.write_checkpoint(state)
-        self._write_result(state)
+        self._write_result(TrainedSplat.of(state))
 
     def write_last(self, state: RunState) -> None:
         """As `write_all`. But if that fails, save what can be saved, wherever there is room."""
@@ -121,16 +149,11 @@ class Outputs:
             if rescued is None:
                 raise
             raise SplatTrainError(f"{error} The run is saved in {rescued}: give that to --resume.") from error
-        try:
-            self._write_result(state)
-        except SplatTrainError as error:
-            raise SplatTrainError(
-                f"{error} The run is saved in {self.paths.checkpoint}: give that to --resume, with another -o."
-            ) from error
+        self.write_result_after_checkpoint(TrainedSplat.of(state))
 
     def _write_result_if_possible(self, state: RunState) -> None:
         try:
-            self._write_result(state)
+            self._write_result(TrainedSplat.of(state))
         except SplatTrainError:
             outcome = "keeps what it held before" if self.paths.splat.exists() else "could not be written"
             self._emit(Message(f"{self.paths.splat} {outcome}", warning=True))
@@ -145,10 +168,10 @@ class Outputs:
             return None
         return path
 
-    def record_scores(self, state: RunState, scores: list[Score]) -> None:
+    def record_scores(self, history: History, scores: list[Score]) -> None:
         """Scoring comes after saving, so that a fault in it loses nothing. This adds its outcome to the record."""
         if self._result_record is not None and self._result_record.run is not None:
             self._result_record.run.scores = scores
-            self._result_record.run.held_out = state.history.held_out
+            self._result_record.run.held_out = history.held_out
             with self._policy.writing() as files:
                 save_record(files, self.paths.splat, self._result_record)

@@ -135,6 +135,15 @@ class DistributedGroup(ProcessGroup):
             dist.broadcast(tensor, 0, group=self._group(tensor))
         return tensor
 
+    def send(self, tensor: Tensor, rank: int) -> None:
+        with self._exchange():
+            dist.send(tensor, rank, group=self._hosts)
+
+    def receive(self, tensor: Tensor, rank: int) -> Tensor:
+        with self._exchange():
+            dist.recv(tensor, rank, group=self._hosts)
+        return tensor
+
     def _sum_gradients(self, gradients: Gradients, loss_is_finite: Flag) -> bool:
         """In place. Gives whether any member had a finite loss."""
         # One exchange tells which rows any member saw, and whether any had a finite loss.

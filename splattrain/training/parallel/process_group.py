@@ -61,6 +61,13 @@ class ProcessGroup:
         """Overwrite with the main process's."""
         return tensor
 
+    def send(self, tensor: Tensor, rank: int) -> None:
+        """To one other member, which must call `receive`. The tensor is on the host."""
+        raise NotImplementedError
+
+    def receive(self, tensor: Tensor, rank: int) -> Tensor:
+        raise NotImplementedError
+
     def backward_and_step(
         self,
         backend: Backend,

@@ -40,8 +40,9 @@ _SMALLEST_BUDGET = 2000
 _LARGEST_BUDGET_ON_CPU = 3_000_000  # unless the site's area asks for more
 _BUDGET_FOR_A_SURFACE_PIXEL = 0.07  # the least. By the rule above, a survey of a few hundred photos gets a little more
 
-BLOCK_OVERHEAD = 1.3  # what a block holds over its share of the budget: its margin, and stand-ins for its neighbours
+BLOCK_OVERHEAD = 1.55  # what a block holds over its share of the budget: its margin, and stand-ins for its neighbours
 _NARROWEST_BLOCK = 2  # in photos' areas. With less, nearly every photo would belong to every block
+_LEAST_SHARE_PER_BLOCK = 32  # Gaussians, times the number of blocks: the coarse run must have some in each
 _SHARE_FOR_ONE_RUN = 2 / 3  # of the automatic budget. If so much fits, blocks are not worth their time
 
 
@@ -204,6 +205,15 @@ def automatic_blocks(workload: Workload, model: MemoryModel, free: int, wanted: 
         return 1
     needed = math.ceil(whole.wanted * BLOCK_OVERHEAD / whole.budget)
     return max(1, min(needed, int(workload.site.photos / _NARROWEST_BLOCK)))
+
+
+def check_blocks(workload: Workload, plan: Plan) -> None:
+    most = max(1, min(len(workload.sizes), math.isqrt(plan.budget // _LEAST_SHARE_PER_BLOCK)))
+    if plan.blocks > most:
+        raise SplatTrainError(
+            f"{len(workload.sizes)} views and {plan.budget} gaussians are too few for {plan.blocks} blocks. "
+            f"Give --blocks {most} or fewer, or raise --max-gaussians."
+        )
 
 
 def remedy_for_short_memory(workload: Workload, model: MemoryModel, free: int) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ from splattrain.training.custom_loss import CustomLoss, check_resumed_with
 from splattrain.training.header import Header
 from splattrain.training.history import History
 from splattrain.training.output import checkpoint
+from splattrain.training.output.block_checkpoint import blocks_to_resume, read_any_header
 from splattrain.training.output.outputs import Outputs
 from splattrain.training.parallel.process_group import ProcessGroup, SharedError
 from splattrain.training.parallel.replicas import Replicas
@@ -55,6 +57,19 @@ class _Counters:
     first_sh_degree: int
 
 
+@dataclass(frozen=True)
+class Planned:
+    """What is known of a run before any photo is loaded. Only the main process has an `origin`."""
+
+    launch: Launch
+    opening: Opening
+    origin: Origin
+    workload: resources.Workload
+    memory: resources.MemoryModel
+    plan: resources.Plan
+    trained_on: list[str]
+
+
 def _threads(opening: Opening) -> int:
     """For set-up. torchrun sets OMP_NUM_THREADS to 1 unasked, which would leave GPUs waiting for one core."""
     return share_of_cores() if opening.is_on_gpu and local_processes() > 1 else thread_count()
@@ -73,6 +88,7 @@ class Setup:
     output: Path | None
     outputs: Outputs | None
     custom_loss: CustomLoss | None = None
+    create_terms: Callable[[Context], Terms] = Terms.create
 
     def say(self, text: str) -> None:
         self.emit(Message(text))
@@ -81,13 +97,13 @@ class Setup:
         self.emit(Message(text, warning=True))
 
     @property
-    def _loss_name(self) -> str | None:
+    def loss_name(self) -> str | None:
         return self.custom_loss.name if self.custom_loss else None
 
     def _check_agreement(self) -> None:
         names = name_digests(["/".join(view.name for view in self.scene.views)])
         poses = np.round(self.scene.pose_fingerprint, 3).tolist()
-        everyone = self.group.gather([[settings_to_share(self.config), self._loss_name], poses, names])
+        everyone = self.group.gather([[settings_to_share(self.config), self.loss_name], poses, names])
         for rank, theirs in enumerate(everyone):
             if theirs == everyone[0]:
                 continue
@@ -108,9 +124,9 @@ class Setup:
             if given is not None and given.antialiased and not self.config.antialias:
                 self.warn(f"{self.config.init} is antialiased, and this run is not; --antialias keeps its look")
             return given
-        header = checkpoint.read_header(self.resume)
+        header = read_any_header(self.resume)
         checkpoint.check_fits(self.resume, header, self.scene, self.config)
-        if header.step < self.config.num_iters:
+        if dataclasses.replace(header, config=self.config).has_steps_left:
             check_resumed_with(self.custom_loss, header.custom_loss, self.resume, self.warn)
         if self.config.init is not None and self.config.init != header.config.init:
             self.warn(f"--init {self.config.init} has no effect: the run goes on from {self.resume}")
@@ -120,14 +136,24 @@ class Setup:
         start_count = len(origin) if isinstance(origin, Gaussians) else len(self.scene.points.positions)
         return resources.Workload.of_scene(self.scene, self.config, start_count, self.group.world_size)
 
+    def _block_count(
+        self, origin: Origin, workload: resources.Workload, memory: resources.MemoryModel, free: int
+    ) -> int:
+        if self.resume is not None and isinstance(origin, Header):
+            return blocks_to_resume(self.resume, origin, self.config)
+        if self.config.blocks == "auto":
+            return resources.automatic_blocks(workload, memory, free, self.config.max_gaussians)
+        return self.config.blocks
+
     def _plan_memory(self, origin: Origin, memory: resources.MemoryModel, free: int) -> resources.Plan:
         wanted = self.config.max_gaussians
         if wanted is None and isinstance(origin, Header):
             wanted = origin.budget
         workload = self._workload(origin)
-        plan = resources.plan_memory(workload, memory, free, wanted)
+        plan = resources.plan_memory(workload, memory, free, wanted, self._block_count(origin, workload, memory, free))
         if isinstance(origin, Header):
             plan = dataclasses.replace(plan, budget=max(plan.budget, origin.count))
+        resources.check_blocks(workload, plan)
         if plan.max_size is not None:
             self.warn(
                 f"With {size_text(free)} of memory free, photos are capped at {plan.max_size} pixels a side to leave "
@@ -188,7 +214,7 @@ class Setup:
 
         continued_run = None
         if isinstance(origin, Header) and self.resume is not None and is_same_file(self.resume, paths.checkpoint):
-            outlasts_a_result = origin.config.num_iters <= origin.step < self.config.num_iters
+            outlasts_a_result = not origin.has_steps_left and origin.config.num_iters < self.config.num_iters
             continued_run = None if outlasts_a_result else origin.run_id
         self.outputs.earlier_run.find(continued_run, self.config.init)
 
@@ -268,8 +294,7 @@ class Setup:
             self.group.broadcast(tensor)
         return _Counters(**counters)
 
-    def prepare(self, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
-        """`cleanup` closes the store."""
+    def plan(self) -> Planned:
         launch = Launch(self.group.world_size, self.resume)
         terms_add_gradients = Terms.adds_gaussian_gradients(self.config) or self.custom_loss is not None
         opening = Opening(open_backend, self.config, self.group, self.emit, terms_add_gradients)
@@ -279,15 +304,20 @@ class Setup:
         plan = self._settle_size_and_budget(origin, opening.device, memory)
         self._report_plan(origin, plan, memory, _threads(opening))
         self.group.run_on_all_ranks(lambda: self._check_outputs(origin))
-        trained_on = self._trained_on(origin)
+        return Planned(launch, opening, origin, self._workload(origin), memory, plan, self._trained_on(origin))
 
-        training_bytes = resources.training_bytes(self._workload(origin), memory, plan.budget)
+    def prepare(self, planned: Planned, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
+        """For a run that is not in blocks. `cleanup` closes the store."""
+        opening = planned.opening
+        origin = planned.origin
+        plan = planned.plan
+        training_bytes = resources.training_bytes(planned.workload, planned.memory, plan.budget)
         with ThreadPoolExecutor(2) as pool:  # for the back end and the first Gaussians
             opening.begin(pool)
             store = self._load_photos(opening, training_bytes, cleanup)
             first = pool.submit(self._first_gaussians, origin, store, plan.budget, _threads(opening))
             backend = opening.finish()
-            terms = Terms.create(
+            terms = self.create_terms(
                 Context(
                     self.config,
                     self.scene,
@@ -302,18 +332,19 @@ class Setup:
             )
             counters = self._fill(backend.model, terms, origin, first, plan.budget)
         resumed = origin if isinstance(origin, Header) else None
+        launch = dataclasses.replace(planned.launch, first_step=counters.step)
         if resumed and self.resume is not None:
             launch.earlier_cost = cost_until(self.resume, resumed.run_id, resumed.step)
         start = Header(
             config=self.config,
             budget=max(plan.wanted, plan.budget),
             pose_fingerprint=self.scene.pose_fingerprint,
-            trained_on=trained_on,
+            trained_on=planned.trained_on,
             run_id=resumed.run_id
             if resumed
             else checkpoint.new_run_id(to_table(self.config), self.scene.pose_fingerprint),
             history=resumed.history if resumed else History(),
-            custom_loss=resumed.custom_loss if resumed and resumed.step >= self.config.num_iters else self._loss_name,
+            custom_loss=resumed.custom_loss if resumed and resumed.step >= self.config.num_iters else self.loss_name,
             **dataclasses.asdict(counters),
         )
         return RunState(self.scene, backend, terms, launch, start, counters.step, plan.budget), store

@@ -1,6 +1,6 @@
 """The terms that there are, and those of one run acting as one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -39,18 +39,23 @@ TERMS: list[type[Term]] = [
     SurveyScale,
     MinScale,
 ]
+TermMaker = Callable[[Context], Term | None]
 
 
 class Terms(Term):
     def __init__(self, terms: Sequence[Term] = ()) -> None:
         self._terms = terms
         self.needs_camera_gradient = any(term.needs_camera_gradient for term in terms)
+        self.frozen_rows = next((term.frozen_rows for term in terms if term.frozen_rows is not None), None)
 
     @classmethod
-    def create(cls, context: Context) -> "Terms":
+    def create(
+        cls, context: Context, instead: Mapping[type[Term], TermMaker] | None = None, further: Sequence[Term] = ()
+    ) -> "Terms":
+        """`instead` has other ways to make some of the terms."""
         kinds: list[type[Term]] = [*TERMS, CustomLossTerm]
-        created = [kind.create(context) for kind in kinds]
-        return Terms([term for term in created if term is not None])
+        created = [(instead or {}).get(kind, kind.create)(context) for kind in kinds]
+        return Terms([term for term in (*created, *further) if term is not None])
 
     @classmethod
     def constrains(cls, config: Config) -> bool:
@@ -123,6 +128,11 @@ class Terms(Term):
             if chosen is not None:
                 union |= chosen
         return union
+
+    def limit_growth(self, geometry: Tensor, statistics: Tensor, budget: int) -> int:
+        for term in self._terms:
+            budget = term.limit_growth(geometry, statistics, budget)
+        return budget
 
     def adjust_world(self, world: World) -> World:
         for term in self._terms:

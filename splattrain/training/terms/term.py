@@ -61,6 +61,7 @@ class Term:
 
     name: str
     needs_camera_gradient = False
+    frozen_rows: Tensor | None = None  # Gaussians that `adjust_start` puts first, and that stay there unchanged
 
     @classmethod
     def create(cls, context: Context) -> "Term | None":
@@ -122,6 +123,10 @@ class Term:
     def to_cull(self, geometry: Tensor, step: int) -> Tensor | None:
         """Which Gaussians to remove when densifying. Only the main process is asked."""
         return None
+
+    def limit_growth(self, geometry: Tensor, statistics: Tensor, budget: int) -> int:
+        """Clear the statistics of Gaussians that may not split, and give the budget for this round of densifying."""
+        return budget
 
     def adjust_world(self, world: World) -> World:
         """What a saved splat's record says of it."""

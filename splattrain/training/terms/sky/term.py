@@ -23,7 +23,6 @@ from splattrain.training.terms.term import Context, Sample, Term, add_gradient
 from splattrain.training.terms.visibility import MaskedView, mask_counts, some_of
 
 _MOST_DOME_GAUSSIANS = 2000
-_LARGEST_DOME_SHARE = 0.1  # of the budget
 _WEIGHT = 0.15  # of the loss on what hides the dome, beside the photometric loss's 1
 _CULLING_VIEWS = 24  # that are asked in one round
 _VOTES_TO_CULL = 2  # views that show sky where a Gaussian is
@@ -33,6 +32,7 @@ _CULLING_FROM = 0.3  # of the run
 
 class Sky(Term):
     name = "sky"
+    largest_dome_share = 0.1  # of the budget
 
     def __init__(self, dome: Dome, sky: FoundSky, context: Context) -> None:
         self._dome = dome
@@ -68,7 +68,7 @@ class Sky(Term):
 
     def adjust_start(self, start: Gaussians, budget: int) -> Gaussians:
         self._has_dome.fill(1)
-        count = max(1, min(_MOST_DOME_GAUSSIANS, int(_LARGEST_DOME_SHARE * budget)))
+        count = max(1, min(_MOST_DOME_GAUSSIANS, int(self.largest_dome_share * budget)))
         if int(self._dome.holds(torch.from_numpy(start.means)).sum()) > count // 2:  # from --init
             return start
         rows = spaced(len(start), budget - count)
