@@ -12,7 +12,9 @@ from splattrain.support.errors import SplatTrainError
 
 _LAS_ENDINGS = (".las", ".laz")
 
-Target = Annotated[Path, options.target_argument(".las or .laz for a point cloud")]
+Target = Annotated[
+    Path, options.target_argument("FOLDER/lod-meta.json for a streamed site", ".las or .laz for a point cloud")
+]
 Points = Annotated[bool, Option("--points", help="Make a .ply a dense cloud of coloured points, as a .las is.")]
 Spacing = Annotated[
     float | None,
@@ -76,7 +78,7 @@ def export(
     model: options.CameraModel = None,
     overwrite: options.OverwriteOutput = False,
 ) -> None:
-    """Convert a splat to another format, to a page that any browser opens, or to a point cloud."""
+    """Convert a splat to another format, to a page or a site that any browser opens, or to a point cloud."""
     if full_record and no_record:
         raise SplatTrainError("--full-record contradicts --no-record. Give only one of them.")
     scene_flags = (scene, images, model)

@@ -1,4 +1,4 @@
-"""`splattrain export`, for a splat or a page."""
+"""`splattrain export`, for a splat, a page or a site."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,8 +8,9 @@ from splattrain.cli import console
 from splattrain.cli.cameras import open_with_cameras
 from splattrain.cli.splat_output import write_and_report
 from splattrain.export.presenting import presented
+from splattrain.export.site.write import check_site
 from splattrain.export.write import check_output, check_size, is_page
-from splattrain.formats.splat import Encoding
+from splattrain.formats.splat import Encoding, is_site, main_file
 from splattrain.photo import Colour
 from splattrain.storage import privacy
 from splattrain.storage.overwrite import OverwritePolicy
@@ -41,7 +42,11 @@ def export_splat(
 ) -> None:
     """`scene_flags` are --scene, --images and --model."""
     encoding = Encoding(y_up=options.y_up, spz_version=options.spz_version)
-    check_output(OverwritePolicy(target, console.say, inputs=[source]), encoding)
+    first_policy = OverwritePolicy(target, console.say, inputs=[main_file(source)])
+    if is_site(target):
+        check_site(first_policy)
+    else:
+        check_output(first_policy, encoding)
     _warn_of_idle_flags(target, options)
     opened, _ = open_with_cameras(source, *scene_flags, accept=partial(check_size, target))
     opened = replace(opened, splat=presented(opened.splat, options.title, options.background, options.free_camera))

@@ -25,7 +25,7 @@ Splat = Annotated[
     Path,
     Argument(
         metavar="FILE",
-        help="A splat: .ply, .compressed.ply, .spz, .sog, .splat, .ksplat, .glb, USD, or a SOG's folder.",
+        help="A splat: .ply, .compressed.ply, .spz, .sog, .splat, .ksplat, .glb, USD, or a SOG's or site's folder.",
         readable=False,
     ),
 ]

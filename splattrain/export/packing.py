@@ -81,19 +81,19 @@ def _columns(gaussians: Gaussians) -> Iterator[np.ndarray]:
         yield _from_green(gaussians.sh[:, band], _HARMONIC_STEP, "i1")
 
 
+def describe_gaussians(gaussians: Gaussians) -> dict[str, Any]:
+    unit = gaussians.world.unit_in_metres
+    return {"bands": gaussians.sh.shape[1], "antialiased": gaussians.antialiased, "unitInMetres": unit}
+
+
 def pack(gaussians: Gaussians, in_morton_order: bool, **description: Any) -> bytes:
     """The order takes time, and pays only if the result is compressed."""
-    unit = gaussians.world.unit_in_metres
     if in_morton_order:
-        gaussians = Gaussians(
-            gaussians.table[morton_order(torch.from_numpy(gaussians.means)).numpy()], antialiased=gaussians.antialiased
-        )
+        gaussians = gaussians.select(morton_order(torch.from_numpy(gaussians.means)).numpy())
     header = msgspec.json.encode(
         {
             "count": len(gaussians),
-            "bands": gaussians.sh.shape[1],
-            "antialiased": gaussians.antialiased,
-            "unitInMetres": unit,
+            **describe_gaussians(gaussians),
             "steps": {"logScale": _LOG_SCALE_STEP, "baseColour": _BASE_COLOUR_STEP, "harmonic": _HARMONIC_STEP},
             **description,
         }

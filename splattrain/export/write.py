@@ -1,4 +1,4 @@
-"""Writing a finished splat, as a file of any format or as a page. The commands, the API and the viewer all use this."""
+"""Writing a finished splat, as a file, a page or a site. The commands, the API and the viewer all use this."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from splattrain.export.export_loss import loss_warning
 from splattrain.export.page import write_page
+from splattrain.export.site.write import write_site
 from splattrain.formats.rows import Rows
 from splattrain.formats.splat import (
     BINARY_USD,
@@ -16,6 +17,7 @@ from splattrain.formats.splat import (
     check_format,
     holds_axes,
     is_lossless,
+    is_site,
     is_splat_name,
 )
 from splattrain.geometry.gaussians import row_bytes
@@ -55,6 +57,8 @@ def is_page(path: Path) -> bool:
 def check_output(policy: OverwritePolicy, encoding: Encoding = USUAL_ENCODING) -> None:
     """Fail now if the output is no kind of file that can be written, or may not be written."""
     path = policy.output
+    if is_site(path):  # its folder is for publishing, and only the record of an export is fit for that
+        raise SplatTrainError(f"Only splattrain export writes a site such as {path}. Write a .ply, and export that.")
     if not is_splat_name(path.name) and not is_page(path):
         raise SplatTrainError(
             f"{path} is not the name of a splat file. Give a file name that ends in {', '.join(ENDINGS)} or .html."
@@ -95,6 +99,8 @@ def write_output(opened: SplatFile, policy: OverwritePolicy, options: SaveOption
     with policy.writing() as files:
         if is_page(path):
             write_page(files, path, splat, opened.background)
+        elif is_site(path):
+            write_site(files, path, splat, opened.background, opened.run, options)
         else:
             save_splat(files, path, splat.gaussians, splat.cameras, opened.run, options, splat.presentation)
     return files.written

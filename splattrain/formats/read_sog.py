@@ -139,3 +139,8 @@ def read_sog(path: Path) -> Rows:
             raise ValueError(f"it holds no {META}")
         folder = zipfile.Path(archive, min(metas, key=len).removesuffix(META))
         return _read(path, folder, sum(entry.file_size for entry in archive.infolist()))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Those of a SOG that is not zipped."""
+    return [folder / META, *folder.glob("*.webp")]

@@ -13,6 +13,16 @@ _OUT_OF_VIEW = 1e-3  # the weight of a camera that faces elsewhere
 _BATCH = 16_384
 
 
+def _weights(means: np.ndarray, camera: Camera) -> np.ndarray:
+    squared_distances = np.square(means - camera.position).sum(1) + 1e-30
+    return np.asarray(np.where(project(camera, means).in_view, 1 + _OUT_OF_VIEW, _OUT_OF_VIEW) / squared_distances)
+
+
+def visibilities(means: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    """In proportion to how much of all their pictures a unit of area at each mean would cover."""
+    return np.asarray(sum(_weights(means, camera) for camera in cameras))
+
+
 def _mean_sh_basis(means: np.ndarray, cameras: Sequence[Camera], count: int) -> np.ndarray:
     """`[N, count]`: the spherical harmonics after the constant one, averaged over the directions from the cameras."""
     import torch
@@ -20,10 +30,8 @@ def _mean_sh_basis(means: np.ndarray, cameras: Sequence[Camera], count: int) -> 
     weighted_sum = np.zeros((len(means), count))
     total_weight = np.zeros((len(means), 1))
     for camera in cameras:
-        rays = means - camera.position
-        squared_distances = np.square(rays).sum(1) + 1e-30
-        weight = np.where(project(camera, means).in_view, 1 + _OUT_OF_VIEW, _OUT_OF_VIEW) / squared_distances
-        basis = sh_basis(torch.from_numpy(rays)).numpy()[:, 1 : 1 + count]
+        weight = _weights(means, camera)
+        basis = sh_basis(torch.from_numpy(means - camera.position)).numpy()[:, 1 : 1 + count]
         weighted_sum += weight[:, None] * basis
         total_weight += weight[:, None]
     return weighted_sum / total_weight

@@ -1,4 +1,4 @@
-"""Writes SOG version 2: a ZIP of lossless WebP pictures with one pixel for each Gaussian."""
+"""Writes SOG version 2: lossless WebP pictures with one pixel for each Gaussian, which a `.sog` holds as a ZIP."""
 
 import io
 import json
@@ -48,31 +48,34 @@ def _smallest_three(quaternions: np.ndarray) -> np.ndarray:
     return np.hstack([to_codes((others + 1) / 2), FIRST_QUATERNION_MODE + largest]).astype(np.uint8)
 
 
-def _prominence(splat: Gaussians) -> np.ndarray:
-    """About how much of the pictures each Gaussian colours, for a viewer near the middle of the scene.
-
-    A far one looks smaller by the square of its distance, and is in fewer pictures too.
-    """
+def _visibilities_from_middle(splat: Gaussians) -> np.ndarray:
+    """A far Gaussian looks smaller by the square of its distance, and is in fewer pictures too."""
     distances = np.linalg.norm(splat.means.astype(np.float64) - np.median(splat.means, 0), axis=1)
-    distances = np.maximum(distances, np.quantile(distances, _NEAREST_SHARE) or 1)
+    return np.asarray(np.maximum(distances, np.quantile(distances, _NEAREST_SHARE) or 1) ** -3)
+
+
+def _prominence(splat: Gaussians, visibilities: np.ndarray | None) -> np.ndarray:
+    """About how much of the pictures each Gaussian colours."""
+    if visibilities is None:
+        visibilities = _visibilities_from_middle(splat)
     log_scales = np.sort(splat.log_scales.astype(np.float64), 1).clip(-30, 30)
-    area = np.exp(log_scales[:, 1:].sum(1)) / distances**3  # from the two longest axes
+    area = np.exp(log_scales[:, 1:].sum(1)) * visibilities  # from the two longest axes
     area = np.minimum(area, np.quantile(area, 1 - _LARGEST_SHARE))
     opacities = expit(splat.logit_opacities.clip(-20, 20))
     return np.asarray(opacities * area)
 
 
 class _Writer:
-    """Adds each part's pictures to the archive, and its description to `meta`."""
+    """Adds each part's pictures to `pictures`, and its description to `meta`."""
 
-    def __init__(self, archive: zipfile.ZipFile, count: int) -> None:
-        self._archive = archive
+    def __init__(self, count: int) -> None:
+        self.pictures: dict[str, bytes] = {}
         self._width = _WIDTH_STEP * math.ceil(math.sqrt(count) / _WIDTH_STEP)
         self.meta: dict[str, Any] = {"version": 2, "asset": {"generator": "splattrain"}, "count": count}
 
     def _add_picture(self, stem: str, pixels: np.ndarray, width: int | None = None) -> str:
         name = f"{stem}.webp"
-        self._archive.writestr(zipfile.ZipInfo(name), _picture(pixels, width or self._width))
+        self.pictures[name] = _picture(pixels, width or self._width)
         return name
 
     def add_means(self, means: np.ndarray) -> None:
@@ -109,31 +112,44 @@ class _Writer:
         self.meta["sh0"] = {"files": [self._add_picture("sh0", pixels)], "codebook": levels.tolist()}
 
 
+def sog_files(
+    splat: Gaussians,
+    cameras: Sequence[Camera],
+    *,
+    palette_size: int = PALETTE_SIZE,
+    visibilities: np.ndarray | None = None,
+    progress: Callable[[float], None] = lambda _share: None,
+) -> dict[str, bytes]:
+    """By name. The Gaussians keep their order. Without `visibilities`, a viewer is taken to be near their middle."""
+    writer = _Writer(len(splat))
+    writer.add_means(splat.means)
+    writer.add_quaternions(splat.quaternions)
+    writer.add_scales(splat.log_scales)
+    progress(_GEOMETRY_SHARE)
+    sh_base = splat.sh[:, 0].copy()
+    if splat.sh_degree > 0:
+        sh_rest = splat.table[:, column_count(0) :]
+        entries, labels = build_palette(
+            sh_rest,
+            _prominence(splat, visibilities),
+            palette_size,
+            lambda share: progress(_GEOMETRY_SHARE + _PALETTE_SHARE * share),
+        )
+        writer.add_sh_palette(entries, labels, splat.sh_degree)
+        if cameras and len(entries) < len(splat):  # the base colour makes up for what the palette gets wrong
+            for span in spans(len(splat)):
+                palette_error = sh_rest[span] - entries[labels[span]]
+                sh_base[span] += as_base_colour(
+                    splat.means[span], palette_error.reshape(len(palette_error), -1, 3), cameras
+                )
+    writer.add_base_colours(sh_base, splat.logit_opacities)
+    if splat.antialiased:
+        writer.meta["model"] = SOG_ANTIALIASED
+    return {**writer.pictures, META: json.dumps(writer.meta).encode()}
+
+
 def write_sog(file: BinaryIO, splat: Gaussians, cameras: Sequence[Camera], progress: Callable[[float], None]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        writer = _Writer(archive, len(splat))
-        writer.add_means(splat.means)
-        writer.add_quaternions(splat.quaternions)
-        writer.add_scales(splat.log_scales)
-        progress(_GEOMETRY_SHARE)
-        sh_base = splat.sh[:, 0].copy()
-        if splat.sh_degree > 0:
-            sh_rest = splat.table[:, column_count(0) :]
-            entries, labels = build_palette(
-                sh_rest,
-                _prominence(splat),
-                PALETTE_SIZE,
-                lambda share: progress(_GEOMETRY_SHARE + _PALETTE_SHARE * share),
-            )
-            writer.add_sh_palette(entries, labels, splat.sh_degree)
-            if cameras and len(entries) < len(splat):  # the base colour makes up for what the palette gets wrong
-                for span in spans(len(splat)):
-                    palette_error = sh_rest[span] - entries[labels[span]]
-                    sh_base[span] += as_base_colour(
-                        splat.means[span], palette_error.reshape(len(palette_error), -1, 3), cameras
-                    )
-        writer.add_base_colours(sh_base, splat.logit_opacities)
-        if splat.antialiased:
-            writer.meta["model"] = SOG_ANTIALIASED
-        archive.writestr(zipfile.ZipInfo(META), json.dumps(writer.meta))
+        for name, content in sog_files(splat, cameras, progress=progress).items():
+            archive.writestr(zipfile.ZipInfo(name), content)
     progress(1)

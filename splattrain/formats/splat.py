@@ -16,12 +16,13 @@ from splattrain.formats.plain_splat import read_plain_splat, write_plain_splat
 from splattrain.formats.ply import write_ply
 from splattrain.formats.read_gltf import read_gltf
 from splattrain.formats.read_ply import read_ply
-from splattrain.formats.read_sog import read_sog
+from splattrain.formats.read_sog import files_in, read_sog
 from splattrain.formats.read_spz import read_spz
 from splattrain.formats.read_usd import read_usd
 from splattrain.formats.rows import REMEDY, Rows, collect, is_drawable, spans
 from splattrain.formats.sog import META, write_sog
 from splattrain.formats.spz import USUAL_VERSION, write_spz
+from splattrain.formats.streamed_sog import INDEX, chunk_folders, read_streamed_sog
 from splattrain.formats.usd import import_usd, write_usd_binary, write_usd_text
 from splattrain.formats.vertices import element_counts
 from splattrain.geometry.camera import Camera
@@ -32,7 +33,7 @@ from splattrain.support.errors import SplatTrainError, reason
 BINARY_USD = (".usdz", ".usdc", ".usd")
 _SCENE_GRAPHS = (".glb", ".usda", *BINARY_USD)  # which hold plain floats, and always have y up
 ENDINGS = (".compressed.ply", ".ply", ".spz", ".sog", ".splat", *_SCENE_GRAPHS)  # that can be written
-_OTHERS = (".lcc", ".lcc2", "lod-meta.json", ".csv")  # that splat-transform converts
+_OTHERS = (".lcc", ".lcc2", ".csv")  # that splat-transform converts
 
 ShowShare = Callable[[float], None]  # of the work that is done
 
@@ -80,9 +81,14 @@ def is_splat_name(name: str) -> bool:
     return name.lower().endswith(ENDINGS)
 
 
+def is_site(path: Path) -> bool:
+    """Whether it names the index of a streamed SOG."""
+    return path.name == INDEX
+
+
 def holds_offset(path: Path) -> bool:
     """Whether this kind of file records a georeferenced origin."""
-    return _ending(path) == ".ply"
+    return is_splat_name(path.name) and _ending(path) == ".ply"
 
 
 def holds_axes(path: Path) -> bool:
@@ -91,7 +97,7 @@ def holds_axes(path: Path) -> bool:
 
 
 def is_lossless(path: Path) -> bool:
-    return _ending(path) in (".ply", *_SCENE_GRAPHS)
+    return not is_site(path) and _ending(path) in (".ply", *_SCENE_GRAPHS)
 
 
 def check_capacity(path: Path, count: int, sh_degree: int) -> None:
@@ -176,23 +182,32 @@ def _is_sog_folder(path: Path) -> bool:
     return path.name == META or os.path.isfile(path / META)
 
 
+def main_file(path: Path) -> Path:
+    """A site's folder stands for its index."""
+    return path / INDEX if os.path.isfile(path / INDEX) else path
+
+
 def is_readable_splat(path: Path) -> bool:
-    """Going by its name, or for a folder by its pictures."""
+    """Going by its name, or for a folder by what it holds."""
+    if is_site(main_file(path)):
+        return True
     if os.path.isdir(path):
         return _is_sog_folder(path) and any(path.glob("*.webp"))
     return path.suffix.lower() in _READERS or path.name == META
 
 
 def files_of(path: Path) -> list[Path]:
-    """The files that hold a splat: one, or those of a SOG's folder."""
+    """The files that hold a splat: one, or those of a SOG's folder or of a site."""
+    if is_site(path):
+        return [path, *(file for folder in chunk_folders(path) for file in files_in(folder))]
     if not _is_sog_folder(path):
         return [path]
-    folder = path.parent if path.name == META else path
-    return [folder / META, *folder.glob("*.webp")]
+    return files_in(path.parent if path.name == META else path)
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in reading it becomes one clear error."""
     try:
         with np.errstate(all="ignore"):
             yield
@@ -204,6 +219,12 @@ def _blaming(path: Path) -> Iterator[None]:
         raise SplatTrainError(f"{path} is damaged: {reason(error)}. {REMEDY}") from error
 
 
+def _reader_of(path: Path) -> Callable[[Path], Rows] | None:
+    if is_site(path):
+        return read_streamed_sog
+    return read_sog if _is_sog_folder(path) else _READERS.get(path.suffix.lower())
+
+
 def read_rows(path: Path) -> Rows:
     if path.name.lower().endswith(_OTHERS):
         raise SplatTrainError(
@@ -211,19 +232,19 @@ def read_rows(path: Path) -> Rows:
         )
     if not (os.path.isdir(path) and _is_sog_folder(path)):
         limits.checked_size(path, limits.SPLAT_BYTES, "Split the scene.")
-    reader = read_sog if _is_sog_folder(path) else _READERS.get(path.suffix.lower())
+    reader = _reader_of(path)
     if reader is None:
         raise SplatTrainError(
             f"{path} is not the name of a splat file. "
-            f"Give a file name that ends in {', '.join(_READERS)}, or a SOG's folder."
+            f"Give a file name that ends in {', '.join(_READERS)}, or the folder of a SOG or a site."
         )
-    with _blaming(path):
+    with blaming(path):
         rows = reader(path)
 
     def chunks() -> Iterator[np.ndarray]:
         remaining = iter(rows.chunks)
         while True:
-            with _blaming(path):
+            with blaming(path):
                 chunk = next(remaining, None)
             if chunk is None:
                 return

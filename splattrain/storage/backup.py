@@ -3,6 +3,7 @@
 import filecmp
 import itertools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 FOLDER = "earlier-runs"
@@ -23,9 +24,9 @@ class BackupFolder:
         folder.mkdir()
         return folder
 
-    def with_room_for(self, paths: list[Path]) -> Path:
-        """The present folder, or a new one if it holds another file of one of these names."""
-        if self._folder is None or not all(_is_free_for(path, self._folder / path.name) for path in paths):
+    def with_room_for(self, names: Mapping[Path, Path]) -> Path:
+        """The present folder, or a new one if it holds another file of one of the names that these are to have."""
+        if self._folder is None or not all(_is_free_for(path, self._folder / name) for path, name in names.items()):
             self._folder = self._new_folder()
         return self._folder
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from splattrain.formats import cameras_json
 from splattrain.formats.rows import Accept, any_size, only_what_fits
-from splattrain.formats.splat import files_of, gaussians_in, holds_offset, is_splat_name, read_rows
+from splattrain.formats.splat import files_of, gaussians_in, holds_offset, main_file, read_rows
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, shifted
@@ -101,13 +101,14 @@ def _warn_of_unreadable_record(path: Path, warn: Warn) -> None:
 
 
 def _open(path: Path, warn: Warn, only_gaussians: bool, needs_cameras: bool, accept: Accept) -> SplatFile:
+    path = main_file(path)
     rows = read_rows(path)
     accept(path, rows)
     opened = SplatFile(Splat(gaussians_in(path, rows)), sources=tuple(files_of(path)))
     for note in rows.notes:
         warn(note)
     if found := find_record(path):
-        offset_was_dropped = not (is_splat_name(path.name) and holds_offset(path))
+        offset_was_dropped = not holds_offset(path)
         own_path, record = found
         opened = replace(opened, sources=(*opened.sources, own_path))
         opened = _with_record(opened, own_path, record, offset_was_dropped, warn)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from splattrain.storage.backup import BackupFolder
+from splattrain.support.cleanup import afterwards
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import check_writable, followed, naming_failures
 from splattrain.support.text import first_few
@@ -104,6 +105,7 @@ class OutputFiles:
         self._to_back_up: list[Path] = []
         self._to_remove: list[Path] = []
         self._to_rename: dict[Path, Path] = {}
+        self._folders: set[Path] = set()
 
     @property
     def written(self) -> list[Path]:
@@ -117,6 +119,17 @@ class OutputFiles:
     def _check_allowed(self, path: Path) -> None:
         if path not in self._to_rename:
             self.policy.check_allowed(path)
+
+    def add_folder(self, folder: Path) -> None:
+        """One below the output's own that holds a part of the output. Add it before its files are created.
+
+        Its files keep it when they are set aside, and it is removed if it ends up empty.
+        """
+        self._folders.add(folder)
+        self._transaction.enter_context(afterwards(folder.rmdir))
+
+    def _name_in_backup(self, path: Path) -> Path:
+        return path.relative_to(self.policy.output.parent if path.parent in self._folders else path.parent)
 
     def draft_of(self, path: Path) -> Path:
         """Where a created file lies until the commit."""
@@ -168,24 +181,39 @@ class OutputFiles:
         if not paths:
             return {}
         copied = [path for path in self._to_back_up if path.is_file() and path not in paths]
+        names = {path: self._name_in_backup(path) for path in (*paths, *copied)}
         with naming_failures(self.policy.backup.parent):
-            folder = self.policy.backup.with_room_for([*paths, *copied])
+            folder = self.policy.backup.with_room_for(names)
+            for name in names.values():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
             for path in copied:
-                shutil.copyfile(path, folder / path.name)
+                shutil.copyfile(path, folder / names[path])
         self.moved_to = folder
-        return {followed(path): folder / path.name for path in paths}
+        return {followed(path): folder / names[path] for path in paths}
 
     def commit(self) -> None:
         for path in self.written:
             self._check_allowed(path)
         in_the_way = [path for path in self._that_may_go(self.written) if not self.will_replace(path)]
         set_aside = self._that_may_go([*self._to_set_aside, *in_the_way])
-        stale = [path for path in self._that_may_go(self._to_remove) if path not in (*set_aside, *self.written)]
+        still_needed = {*set_aside, *self.written}
+        stale = [path for path in self._that_may_go(self._to_remove) if path not in still_needed]
         self._transaction.commit(self._to_rename | self._moves_to_backup(set_aside), stale)
+        self._report(set_aside, stale)
 
+    def _names_for_user(self, paths: list[Path]) -> str:
+        """Those in an added folder go by its name, after the others."""
+        names = [path.name for path in paths if path.parent not in self._folders]
+        folders = dict.fromkeys(path.parent.name for path in paths if path.parent in self._folders)
+        return first_few([*names, *folders])
+
+    def _report(self, set_aside: list[Path], stale: list[Path]) -> None:
         for path, new_path in self._to_rename.items():
             self.policy.say(f"Renamed {path} to {new_path.name}")
         if set_aside:
-            self.policy.say(f"Moved the earlier {first_few([path.name for path in set_aside])} to {self.moved_to}")
+            self.policy.say(f"Moved the earlier {self._names_for_user(set_aside)} to {self.moved_to}")
         for path in stale:
-            self.policy.say(f"Removed the stale {path}")
+            if path.parent not in self._folders:
+                self.policy.say(f"Removed the stale {path}")
+        if in_folders := [path for path in stale if path.parent in self._folders]:
+            self.policy.say(f"Removed the stale {self._names_for_user(in_folders)} from {self.policy.output.parent}")

@@ -120,19 +120,17 @@ def save_record(files: OutputFiles, splat: Path, record: Record) -> None:
         file.write(encode_record(record, path))
 
 
-def save_splat(
+def record_splat(
     files: OutputFiles,
     path: Path,
     source: Gaussians | Rows,
+    anchors: list[Vector],
     cameras: list[NamedCamera],
     run: Run | None,
     options: SaveOptions,
-    presentation: Presentation = PLAIN_PRESENTATION,
+    presentation: Presentation,
 ) -> Record:
-    """Every caller saves a splat with this. `Rows` are written as they come, so training needs no second copy."""
-    check_format(path, options.encoding)
-    colour_cameras = options.colour_cameras or [camera for _, camera in cameras]
-    anchors = _write_splat(files, path, source, colour_cameras, options)
+    """Adds the record of a splat that has just been created among the `files`."""
     record = Record(
         kind=options.kind,
         run=run,
@@ -150,3 +148,19 @@ def save_splat(
     if options.with_record:
         save_record(files, path, record)
     return record
+
+
+def save_splat(
+    files: OutputFiles,
+    path: Path,
+    source: Gaussians | Rows,
+    cameras: list[NamedCamera],
+    run: Run | None,
+    options: SaveOptions,
+    presentation: Presentation = PLAIN_PRESENTATION,
+) -> Record:
+    """Every caller saves a splat file with this. `Rows` are written as they come, so training needs no second copy."""
+    check_format(path, options.encoding)
+    colour_cameras = options.colour_cameras or [camera for _, camera in cameras]
+    anchors = _write_splat(files, path, source, colour_cameras, options)
+    return record_splat(files, path, source, anchors, cameras, run, options, presentation)

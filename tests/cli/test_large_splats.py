@@ -47,6 +47,7 @@ def inputs(tiny, tmp_path_factory):
         "export {inputs}/site.ply a.spz",
         "export {inputs}/site.ply a.splat",
         "export {inputs}/site.ply a.glb",
+        "export {inputs}/site.ply a/lod-meta.json --y-up",
         "export {inputs}/site.spz a.ply",
         "export {inputs}/site.ply a.ply --points",
         "render {inputs}/site.ply --depth --alpha --background white",

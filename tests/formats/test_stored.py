@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from scipy.spatial import KDTree
 
 from splattrain import load_splat
 from tests.support.npm_readers import assert_same_gaussians
@@ -30,3 +31,10 @@ def test_without_its_record(tmp_path, name, release, tolerance):
     stored = load_splat(shutil.copy(FIXTURES / name, tmp_path))
     assert_same_gaussians(stored, original, tolerance)
     assert stored.antialiased == original.antialiased
+
+
+def test_a_version_1_site():
+    original = load_splat(FIXTURES / "06f25dc/run/splat.ply")
+    stored = load_splat(FIXTURES / "site-v1")
+    assert len(stored) == len(original)
+    assert_same_gaussians(stored.select(KDTree(stored.means).query(original.means)[1]), original, 0.02)

@@ -23,6 +23,7 @@ UTM = np.array([512_345.0, 4_567_890, 100])
 METRES = 10  # in a unit of the scene
 ENDINGS = ["ply", "compressed.ply", "spz", "sog", "splat", "glb"]
 STILL = dict.fromkeys(["mean_rate", "mean_rate_end", "scale_rate", "rotation_rate", "opacity_rate", "colour_rate"], 0)
+PRIVATE = rb"Jane|scene/|/scene|images\"?/|000\d\.png|latitude|51234\d|45678\d\d"
 FORMAT_LOSS = 0.3  # dB. A wrong frame costs over 10
 
 
@@ -71,8 +72,16 @@ def test_an_export_tells_nothing_private_and_still_fits_its_scene(survey, tmp_pa
     written = contents(tmp_path)
     assert named_as_written(log) == set(written) and "--keep-location" in log
     text = written.get(f"{target}.json", b"") + written[target].partition(b"end_header")[0][:300]
-    assert not re.search(rb"Jane|scene/|/scene|images\"?/|000\d\.png|latitude|51234\d|45678\d\d", text)
+    assert not re.search(PRIVATE, text)
     assert evaluated(folder / "scene", load_splat(tmp_path / target)) == pytest.approx(score, abs=FORMAT_LOSS)
+
+
+def test_a_site_tells_nothing_private_and_still_fits_its_scene(survey, tmp_path):
+    folder, score = survey
+    succeed("export", folder / "placed.ply", "site/lod-meta.json", cwd=tmp_path)
+    text = b"".join(data for name, data in contents(tmp_path).items() if not name.endswith(".webp"))
+    assert not re.search(PRIVATE, text)
+    assert evaluated(folder / "scene", load_splat(tmp_path / "site")) == pytest.approx(score, abs=FORMAT_LOSS)
 
 
 def test_an_export_keeps_what_it_is_asked_to(survey, tmp_path):

@@ -117,12 +117,13 @@ class Page(Frame):
 
 
 class Firefox:
-    """It has one page at a time. Its `complaints` are errors, console lines, and requests for anything but a file."""
+    """It has one page at a time. Its `complaints` are errors, console lines, and requests for any other address."""
 
     def __init__(self, connection):
         self._connection = connection
         self._ids = itertools.count()
         self.complaints = []
+        self._allowed = ("file:", "blob:", "data:")
         self.send("session.new", capabilities={})
         self.send("session.subscribe", events=["log.entryAdded", "network.beforeRequestSent"])
         self._context = self.send("browsingContext.create", type="tab")["context"]
@@ -130,7 +131,7 @@ class Firefox:
     def _note(self, event):
         if event["method"] == "log.entryAdded":
             self.complaints.append(event["params"]["text"])
-        elif not (url := event["params"]["request"]["url"]).startswith(("file:", "blob:", "data:")):
+        elif not (url := event["params"]["request"]["url"]).startswith(self._allowed):
             self.complaints.append(url)
 
     def send(self, method, **parameters):
@@ -144,6 +145,7 @@ class Firefox:
         page = Page(self, self._context)
         page.send("browsingContext.setViewport", viewport={"width": width, "height": height}, devicePixelRatio=1)
         self.complaints.clear()
+        self._allowed = (url, "file:", "blob:", "data:")
         page.goto(url)
         return page
 

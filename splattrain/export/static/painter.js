@@ -14,6 +14,7 @@ class Painter {
   #targetSize = "";
   #textures = [];
   #splat = null;
+  #count = 0; // of those in the order
 
   constructor(canvas) {
     const gl = canvas.getContext("webgl2", { alpha: false, antialias: false, depth: false });
@@ -75,38 +76,48 @@ class Painter {
     }
   }
 
-  #fill(unit, format, channels, words) {
+  /** Copies the texels up to `end`, from the start of the texture's row that has `start`. */
+  #fill(unit, format, channels, words, start, end) {
     const gl = this.#gl;
     const { width } = this.#textures[unit];
-    const texels = words.length / channels;
-    const rows = Math.floor(texels / width);
+    const firstRow = Math.floor(start / width);
+    const lastRow = Math.floor(end / width);
+    const copy = (row, columns, rows) =>
+      gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, row, columns, rows, format, gl.UNSIGNED_INT, words.subarray(row * width * channels));
     gl.activeTexture(gl.TEXTURE0 + unit);
-    gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, 0, width, rows, format, gl.UNSIGNED_INT, words);
-    if (texels % width) {
-      const rest = words.subarray(rows * width * channels);
-      gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, rows, texels % width, 1, format, gl.UNSIGNED_INT, rest);
-    }
+    if (lastRow > firstRow) copy(firstRow, width, lastRow - firstRow);
+    if (end % width) copy(lastRow, end % width, 1);
+  }
+
+  #fillRows({ texels, texelsEach }, { start, end }) {
+    this.#fill(GAUSSIANS_UNIT, this.#gl.RGBA_INTEGER, 4, texels, start * texelsEach, end * texelsEach);
   }
 
   #load(splat) {
     const gl = this.#gl;
-    this.#allocate(GAUSSIANS_UNIT, gl.RGBA32UI, splat.count * splat.texelsEach);
-    this.#allocate(ORDER_UNIT, gl.R32UI, splat.count);
-    this.#fill(GAUSSIANS_UNIT, gl.RGBA_INTEGER, 4, splat.texels);
-    for (const name of ["count", "texelsEach", "bands", "antialiased"]) {
+    const texels = splat.texels.byteLength / TEXEL_BYTES;
+    this.#allocate(GAUSSIANS_UNIT, gl.RGBA32UI, texels);
+    this.#allocate(ORDER_UNIT, gl.R32UI, texels / splat.texelsEach);
+    this.#fillRows(splat, { start: 0, end: splat.count });
+    for (const name of ["texelsEach", "bands", "antialiased"]) {
       gl.uniform1i(this.#uniform(name), splat[name]);
     }
     for (const [name, step] of Object.entries(splat.steps)) {
       gl.uniform1f(this.#uniform(`${name}Step`), step);
     }
-    this.#splat = splat;
   }
 
+  /** A splat that shares its `texels` with the last one has `changedRows`, which are spans. */
   show(splat, order) {
-    if (splat !== this.#splat) {
+    if (splat.texels !== this.#splat?.texels) {
       this.#load(splat);
+    } else if (splat !== this.#splat) {
+      splat.changedRows.forEach((span) => this.#fillRows(splat, span));
     }
-    this.#fill(ORDER_UNIT, this.#gl.RED_INTEGER, 1, order);
+    this.#splat = splat;
+    this.#count = order.length;
+    this.#gl.uniform1i(this.#uniform("count"), order.length);
+    this.#fill(ORDER_UNIT, this.#gl.RED_INTEGER, 1, order, 0, order.length);
   }
 
   #bindTarget(width, height) {
@@ -146,7 +157,7 @@ class Painter {
     this.#keepBright(box);
     gl.clearColor(...background, 1);
     gl.clear(gl.COLOR_BUFFER_BIT);
-    const instances = Math.ceil(this.#splat.count / QUADS_PER_INSTANCE);
+    const instances = Math.ceil(this.#count / QUADS_PER_INSTANCE);
     gl.drawElementsInstanced(gl.TRIANGLES, QUADS_PER_INSTANCE * QUAD_CORNERS.length, gl.UNSIGNED_SHORT, 0, instances);
     gl.bindFramebuffer(gl.DRAW_FRAMEBUFFER, null);
     gl.blitFramebuffer(0, 0, width, height, 0, 0, width, height, gl.COLOR_BUFFER_BIT, gl.NEAREST);

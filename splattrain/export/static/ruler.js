@@ -76,3 +76,10 @@ class Ruler extends EventTarget {
     }
   }
 }
+
+/** On a page for visitors, to whom a length means nothing unless it is in metres. */
+function offerRuler(view) {
+  if (!view.splat.unitInMetres) return;
+  new Ruler(view, new Overlay(view));
+  element("measure").hidden = false;
+}

@@ -29,8 +29,5 @@ start(async (view) => {
   const splat = unpack(await readSplat());
   view.present(splat.presentation);
   view.show(splat);
-  if (splat.unitInMetres) {
-    new Ruler(view, new Overlay(view));
-    element("measure").hidden = false;
-  }
+  offerRuler(view);
 });

@@ -1,6 +1,6 @@
 // Orders the Gaussians from far to near, in a worker, so that the page stays responsive.
 
-/** The worker's whole program. It is a radix sort of the depths' bits. */
+/** The worker's whole program. It is a radix sort of the depths' bits, which leaves out means that are NaN. */
 function sortingProgram() {
   const DIGIT_BITS = 11;
   const DIGIT_MASK = 2 ** DIGIT_BITS - 1;
@@ -8,20 +8,22 @@ function sortingProgram() {
   let means;
 
   function farToNear([x, y, z]) {
-    const count = means.length / 3;
-    const nearness = new Float32Array(count);
+    const nearness = new Float32Array(means.length / 3);
     const keys = new Int32Array(nearness.buffer);
-    let order = new Uint32Array(count);
-    let sorted = new Uint32Array(count);
-    for (let index = 0; index < count; index++) {
+    const indices = new Uint32Array(keys.length);
+    let count = 0;
+    for (let index = 0; index < keys.length; index++) {
+      if (Number.isNaN(means[3 * index])) continue;
       nearness[index] = -(x * means[3 * index] + y * means[3 * index + 1] + z * means[3 * index + 2]);
       keys[index] ^= (keys[index] >> 31) | SIGN_BIT; // now they sort as unsigned integers
-      order[index] = index;
+      indices[count++] = index;
     }
+    let order = indices.slice(0, count);
+    let sorted = new Uint32Array(count);
     for (let shift = 0; shift < 32; shift += DIGIT_BITS) {
       const starts = new Uint32Array(DIGIT_MASK + 2);
-      for (let index = 0; index < count; index++) {
-        starts[((keys[index] >>> shift) & DIGIT_MASK) + 1]++;
+      for (let place = 0; place < count; place++) {
+        starts[((keys[indices[place]] >>> shift) & DIGIT_MASK) + 1]++;
       }
       for (let digit = 1; digit <= DIGIT_MASK; digit++) {
         starts[digit] += starts[digit - 1];

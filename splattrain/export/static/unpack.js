@@ -12,6 +12,20 @@ const FIRST_HARMONIC_BYTE = 32;
 
 const GAUSSIANS_AT_ONCE = 1024; // so that their rows stay in the processor's cache
 
+const texelsFor = (bands) => Math.ceil((FIRST_HARMONIC_BYTE + 3 * (bands - 1)) / TEXEL_BYTES);
+
+function meansOf(rows, rowBytes) {
+  const count = rows.length / rowBytes;
+  const floats = new Float32Array(rows.buffer, rows.byteOffset, rows.length / 4);
+  const means = new Float32Array(3 * count);
+  for (let index = 0; index < count; index++) {
+    for (let axis = 0; axis < 3; axis++) {
+      means[3 * index + axis] = floats[(index * rowBytes) / 4 + axis];
+    }
+  }
+  return means;
+}
+
 function unpack(buffer) {
   const headerLength = new DataView(buffer).getUint32(0, true);
   const description = JSON.parse(new TextDecoder().decode(new Uint8Array(buffer, 4, headerLength)));
@@ -19,7 +33,7 @@ function unpack(buffer) {
   const { count, bands } = description;
   const harmonicBytes = range(FIRST_HARMONIC_BYTE, 3 * (bands - 1));
   const places = [POSITION_BYTES, LOG_SCALE_BYTES, QUATERNION_BYTES, OPACITY_BYTE, BASE_COLOUR_BYTES, harmonicBytes].flat();
-  const texelsEach = Math.ceil((FIRST_HARMONIC_BYTE + harmonicBytes.length) / TEXEL_BYTES);
+  const texelsEach = texelsFor(bands);
   const rowBytes = texelsEach * TEXEL_BYTES;
 
   const rows = new Uint8Array(count * rowBytes);
@@ -31,15 +45,7 @@ function unpack(buffer) {
       }
     });
   }
-
-  const floats = new Float32Array(rows.buffer);
-  const means = new Float32Array(3 * count);
-  for (let index = 0; index < count; index++) {
-    for (let axis = 0; axis < 3; axis++) {
-      means[3 * index + axis] = floats[(index * rowBytes) / 4 + axis];
-    }
-  }
-  return { ...description, texels: new Uint32Array(rows.buffer), texelsEach, means };
+  return { ...description, texels: new Uint32Array(rows.buffer), texelsEach, means: meansOf(rows, rowBytes) };
 }
 
 /** The sign is in the lowest bit. */

@@ -44,6 +44,15 @@ class SplatView extends EventTarget {
     this.#updateRig();
   }
 
+  /** For a splat that differs only in its Gaussians. It leaves the camera alone, and returns once they are drawn. */
+  async replaceGaussians(splat) {
+    this.splat = splat;
+    this.#changed();
+    while (this.#sorted.splat !== splat) {
+      await new Promise((resolve) => this.addEventListener("frame", resolve, { once: true }));
+    }
+  }
+
   present(presentation) {
     this.presentation = presentation;
     this.dispatchEvent(new Event("presentation"));
@@ -122,7 +131,7 @@ class SplatView extends EventTarget {
       const order = await this.#sorter.sort(splat.means, forward);
       this.#painter.show(splat, order);
       this.#sorted = { splat, forward };
-      notify("");
+      if (splat.count) notify("");
       this.#requestFrame();
     }
     this.#isSorting = false;
@@ -135,7 +144,7 @@ class SplatView extends EventTarget {
       this.#frameIsDue = false;
       this.#painter.draw(this.drawingCamera(), this.background, this.#keptBox);
       this.dispatchEvent(new Event("frame"));
-      this.isAtRest = this.#isSorted() && !this.rig.isGliding;
+      this.isAtRest = this.splat.count > 0 && this.#isSorted() && !this.rig.isGliding;
       if (this.isAtRest) this.dispatchEvent(new Event("rest"));
     });
   }
