@@ -9,7 +9,6 @@ timed on two small parts of the survey, and its time is extrapolated in a straig
 import io
 import math
 import os
-import resource
 import tempfile
 from pathlib import Path
 
@@ -59,14 +58,12 @@ def write_survey(folder: Path, photo: Path, count: int) -> Path:
 
 
 def processor_seconds(checkout: Path, scene: Path, show: bool = False) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
     done = run(*SPLATTRAIN, "inspect", scene, PYTHONPATH=str(checkout.resolve()))
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
     if sum("truncated" in line.text for line in done.lines) != CUT_SHORT:
         raise SystemExit(f"Error: {checkout} did not find the {CUT_SHORT} photos that are cut short.")
     if show:
         print("\n".join(line.text for line in done.lines), end="\n\n")
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return done.processor_seconds
 
 
 def main() -> None:

@@ -33,6 +33,7 @@ class Run:
     lines: list[Line]
     seconds: float
     peak_bytes: int
+    processor_seconds: float  # zero on Windows
 
     def number(self, pattern: str) -> float:
         """The pattern's group in the last line that matches."""
@@ -60,12 +61,18 @@ def _peak_bytes(pid: int) -> int:
     return 1024 * int(found[1]) if found else 0
 
 
+def _processor_seconds_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
+
+
 def run(*command: object, listen: Callable[[str], None] = lambda _line: None, **variables: str) -> Run:
     """Run a command with further environment variables. If it fails, exit with the end of its output."""
     words = [str(word) for word in command]
     lines = []
     peak_bytes = 0
     started = time.perf_counter()
+    processor_before = _processor_seconds_of_children()
     try:
         process = subprocess.Popen(
             words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ | variables
@@ -79,7 +86,8 @@ def run(*command: object, listen: Callable[[str], None] = lambda _line: None, **
             peak_bytes = max(peak_bytes, _peak_bytes(process.pid))
     if process.returncode != 0:
         sys.exit("\n".join(line.text for line in lines[-ERROR_LINES:]))
-    return Run(lines, time.perf_counter() - started, peak_bytes)
+    processor_seconds = _processor_seconds_of_children() - processor_before
+    return Run(lines, time.perf_counter() - started, peak_bytes, processor_seconds)
 
 
 def new_parser(description: str) -> argparse.ArgumentParser:

@@ -1,5 +1,6 @@
 """Reads any trainer's splat PLY: properties in any order and type, and the dialects of other methods."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ _FILTER = "filter_3D"  # Mip-Splatting's
 _FLATNESS = 7.0  # a flat Gaussian's log thickness lies so far below the smaller of its other two scales
 _INFINITE_LOGIT = 20  # exporters write a fully opaque Gaussian's as infinity
 _FAR = (1e4, 1e15)  # double positions whose middle is this far out are recentred
+_MOST_SAMPLES = 1_000_000
 _TIME_PROPERTIES = ("motion_0", "scale_t")  # of Spacetime Gaussians, and of 4D Gaussian splatting
 
 
@@ -48,7 +50,8 @@ def _far_centre(vertices: Vertices) -> np.ndarray:
     """What to subtract from double positions, so that float32 keeps their detail."""
     if not len(vertices.data) or vertices.data.dtype["x"].itemsize < 8:
         return np.zeros(3)
-    centre = np.array([np.median(np.nan_to_num(vertices.data[axis])) for axis in "xyz"]).round()
+    sample = vertices.data[:: math.ceil(len(vertices.data) / _MOST_SAMPLES)]
+    centre = np.array([np.median(np.nan_to_num(sample[axis])) for axis in "xyz"]).round()
     return centre if _FAR[0] < np.abs(centre).max() < _FAR[1] else np.zeros(3)
 
 

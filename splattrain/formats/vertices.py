@@ -109,7 +109,7 @@ def read_elements(path: Path) -> tuple[dict[str, np.ndarray], list[str]]:
         try:
             with warnings.catch_warnings(), _AsciiHeaderReader(file, header_size) as reader:
                 warnings.simplefilter("ignore")
-                ply = PlyData.read(reader)
+                ply = PlyData.read(reader, mmap="r")  # a writable map would count as allocated memory
         except (PlyParseError, OSError, ValueError, TypeError, LookupError, OverflowError, StopIteration) as error:
             raise SplatTrainError(f"{path} is a damaged PLY file: {reason(error)}. {REMEDY}") from error
     comments = [comment for part in (ply, *ply.elements) for comment in part.comments]
