@@ -41,7 +41,7 @@ class Config:
     max_gaussians: Annotated[int, between(1, limits.GAUSSIANS)] | None = setting(
         None,
         "The budget: the most Gaussians that the splat may have. "
-        "If it is unset or 0, it is chosen from the size and number of the photos and from the number of steps.",
+        "If it is unset or 0, it is chosen from the photos' size and number, the site's area and the number of steps.",
         group=TRAINING,
     )
     blocks: Annotated[int, between(1, limits.BLOCKS)] | Literal["auto"] = setting(

@@ -16,7 +16,11 @@ from PIL import Image
 import splattrain
 from splattrain.backends import selfcheck
 from splattrain.backends.gpu import paths
+from splattrain.backends.selfcheck.scenes import SyntheticScene
 from splattrain.editing import shrinking
+from splattrain.geometry.camera import NamedCamera
+from splattrain.geometry.splat import Splat
+from splattrain.rendering import drawable
 from splattrain.storage.record import read_record
 from splattrain.training.history import LossTally
 from splattrain.training.loop import Loop
@@ -26,6 +30,7 @@ from splattrain.training.terms.survey_scale import SurveyScale
 from tests.support import street
 from tests.support.gpu_paths import NEEDS_PTX
 from tests.support.runs import run, train
+from tests.support.storage import write_splat
 from tests.support.torchrun import LOOPBACK, torchrun
 
 pytest.importorskip("triton")
@@ -323,6 +328,24 @@ def test_render(command, inputs, tmp_path, flags, blend):
     for path in pictures:
         with Image.open(path) as right, Image.open(tmp_path / "gpu" / path.name) as found:
             assert np.abs(np.asarray(found, float) - np.asarray(right, float)).mean() < 1, path.name
+
+
+@pytest.mark.gpu_code
+@pytest.mark.parametrize("blend", ["triton", "gsplat"])
+def test_a_splat_that_is_larger_than_the_card(command, tmp_path, monkeypatch, blend):
+    values, camera = SyntheticScene(300, 48, 32, pixels=1, opacity=0.6).scene()
+    write_splat(Splat(splattrain.Gaussians(values.numpy()), [NamedCamera("a", camera)]), tmp_path / "a.ply")
+    monkeypatch.setattr(drawable, "_FEWEST_ON_A_CARD", 150)
+    with gpu():
+        command(f"render a.ply --rasterizer {blend} -o roomy.png")
+        with (
+            mock.patch("torch.cuda.mem_get_info", lambda _device: (0, 0)),
+            mock.patch.object(drawable.Drawable, "uploaded", wraps=drawable.Drawable.uploaded) as uploaded,
+        ):
+            command(f"render a.ply --rasterizer {blend} -o short.png")
+    counts = [len(call.args[0]) for call in uploaded.call_args_list]
+    assert max(counts) <= 150 and sum(counts) >= 300
+    assert (tmp_path / "short.png").read_bytes() == (tmp_path / "roomy.png").read_bytes()
 
 
 @pytest.mark.gpu_code
