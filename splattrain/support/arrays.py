@@ -52,7 +52,12 @@ def new_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= ALWAYS_FITS or size <= allowance():
         return np.empty(shape, dtype)
-    return _mapped(size).view(dtype).reshape(shape)
+    try:
+        return _mapped(size).view(dtype).reshape(shape)
+    except SplatTrainError:
+        if size > available_memory():
+            raise
+        return np.empty(shape, dtype)
 
 
 def by_rows(function: Callable[[np.ndarray], np.ndarray], table: np.ndarray) -> np.ndarray:

@@ -89,8 +89,11 @@ def test_a_converted_copy_is_known_by_its_anchors_a_chunk_at_a_time(inputs, tmp_
     assert "Cameras: 0" in succeed("inspect", tmp_path / "other.ply")
 
 
-def test_a_disk_without_room_is_named(inputs, monkeypatch):
+def test_a_disk_without_room_is_named_unless_memory_will_do(inputs, monkeypatch):
     full = shutil.disk_usage(inputs)._replace(free=10)
     monkeypatch.setattr(shutil, "disk_usage", lambda _folder: full)
+    with allowance_of(ALLOWANCE):
+        assert len(load_splat(inputs / "site.ply")) == 4658
+    monkeypatch.setattr(arrays, "available_memory", lambda: ALLOWANCE)
     with allowance_of(ALLOWANCE), pytest.raises(SplatTrainError, match=r"scratch file of 1\.\d MiB.*Set TMPDIR"):
         load_splat(inputs / "site.ply")

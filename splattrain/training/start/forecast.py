@@ -105,7 +105,7 @@ class Forecast:
         return resources.BASE_BYTES + self._photo_bytes + self._training_bytes
 
     @property
-    def advised_steps(self) -> int:
+    def _advised_steps(self) -> int:
         return resources.rounded_up(_STEPS_FOR_A_PHOTOS_AREA * self.workload.site.photos * self._block_share)
 
     def _step_cost(self, workload: Workload) -> StepCost:
@@ -165,6 +165,6 @@ class Forecast:
 
     def _advice(self) -> list[str]:
         """Nothing for a site that a default run suits: a shorter run there is the user's choice."""
-        if self.advised_steps <= max(self.workload.config.num_iters, Config.num_iters):
+        if self._advised_steps <= max(self.workload.config.num_iters, Config.num_iters):
             return []
-        return [f"Steps: a site this large needs about -n {self.advised_steps} to be sharp"]
+        return [f"Steps: a site this large needs about -n {self._advised_steps} to be sharp"]
