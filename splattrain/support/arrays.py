@@ -70,11 +70,12 @@ def by_rows(function: Callable[[np.ndarray], np.ndarray], table: np.ndarray) -> 
     return result
 
 
-def rows_of(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`table[rows]`, for a mask or for indices."""
-    rows = np.asarray(rows)
+def rows_of(table: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """`table[rows]`. Only an array can pick more rows than memory holds: a slice gives a view."""
+    if not isinstance(rows, np.ndarray) or rows.ndim != 1:
+        return table[rows]
     if rows.dtype != bool:
-        return by_rows(lambda some: table[some.astype(np.intp)], rows)
+        return by_rows(lambda some: table[some], rows)
     if rows.shape != table.shape[:1]:
         raise IndexError(f"a mask of shape {rows.shape} does not fit {len(table)} rows")
     result = new_array((np.count_nonzero(rows), *table.shape[1:]), table.dtype)
