@@ -122,6 +122,7 @@ def _say_plans(scene: "Scene", config: Config, gpu_bytes: int) -> None:
             blocks = resources.automatic_blocks(workload, model, free, config.max_gaussians)
         try:
             plan = resources.plan_memory(workload, model, free, config.max_gaussians, blocks)
+            resources.check_blocks(workload, plan)
         except SplatTrainError as error:
             console.say(f"  {error}")
             continue

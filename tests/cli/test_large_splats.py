@@ -33,6 +33,7 @@ def inputs(tiny, tmp_path_factory):
     roof = GROUND._replace(centre=(3, -4, 2), sides=(8, 8), tilt=20)
     write_splat(site(FLIGHT, *(with_random_colours(each.discs(0.6)) for each in (GROUND, roof))), folder / "site.ply")
     succeed("export", "site.ply", "site.spz", cwd=folder)
+    succeed("export", "site.ply", "streamed/lod-meta.json", cwd=folder)
     specks = Gaussians(with_random_colours(GROUND._replace(sides=(4, 4)).discs(0.05)))
     specks.means[:] = np.random.default_rng(1).uniform(-1.5, 1.5, specks.means.shape)
     splat = Splat(specks, load(tiny).named_cameras())
@@ -48,7 +49,9 @@ def inputs(tiny, tmp_path_factory):
         "export {inputs}/site.ply a.splat",
         "export {inputs}/site.ply a.glb",
         "export {inputs}/site.ply a/lod-meta.json --y-up",
+        "export {inputs}/site.ply a/lod-meta.json",
         "export {inputs}/site.spz a.ply",
+        "export {inputs}/streamed a.ply",
         "export {inputs}/site.ply a.ply --points",
         "render {inputs}/site.ply --depth --alpha --background white",
         "render {inputs}/site.ply --orbit -o a.png",

@@ -67,6 +67,12 @@ def test_a_larger_site_takes_longer_and_no_more_memory():
     assert large.memory_bytes == pytest.approx(small.memory_bytes, rel=0.2)
 
 
+def test_processes_share_the_blocks_but_not_the_coarse_run():
+    alone = forecast(drone_survey(10_000), CPU, 8)
+    together = replace(alone, workload=replace(alone.workload, processes=alone.plan.blocks))
+    assert alone.plan.blocks / 3 < alone.seconds / together.seconds < alone.plan.blocks
+
+
 def test_the_detail_is_the_root_of_the_area_over_the_count():
     workload = drone_survey(1400, max_gaussians=1_000_000)
     plan = resources.Plan(None, 1_000_000, 1_000_000)

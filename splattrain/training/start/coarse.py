@@ -15,7 +15,7 @@ _EPOCHS_FOR_POSES = 20
 _LEAST_REDUCTION = 2
 _MOST_REDUCTION = 4
 _SMALLEST_SIDE = 64  # a typical photo's shorter side is not reduced below this
-_PHOTOS_OF_A_BLOCK = 2  # times an even share, since many photos show several blocks
+PHOTOS_OF_A_BLOCK = 2  # times an even share, since many photos show several blocks
 
 
 class CoarseRun(NamedTuple):
@@ -46,6 +46,6 @@ def coarse_run(workload: Workload, plan: Plan, refines_poses: bool = False) -> C
         steps=steps,
         budget=budget,
         longest_side=math.ceil(workload.longest_side / reduction),
-        photo_bytes=photo_bytes(workload) * workload.processes * _PHOTOS_OF_A_BLOCK // plan.blocks,
+        photo_bytes=photo_bytes(workload) * workload.processes * PHOTOS_OF_A_BLOCK // plan.blocks,
         share_of_a_block=step_share * steps / block_steps,
     )

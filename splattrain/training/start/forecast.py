@@ -14,6 +14,7 @@ from splattrain.support.system import size_text
 from splattrain.support.text import counted
 from splattrain.training.schedule import Schedule
 from splattrain.training.start import resources
+from splattrain.training.start.coarse import PHOTOS_OF_A_BLOCK, coarse_run
 from splattrain.training.start.resources import MemoryModel, Plan, Workload
 from splattrain.training.time_left import CPU_COST, GPU_COST, StepCost, TimeLeft
 
@@ -26,7 +27,6 @@ _DECODING_SECONDS = 20e-9  # for a pixel of a stored JPEG, on one core
 _SITE_IN_VIEW = 6  # in photos' areas. On a larger site, a step draws a smaller share of the Gaussians
 _CULLED_COST = 0.08  # of a Gaussian that is out of view, over that of one in view
 _STARTING_SHARE = 0.5  # of the budget, which a run has at its first step
-_PHOTOS_OF_A_BLOCK = 2  # times its share of them, since a photo near a cut belongs to both sides
 _STEPS_FOR_A_PHOTOS_AREA = 1000  # a rule of thumb: each place is then drawn so many times
 
 _MINUTE = 60
@@ -88,7 +88,7 @@ class Forecast:
 
     @property
     def _photos_share(self) -> float:
-        return min(1, _PHOTOS_OF_A_BLOCK / self.plan.blocks)
+        return min(1, PHOTOS_OF_A_BLOCK / self.plan.blocks)
 
     @property
     def _photo_bytes(self) -> float:
@@ -125,13 +125,19 @@ class Forecast:
         return decoding + work * (_GPU_SECONDS if self.model.on_gpu else _CPU_SECONDS / speed_up)
 
     @property
+    def _coarse_seconds(self) -> float:
+        coarse = coarse_run(self.workload, self.plan)
+        config = self.workload.config.replace(num_iters=coarse.steps)
+        return self._run_seconds(replace(self.workload.capped(coarse.longest_side), config=config), coarse.budget, 1)
+
+    @property
     def seconds(self) -> float:
         workload = self.workload
+        if self.plan.blocks == 1:
+            return self._run_seconds(workload, self.plan.budget, 1) / workload.processes
         site = replace(workload.site, photos=max(1, workload.site.photos * self._block_share))
         block = self._run_seconds(replace(workload, site=site), self._held, self._photos_share)
-        if self.plan.blocks == 1:
-            return block / workload.processes
-        return block * math.ceil(self.plan.blocks / workload.processes)
+        return self._coarse_seconds + block * math.ceil(self.plan.blocks / workload.processes)
 
     def budget_line(self) -> str:
         plan = self.plan
