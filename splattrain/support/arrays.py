@@ -78,7 +78,7 @@ def rows_of(table: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         return by_rows(lambda some: table[some], rows)
     if rows.shape != table.shape[:1]:
         raise IndexError(f"a mask of shape {rows.shape} does not fit {len(table)} rows")
-    result = new_array((np.count_nonzero(rows), *table.shape[1:]), table.dtype)
+    result = new_array((int(np.count_nonzero(rows)), *table.shape[1:]), table.dtype)
     filled = 0
     for start in range(0, len(table), _ROWS_AT_ONCE):
         kept = table[start : start + _ROWS_AT_ONCE][rows[start : start + _ROWS_AT_ONCE]]
