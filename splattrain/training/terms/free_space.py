@@ -46,6 +46,7 @@ class FreeSpace(Term):
         }
         self._weight = context.config.recipe.free_space_weight
         self._batch = context.group.world_size
+        self._zero = torch.zeros((), device=context.device)
 
     @classmethod
     def create(cls, context: Context) -> "FreeSpace | None":
@@ -55,15 +56,24 @@ class FreeSpace(Term):
     def needs_depth(self, sample: Sample) -> bool:
         return sample.step // self._batch % _EVERY == 0
 
+    def _scaled_quotient(self, factor: float, dividend: Tensor, divisor: Tensor) -> Tensor:
+        """In one launch on a GPU."""
+        return self._zero.addcdiv(dividend, divisor, value=factor)
+
     def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
-        """The loss is alpha - depth / free depth, where that is positive. So an empty pixel costs nothing."""
+        """The loss is 1 - mean depth / free depth, where that is positive, weighted by the pixel's alpha.
+
+        The weight has no gradient. So a surface with nothing behind it is moved back, and does not fade into a hole.
+        """
         if frame.depth is None or not self.needs_depth(sample):
             return gradients
         height, width = frame.alpha.shape
         free_depths = _enlarged(self._free_depths[sample.view.label], height, width)
-        is_in_free_space = frame.depth < frame.alpha * free_depths
-        by_alpha = torch.where(is_in_free_space, _EVERY * self._weight / (height * width), 0.0)
-        by_depth = -by_alpha / free_depths
+        least_depths = frame.alpha * free_depths  # like the frame's, which is not yet divided by alpha
+        is_in_free_space = frame.depth < least_depths
+        weight = _EVERY * self._weight / (height * width)
+        by_alpha = torch.where(is_in_free_space, self._scaled_quotient(weight, frame.depth, least_depths), self._zero)
+        by_depth = self._scaled_quotient(-weight, is_in_free_space, free_depths)
         return FrameGradients(
             gradients.colour, add_gradient(gradients.alpha, by_alpha), add_gradient(gradients.depth, by_depth)
         )
