@@ -30,6 +30,7 @@ ADDED: dict[str, Any] = {
     "vignetting": True,  # no effect without exposure
     "refine_poses": False,
     "ignore_passers_by": False,
+    "smooth_surfaces": False,
     "antialias": False,
     "depths": None,
     "no_depths": True,
@@ -60,6 +61,7 @@ ADDED: dict[str, Any] = {
     "recipe.largest_size_from": 5000,
     "recipe.largest_survey_size": 0.0,
     "recipe.free_space_weight": 0.0,
+    "recipe.normal_weight": 0.05,  # no effect without smooth_surfaces
     "recipe.correct_drift": True,
     "recipe.depth_weight": 0.3,  # no effect with no_depths
 }

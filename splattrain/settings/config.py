@@ -105,6 +105,11 @@ class Config:
     ignore_passers_by: bool = setting(
         False, "Leave out things that only some photos show, such as people and cars.", group=CAPTURE
     )
+    smooth_surfaces: bool = setting(
+        False,
+        "Train for a smoother mesh of plain or glossy surfaces. It is slower, and rounds off the finest detail.",
+        group=CAPTURE,
+    )
     antialias: bool = setting(
         False,
         "Train an antialiased splat, which also looks right from far away or at a lower resolution. "

@@ -206,6 +206,9 @@ class Recipe:
         "Removes haze and floaters: the weight of a loss on anything rendered in front of the scene's points. "
         "0 turns it off.",
     )
+    normal_weight: Annotated[float, between(0, 10)] = setting(
+        0.05, "With --smooth-surfaces, the weight of the loss between the Gaussians' normals and the rendered depth's."
+    )
     correct_drift: bool = setting(
         False,
         "Lets pose refinement also correct the drift that neighbouring cameras share. "

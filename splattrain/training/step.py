@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from splattrain.backends import channels
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import AdamSettings
 from splattrain.backends.photometric import Loss, LossWeights
@@ -41,6 +42,7 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
         blur=settings.blur,
     )
     projected = projector.forward(backend.model, raster_settings)
+    screen_gradients = terms.screen_gradients(backend, projected, sample)
     frame = blender.forward(projected, sample.background, with_depth=terms.needs_depth(sample))
 
     image = terms.correct(frame.colour, sample)
@@ -50,6 +52,8 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
     added = terms.gaussian_gradients(backend, projected, frame, sample)
     frame_gradients = terms.backward(FrameGradients(loss.gradient), frame, sample)
     projected_gradients = blender.backward(frame, frame_gradients, loss.error)
+    if screen_gradients is not None:
+        projected_gradients = channels.added(projected_gradients, screen_gradients)
     camera_gradient = group.backward_and_step(
         backend, projected, projected_gradients, settings.adam, loss.is_finite, terms.needs_camera_gradient, added
     )

@@ -17,6 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from splattrain.backends import reference, selfcheck
+from splattrain.backends.channels import PlainGradients, PlainProjected
 from splattrain.backends.cpu import blender as cpu_blender
 from splattrain.backends.cpu.backend import cpu_backend, cpu_rasterizer
 from splattrain.backends.cpu.totals import register_lanes
@@ -24,8 +25,6 @@ from splattrain.backends.model import TABLES, AdamSettings, Gradients, LearningR
 from splattrain.backends.photometric import LossWeights, torch_loss
 from splattrain.backends.rasterizer import (
     FrameGradients,
-    Projected,
-    ProjectedGradients,
     RasterSettings,
     ScreenGaussians,
 )
@@ -39,23 +38,6 @@ pytestmark = pytest.mark.slow
 ADAM = AdamSettings(LearningRates(1e-3, 1e-2, 1e-3, 1e-2, 1e-2, 1e-3))
 EXTREMES = [np.nan, np.inf, -np.inf, 0.0, 3e38, -3e38, 1e19, -1e19, 1e-40, 88.0, -88.0, 40.0, -40.0, 15.0, 1e6, -3.4]
 GREY = (0.1, 0.2, 0.3)
-
-
-class ForeignProjected(Projected):
-    def __init__(self, settings, gaussians):
-        self.settings = settings
-        self._gaussians = gaussians
-
-    def plain(self):
-        return self._gaussians
-
-
-class ForeignGradients(ProjectedGradients):
-    def __init__(self, gradients):
-        self._gradients = gradients
-
-    def plain(self):
-        return self._gradients
 
 
 def loaded(count=96, rule="visible"):
@@ -189,12 +171,12 @@ def test_a_step_through_the_plain_forms_is_the_same(foreign, antialiased):
         projector = backend.rasterizer.projector
         settings = RasterSettings(camera, 3, RenderMode(antialiased), for_training=True)
         projected = projector.forward(backend.model, settings)
-        handed = ForeignProjected(settings, projected.plain()) if through_plain == "projected" else projected
+        handed = PlainProjected(settings, projected.plain()) if through_plain == "projected" else projected
         frame = backend.rasterizer.blender.forward(handed, GREY, with_depth=True)
         planes = torch.rand(6, camera.height, camera.width, generator=torch.Generator().manual_seed(0))
         gradients = backend.rasterizer.blender.backward(frame, FrameGradients(planes[:3], *planes[3:5]), planes[5])
         if through_plain == "gradients":
-            gradients = ForeignGradients(gradients.plain())
+            gradients = PlainGradients(gradients.plain())
         rows, camera_gradient = projector.backward(backend.model, projected, gradients, with_camera=True)
         rows = backend.model.gradient_rows(rows)
         results.append([frame.colour, frame.depth, *rows.T, *camera_gradient, *table(backend, "statistics").T])
@@ -212,7 +194,7 @@ def test_extreme_foreign_gaussians_spoil_no_other(changes):
         if not elements.is_floating_point():
             value = int(np.clip(np.nan_to_num(value), -(2**31), 2**31 - 1))
         elements[index % len(elements)] = value
-    frame = backend.rasterizer.blender.forward(ForeignProjected(settings, gaussians), GREY)
+    frame = backend.rasterizer.blender.forward(PlainProjected(settings, gaussians), GREY)
     assert frame.colour.isfinite().all()
     gradients = backend.rasterizer.blender.backward(frame, FrameGradients(torch.ones_like(frame.colour)), frame.alpha)
     assert gradients.plain().colours.isfinite().all()
@@ -351,7 +333,7 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
         lambda: backend.loss(frame.alpha, photo, BLACK, LossWeights(0.2)),
         lambda: rasterizer.blender.backward(frame, FrameGradients(frame.colour), small),
         lambda: rasterizer.blender.backward(frame, FrameGradients(frame.colour, small), frame.alpha),
-        lambda: rasterizer.blender.forward(ForeignProjected(settings, too_few), BLACK),
+        lambda: rasterizer.blender.forward(PlainProjected(settings, too_few), BLACK),
         lambda: rasterizer.projector.forward(model, RasterSettings(camera, 0, opacity_noise=small[0])),
         lambda: rasterizer.projector.upload(values, 2),
         lambda: model.write("values", 90, values[:, :14]),
@@ -408,7 +390,7 @@ def test_a_gaussian_that_is_all_but_hidden_is_drawn_but_gets_no_gradient(hidden_
 
     def blended(threshold):
         settings = RasterSettings(camera, 0, for_training=True, hidden_transmittance=threshold)
-        frame = blender.forward(ForeignProjected(settings, gaussians), BLACK)
+        frame = blender.forward(PlainProjected(settings, gaussians), BLACK)
         gradients = blender.backward(frame, FrameGradients(torch.ones_like(frame.colour)), frame.alpha.clone())
         return frame.colour.clone(), gradients.plain().opacities.clone()
 
@@ -435,6 +417,6 @@ def test_the_blend_ends_at_the_square_of_the_hidden_transmittance(hidden_transmi
         radii=torch.full((count, 2), 1000, dtype=torch.int32),
     )
     settings = RasterSettings(selfcheck.fixed_scene()[1], 0, hidden_transmittance=hidden_transmittance)
-    red, green, _ = cpu_rasterizer().blender.forward(ForeignProjected(settings, gaussians), BLACK).colour[:, 10, 10]
+    red, green, _ = cpu_rasterizer().blender.forward(PlainProjected(settings, gaussians), BLACK).colour[:, 10, 10]
     assert red == pytest.approx(0.995, rel=1e-4)
     assert green == pytest.approx(0.005 * 0.995**100 * 0.9 if is_drawn else 0, rel=0.01)

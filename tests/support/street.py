@@ -19,7 +19,13 @@ BOXES = (  # two opposite corners, and a colour
     ((-1.7, -2.2, -1.2), (1.7, -2.0, 1.2), (0.25, 0.25, 0.3)),
     ((0.5, -2.9, -0.25), (1.0, -2.2, 0.25), (0.55, 0.45, 0.3)),
 )
-EVERY_TERM = {"vignetting": True, "refine_poses": True, "ignore_passers_by": True, "antialias": True}
+EVERY_TERM = {
+    "vignetting": True,
+    "refine_poses": True,
+    "ignore_passers_by": True,
+    "antialias": True,
+    "smooth_surfaces": True,
+}
 
 
 def sky_colour(rays):

@@ -41,6 +41,7 @@ def plain_table(tiny):
         {"recipe": {"smallest_width": 2}},
         {"recipe": {"free_space_weight": 0}},
         {"ssim_weight": 0},
+        {"smooth_surfaces": True},
     ],
     ids=str,
 )

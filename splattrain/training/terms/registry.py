@@ -1,12 +1,14 @@
 """The terms that there are, and those of one run acting as one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
 
+from splattrain.backends import channels
 from splattrain.backends.backend import Backend
-from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected, ScreenGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.world import World
@@ -19,6 +21,7 @@ from splattrain.training.terms.exposure import Exposure
 from splattrain.training.terms.free_space import FreeSpace
 from splattrain.training.terms.max_scale import MaxScale
 from splattrain.training.terms.min_scale import MinScale
+from splattrain.training.terms.normals import Normals
 from splattrain.training.terms.poses import PoseRefinement
 from splattrain.training.terms.silhouettes import Silhouettes
 from splattrain.training.terms.sky.term import Sky
@@ -33,6 +36,7 @@ TERMS: list[type[Term]] = [
     DepthPrior,
     Sky,
     FreeSpace,
+    Normals,
     CameraClearance,
     Silhouettes,
     MaxScale,
@@ -77,6 +81,11 @@ class Terms(Term):
         for term in self._terms:
             camera = term.adjust_camera(view, camera)
         return camera
+
+    def screen_gradients(self, backend: Backend, projected: Projected, sample: Sample) -> ScreenGradients | None:
+        answers = (term.screen_gradients(backend, projected, sample) for term in self._terms)
+        given = [gradients for gradients in answers if gradients is not None]
+        return reduce(channels.summed, given) if given else None
 
     def needs_depth(self, sample: Sample) -> bool:
         return any(term.needs_depth(sample) for term in self._terms)

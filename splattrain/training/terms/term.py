@@ -8,7 +8,7 @@ from torch import Tensor
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.exposure import ExposureModel
-from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected
+from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected, ScreenGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.world import World
@@ -88,6 +88,10 @@ class Term:
 
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
         return camera
+
+    def screen_gradients(self, backend: Backend, projected: Projected, sample: Sample) -> ScreenGradients | None:
+        """Those of a loss on extra channels. The term may use the blender for it, as the frame is not yet drawn."""
+        return None
 
     def needs_depth(self, sample: Sample) -> bool:
         return False

@@ -6,13 +6,13 @@ its gradient, the backward pass sums them under each Gaussian.
 """
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import gsplat
 import torch
 from torch import Tensor
 
+from splattrain.backends.channels import PlainGradients
 from splattrain.backends.flag import upload
 from splattrain.backends.gpu.screen import FrameRecord, blank_frame, unmasked
 from splattrain.backends.rasterizer import (
@@ -30,14 +30,6 @@ from splattrain.photo import Colour
 _COLOUR_CHANNELS = slice(0, 3)
 _DEPTH_CHANNEL = 3
 _ERROR_CHANNEL = -1
-
-
-@dataclass(eq=False)
-class _Gradients(ProjectedGradients):
-    screen: ScreenGradients
-
-    def plain(self) -> ScreenGradients:
-        return self.screen
 
 
 class _Inputs(NamedTuple):
@@ -154,7 +146,7 @@ class GsplatBlender(Blender):
         if graph.with_statistics:
             absolute_centres = graph.inputs.centres.absgrad[0]  # type: ignore[attr-defined]
             screen = screen._replace(absolute_centres=absolute_centres, errors=d_channels[:, _ERROR_CHANNEL])
-        return _Gradients(screen)
+        return PlainGradients(screen)
 
     def release(self) -> None:
         self._record.clear()
