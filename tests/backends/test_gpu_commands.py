@@ -161,8 +161,10 @@ def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_m
         expected.append("an event")  # Apex's kernel cannot skip a step whose loss is not finite, so the host must
     assert kinds_of_term == set(TERMS) - {Silhouettes, SurveyScale}  # these act only between steps, on other scenes
     assert len(ledger.steps) == 6
+    with_normals = ledger.steps[4]  # which blends twice
     for step in ledger.steps[2:]:  # before these, constants go up and the first poses come down
-        assert [wait.cause for wait in stalls([step])] == expected, step.waits
+        earlier = [GSPLATS_OWN_WAIT] if step is with_normals else []
+        assert [wait.cause for wait in stalls([step])] == earlier + expected, step.waits
 
 
 @pytest.mark.gpu_code
