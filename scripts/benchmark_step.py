@@ -74,7 +74,6 @@ def resampled(splat: splattrain.Gaussians, count: int) -> splattrain.Gaussians:
 
 
 def run_with(scene: Path, splat: splattrain.Gaussians, count: int) -> Run:
-    """A whole run, so that its peak memory includes densifying and writing the files."""
     with tempfile.TemporaryDirectory() as folder:
         start = Path(folder, "start.ply")
         splattrain.save_splat(resampled(splat, count * 9 // 10), start)
@@ -87,9 +86,8 @@ def by_count(scene: Path, splat: splattrain.Gaussians, few: int, many: int) -> N
     large = run_with(scene, splat, many)
     for count, timed in ((few, small), (many, large)):
         milliseconds = 1000 * timed.training_seconds / TIMED_SCALING_STEPS
-        print(f"{count} gaussians: {milliseconds:.0f} ms a step, peak {timed.peak_bytes / 2**20:.0f} MiB")
+        print(f"{count} gaussians: {milliseconds:.0f} ms a step")
     print(f"Time for {many / few:g} times the gaussians: {large.training_seconds / small.training_seconds:.1f} times")
-    print(f"Bytes for each further gaussian: {(large.peak_bytes - small.peak_bytes) / (many - few):.0f}")
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """What training tells its caller, and what the caller can tell training."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -51,14 +52,14 @@ class Progress(Event):
     loss: float
     """The mean since the last `Progress`."""
     count: int
-    _read: Callable[[], Gaussians] = field(repr=False, compare=False)
+    _read: Callable[[float], Gaussians] = field(repr=False, compare=False)
     seconds_left: float | None = field(default=None, compare=False)
     """An estimate that allows for the larger photos and the further Gaussians still to come."""
     _score_some: Callable[[int], list[Score]] = field(default=lambda _views: [], repr=False, compare=False)
 
     def snapshot(self) -> Gaussians:
         """A copy of the Gaussians. Call it before your callback returns."""
-        return self._read()
+        return self._read(math.inf)
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,11 @@ class Control:
 
 def requests_of(control: Control) -> Requests:
     return control._requests
+
+
+def snapshot_within(progress: Progress, most_bytes: float) -> Gaussians:
+    """As `Progress.snapshot`, but with less view-dependent colour if the copy would be larger than that."""
+    return progress._read(most_bytes)
 
 
 def score_some(progress: Progress, views: int) -> list[Score]:

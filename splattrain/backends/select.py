@@ -11,6 +11,7 @@ import torch
 
 from splattrain.backends.backend import Backend, BackendOptions
 from splattrain.backends.gpu import choice, devices, paths
+from splattrain.backends.memory_use import MemoryUse
 from splattrain.backends.rasterizer import Rasterizer
 from splattrain.support.errors import SplatTrainError, reason
 from splattrain.support.text import excerpt
@@ -61,6 +62,7 @@ class Outline(NamedTuple):
     name: str
     description: str
     tile_size: int
+    memory_use: MemoryUse
 
 
 def gpu_outline(device: torch.device, options: BackendOptions) -> Outline:
@@ -69,7 +71,7 @@ def gpu_outline(device: torch.device, options: BackendOptions) -> Outline:
         open_backend(device, options, warn=lambda _text: None)  # raises the error, before any photo is loaded
     gpu = gpu_factory(device).gpu
     path = choice.path_order(gpu, options).paths[0]
-    return Outline(devices.platform_name(), gpu.description, path.tile_size)
+    return Outline(devices.platform_name(), gpu.description, path.tile_size, path.memory_use)
 
 
 def open_backend(device: torch.device, options: BackendOptions, warn: Callable[[str], None]) -> Backend:

@@ -1,7 +1,7 @@
 """Gaussians on their way to or from a file, a chunk at a time, so that no second copy of them all is needed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,14 @@ class Rows:
         return Rows(
             chunks, len(gaussians), gaussians.sh_degree, gaussians.offset, gaussians.antialiased, gaussians.world
         )
+
+    def within(self, most_bytes: float) -> "Rows":
+        """Without as many degrees of view-dependent colour as it takes for a table of them all to be so small."""
+        sh_degree = self.sh_degree
+        while sh_degree > 0 and self.count * column_count(sh_degree) * np.float32().itemsize > most_bytes:
+            sh_degree -= 1
+        chunks = (chunk[:, : column_count(sh_degree)] for chunk in self.chunks)
+        return replace(self, chunks=chunks, sh_degree=sh_degree)
 
 
 Accept = Callable[[Path, Rows], None]  # raises for a splat that is too large, before its Gaussians are read

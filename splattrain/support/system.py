@@ -1,7 +1,9 @@
 """The cores and memory that this process may use, inside a container too. Imports no torch."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -126,6 +128,12 @@ def available_memory() -> int:
     for group, limit in _memory_limits().items():
         available = min(available, limit - _anonymous_memory(group))
     return max(0, available)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps freed blocks of up to 32 MiB for later use, and they count as this process's until it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def size_text(size: float) -> str:

@@ -16,7 +16,6 @@ from splattrain.training.schedule import DENSIFICATION, Schedule
 _FEWEST = 16  # culling never leaves fewer
 _SMALLEST_OPACITY = 1e-6  # keeps a logit finite
 _SORT_EVERY = 4  # rounds. Children lie beside their parents, so the spatial order decays slowly
-_COLUMNS_SORTED_AT_ONCE = 4  # so that sorting needs no second copy of the geometry
 
 # The budget strategy.
 _VIEWS_POWER = 0.3  # the score is divided by the views to this power, so that what few photos see also grows
@@ -41,14 +40,15 @@ class Plan(NamedTuple):
     added: int
 
 
-def _survivors(geometry: Tensor, to_cull: Tensor) -> Tensor:
+def _survivors(geometry: Tensor, to_cull: Tensor, in_spatial_order: bool) -> Tensor:
     """The indices that stay: never a row that is not finite, and otherwise never too few."""
     is_finite = geometry.sum(1).isfinite()
     keep = is_finite & ~to_cull
     if int(keep.sum()) < _FEWEST:
         opacities = torch.where(is_finite, geometry[:, OPACITY], -math.inf)
         keep[opacities.topk(min(_FEWEST, int(is_finite.sum()))).indices] = True
-    return keep.nonzero()[:, 0]
+    survivors = keep.nonzero()[:, 0]
+    return survivors[morton_order(geometry[survivors, MEAN:SCALE])] if in_spatial_order else survivors
 
 
 def _doubled(survivors: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
@@ -90,9 +90,8 @@ def _chosen_to_split(statistics: Tensor, survivors: Tensor, planned_count: int, 
 
 
 def _grow_to_count(
-    geometry: Tensor, to_cull: Tensor, statistics: Tensor, planned_count: int, random: np.random.Generator
+    geometry: Tensor, survivors: Tensor, statistics: Tensor, planned_count: int, random: np.random.Generator
 ) -> Plan:
-    survivors = _survivors(geometry, to_cull)
     source, first = _doubled(survivors, _chosen_to_split(statistics, survivors, planned_count, random))
     grown = geometry[source]
     for pairs in first.split(CHUNK):
@@ -108,21 +107,21 @@ def _scatter_within_parent(geometry: Tensor, children: Tensor, random: np.random
     geometry[children, SCALE:ROTATION] -= math.log(_CLASSIC_SHRINKAGE)
 
 
+def _sizes(geometry: Tensor) -> Tensor:
+    return geometry[:, SCALE:ROTATION].amax(1).exp()
+
+
 def _grow_past_threshold(
-    geometry: Tensor, to_cull: Tensor, statistics: Tensor, schedule: Schedule, step: int, budget: int
+    geometry: Tensor, survivors: Tensor, statistics: Tensor, schedule: Schedule, step: int, budget: int
 ) -> Plan:
     progress = schedule.progress(step)
-    sizes = geometry[:, SCALE:ROTATION].amax(1).exp()
-    if progress > 1 / _CLASSIC_RESETS:
-        to_cull = to_cull | (sizes > _CLASSIC_CULL_SIZE * schedule.extent)
-    survivors = _survivors(geometry, to_cull)
     scores = (statistics[:, SIGNED_GRADIENT] / statistics[:, VIEWS].clamp(min=1))[survivors]
     wanted = int((scores >= _CLASSIC_GRADIENT_THRESHOLD).sum()) if progress > _CLASSIC_WARM_UP else 0
     added = max(0, min(wanted, budget - len(survivors)))
 
     source, first = _doubled(survivors, scores.topk(added, sorted=False).indices)
     grown = geometry[source]
-    split = first[sizes[source[first]] > _CLASSIC_SPLIT_SIZE * schedule.extent]
+    split = first[_sizes(grown[first]) > _CLASSIC_SPLIT_SIZE * schedule.extent]
     _scatter_within_parent(grown, torch.cat([split, split + 1]), schedule.random(DENSIFICATION, step))
     progress_before = schedule.progress(max(0, step - schedule.densify_every))
     if int(progress * _CLASSIC_RESETS) > int(progress_before * _CLASSIC_RESETS):
@@ -131,12 +130,6 @@ def _grow_past_threshold(
     reset_moments[first + 1] = True
     reset_moments[split] = True
     return Plan(DensifyUpdate(source, grown, reset_moments), len(geometry) - len(survivors), added)
-
-
-def _sort_in_place(update: DensifyUpdate) -> None:
-    order = morton_order(update.geometry[:, MEAN:SCALE])
-    for part in (update.source, update.reset_moments, *update.geometry.split(_COLUMNS_SORTED_AT_ONCE, dim=1)):
-        part.copy_(part[order])
 
 
 def plan_densification(
@@ -153,11 +146,11 @@ def plan_densification(
     to_cull = geometry[:, OPACITY] < logit(max(recipe.cull_opacity, _SMALLEST_OPACITY))
     if also_cull is not None:
         to_cull |= also_cull
-    if recipe.strategy == "classic":
-        plan = _grow_past_threshold(geometry, to_cull, statistics, schedule, step, budget)
-    else:
-        planned_count = schedule.planned_count(step, start, budget)
-        plan = _grow_to_count(geometry, to_cull, statistics, planned_count, schedule.random(DENSIFICATION, step))
-    if step // schedule.densify_every % _SORT_EVERY == 0:
-        _sort_in_place(plan.update)
-    return plan
+    is_classic = recipe.strategy == "classic"
+    if is_classic and schedule.progress(step) > 1 / _CLASSIC_RESETS:
+        to_cull |= _sizes(geometry) > _CLASSIC_CULL_SIZE * schedule.extent
+    survivors = _survivors(geometry, to_cull, in_spatial_order=step // schedule.densify_every % _SORT_EVERY == 0)
+    if is_classic:
+        return _grow_past_threshold(geometry, survivors, statistics, schedule, step, budget)
+    planned_count = schedule.planned_count(step, start, budget)
+    return _grow_to_count(geometry, survivors, statistics, planned_count, schedule.random(DENSIFICATION, step))

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from torch import Tensor
@@ -14,6 +14,7 @@ from splattrain.scene.overlap import overlapping_views
 from splattrain.scene.photos.store import ImageStore
 from splattrain.scene.photos.strides import STRIDE, strided
 from splattrain.support.errors import SplatTrainError, is_out_of_memory
+from splattrain.support.system import return_freed_memory
 from splattrain.training.cost import forget_peak_memory, memory_used
 from splattrain.training.densify import Plan, plan_densification
 from splattrain.training.frozen import after_frozen_rows
@@ -229,19 +230,25 @@ class Loop:
         )
         return after_frozen_rows(geometry[:frozen], plan)
 
-    def _release_workspace(self) -> None:
-        """So that a round's copies of the geometry take the place of a step's buffers, and do not add to them."""
-        if self.backend.keeps_workspace:
-            self.backend.rasterizer.release()
+    @contextlib.contextmanager
+    def _in_place_of_the_workspace(self) -> Iterator[None]:
+        """A round's copies of the geometry and a step's buffers take turns in memory, so that they do not add up."""
+        if not self.backend.keeps_workspace:
+            yield
+            return
+        self.backend.rasterizer.release()
+        return_freed_memory()
+        yield
+        return_freed_memory()
 
     def _densify(self) -> None:
-        self._release_workspace()
-        plan = self.replicas.densify(self._plan)
-        self.emit(Refined(self.step, plan.culled, plan.added, self.model.count))
+        with self._in_place_of_the_workspace():
+            culled, added = self.replicas.densify(self._plan)
+        self.emit(Refined(self.step, culled, added, self.model.count))
 
     def _constrain(self) -> None:
-        self._release_workspace()
-        self.replicas.constrain(self._limit_shapes)
+        with self._in_place_of_the_workspace():
+            self.replicas.constrain(self._limit_shapes)
 
     def _checkpoint_is_due(self) -> bool:
         waited = time.monotonic() - self._checkpointed

@@ -1,5 +1,6 @@
 """Where a run stands."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -11,9 +12,9 @@ import numpy as np
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.model import Model
-from splattrain.formats.rows import CHUNK, is_drawable
+from splattrain.formats.rows import CHUNK, Rows, collect, is_drawable, spans
 from splattrain.geometry.camera import NamedCamera
-from splattrain.geometry.gaussians import Gaussians, column_count
+from splattrain.geometry.gaussians import Gaussians
 from splattrain.geometry.scene_poses import as_poses
 from splattrain.geometry.splat import RenderMode
 from splattrain.geometry.world import World
@@ -119,13 +120,11 @@ class RunState:
             threads=thread_count(),
         )
 
-    def snapshot(self) -> Gaussians:
-        table = np.empty((self.model.count, column_count(self.model.sh_degree)), np.float32)
-        filled = 0
-        for rows in drawable_chunks(self.model):
-            table[filled : filled + len(rows)] = rows
-            filled += len(rows)
-        return Gaussians(table[:filled], self.scene.offset.copy(), self.config.antialias, self.world)
+    def snapshot(self, most_bytes: float = math.inf) -> Gaussians:
+        model = self.model
+        chunks = (model.read("values", span.start, span.stop).cpu().numpy() for span in spans(model.count))
+        rows = Rows(chunks, model.count, model.sh_degree, self.scene.offset.copy(), self.config.antialias, self.world)
+        return collect(rows.within(most_bytes))
 
 
 def drawable_chunks(model: Model) -> Iterator[np.ndarray]:

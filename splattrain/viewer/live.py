@@ -16,6 +16,7 @@ from splattrain.events import (
     Scored,
     mean_score,
     score_some,
+    snapshot_within,
 )
 from splattrain.formats.cameras_json import from_entries
 from splattrain.formats.splat import is_splat_name
@@ -35,6 +36,7 @@ from splattrain.viewer.viewer import Viewer
 
 _COPYING_SHARE = 0.015  # of the run's time, for copying the splat for the browser
 _SCORING_SHARE = 0.015  # and for the held-out curve
+_MOST_COPIED_BYTES = 2**29  # past 2.2 million Gaussians, a copy has fewer degrees of view-dependent colour
 _SHORTEST_GAP = 1.0  # seconds between two copies, or two scores
 _FIRST_SCORING_SECONDS = 0.1  # the most that counts of the first, which may also load kernels
 _SCORED_VIEWS = 2
@@ -125,7 +127,7 @@ class LiveViewer:
 
     def _copy(self, progress: Progress) -> None:
         self._copied_at = time.monotonic()
-        gaussians = progress.snapshot()
+        gaussians = snapshot_within(progress, _MOST_COPIED_BYTES)
         if len(gaussians):
             keeps_limits = progress.step < self._next_limits_step
             self.viewer.show(self._with_cameras(gaussians), keeps_limits)

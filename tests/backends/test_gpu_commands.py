@@ -16,6 +16,7 @@ from PIL import Image
 import splattrain
 from splattrain.backends import selfcheck
 from splattrain.backends.gpu import paths
+from splattrain.backends.memory_use import FUSED_KERNELS
 from splattrain.backends.selfcheck.scenes import SyntheticScene
 from splattrain.editing import shrinking
 from splattrain.geometry.camera import NamedCamera
@@ -36,6 +37,7 @@ from tests.support.torchrun import LOOPBACK, torchrun
 pytest.importorskip("triton")
 pytest.importorskip("gsplat")
 from tests.support.strict_device import GPU, WaitKind, installed
+from tests.support.strict_device.bytes_per_gaussian import bytes_per_gaussian
 from tests.support.strict_device.commands import ctrl_c_in_step, run_command, short_self_check
 
 pytestmark = [pytest.mark.slow, NEEDS_PTX]
@@ -375,3 +377,10 @@ def test_doctor(command):
         log = command("doctor")
     assert "Strict stand-in" in log and "FAULT" not in log
     assert "matches the reference; a trial step takes" in log
+
+
+@pytest.mark.gpu_code
+def test_a_further_gaussian_takes_under_700_bytes_and_no_more_than_is_planned(tiny):
+    found = bytes_per_gaussian(tiny, ["--rasterizer", "triton"])
+    model_alone = 4 * 59 + 2 * (59 + 29)
+    assert model_alone < found <= min(700, FUSED_KERNELS.per_gaussian(3) + FUSED_KERNELS.per_intersection)

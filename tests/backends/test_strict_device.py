@@ -116,3 +116,12 @@ def test_the_ledger_counts_launches_but_not_views_or_the_hosts_work():
     (step,) = ledger.steps
     assert step.launches == {"upload": 1, "sin": 2}
     assert step.pinned_allocations == 1 and not step.waits
+
+
+def test_the_peak_counts_each_storage_on_the_device_once_and_until_it_is_freed():
+    with installed() as ledger:
+        kept = torch.zeros(100, device=GPU)
+        views = [kept[:10], kept.view(10, 10).add_(1), torch.ones(5000).sum()]
+        for _ in range(3):
+            torch.ones(1000, dtype=torch.int16).to(GPU)
+    assert ledger.memory.peak == 400 + 2000 and views[0].any()

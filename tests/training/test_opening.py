@@ -9,6 +9,7 @@ import torch
 
 from splattrain import Config, SplatTrainError
 from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.backends.memory_use import FUSED_KERNELS
 from splattrain.backends.select import Outline
 from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.start import opening
@@ -18,7 +19,7 @@ from tests.support.runs import TIMEOUT, messages_in, warnings_in
 @pytest.fixture(autouse=True)
 def gpu(monkeypatch):
     monkeypatch.setattr(opening, "parse_device", lambda *_: torch.device("cuda", 0))
-    monkeypatch.setattr(opening, "gpu_outline", lambda *_: Outline("CUDA", "Card", 16))
+    monkeypatch.setattr(opening, "gpu_outline", lambda *_: Outline("CUDA", "Card", 16, FUSED_KERNELS))
 
 
 def triton_backend(*_):

@@ -258,6 +258,19 @@ def test_classic_clones_the_small_splits_the_large_and_resets_opacity():
         np.testing.assert_allclose(update.geometry[update.source == 1, 3:6], -2 - np.log(1.6), rtol=1e-6)
 
 
+@pytest.mark.parametrize("preset", ["default", "classic"])
+def test_every_fourth_round_puts_the_rows_in_spatial_order(preset):
+    geometry = torch.rand(2000, 11, generator=torch.Generator().manual_seed(0))
+    geometry[:, 3:6] -= 9
+    timing = schedule(preset=preset)
+    gaps = []
+    for step in (3 * timing.densify_every, 4 * timing.densify_every):
+        update = plan_densification(geometry, torch.ones(2000, 4), timing, step, 2000, 2200).update
+        assert len(update.source) > 2000 and (update.geometry - geometry[update.source])[:, :3].abs().max() < 0.01
+        gaps.append(update.geometry[:, :3].diff(dim=0).norm(dim=1).median())
+    assert gaps[1] < 0.25 * gaps[0]
+
+
 def test_morton_order_keeps_neighbours_together_despite_strays():
     points = torch.rand(5000, 3, generator=torch.Generator().manual_seed(0))
     points[0] = 1e9

@@ -3,6 +3,7 @@
 import itertools
 import json
 import shutil
+import weakref
 import zipfile
 
 import numpy as np
@@ -13,13 +14,16 @@ import splattrain
 from splattrain import Config, Progress, Refined, SplatTrainError, load_splat
 from splattrain.backends import reference
 from splattrain.backends.cpu.backend import cpu_backend
+from splattrain.backends.cpu.model import CpuModel
+from splattrain.backends.memory_use import FUSED_KERNELS, GSPLAT_ALONE
 from splattrain.backends.model import TABLES
 from splattrain.backends.rasterizer import RasterSettings
 from splattrain.backends.selfcheck import fixed_scene
+from splattrain.events import snapshot_within
 from splattrain.scene.photos.store import ImageStore
 from splattrain.training import recovery
 from splattrain.training.output import checkpoint
-from splattrain.training.start import resources
+from splattrain.training.start import initial, resources
 from tests.support import standins
 from tests.support.runs import messages_in, stopped_at, succeed, train, warnings_in
 from tests.support.scenes import edit, enlarge, load
@@ -117,10 +121,10 @@ def plan(card_gib, model=NVIDIA, size=(1600, 1037), **settings):
 @pytest.mark.parametrize(
     ("card_gib", "sides", "budgets"),
     [
-        (4, (960,), (1.1e6, 1.2e6)),
-        (6, (1120,), (1.5e6, 1.6e6)),
-        (8, (1440,), (2.5e6, 2.6e6)),
-        (12, (None,), (3.1e6, 3.2e6)),
+        (3, (1120, 1280), (1.5e6, 2.1e6)),
+        (4, (1440,), (2.5e6, 2.6e6)),
+        (6, (None,), (3.1e6, 3.2e6)),
+        (8, (None,), (3.1e6, 3.2e6)),
         (16, (None,), (3.1e6, 3.2e6)),
         (24, (None,), (3.1e6, 3.2e6)),
         (80, (None,), (3.1e6, 3.2e6)),
@@ -137,15 +141,15 @@ def test_a_size_that_the_user_chose_is_kept_or_refused():
     for card_gib in (4, 8):
         with pytest.raises(SplatTrainError, match=r"Too little memory on the GPU.*-d or with --max-size \d+"):
             plan(card_gib, **full_size)
-    tight, roomy = plan(16, **full_size), plan(40, **full_size)
+    tight, roomy = plan(12, **full_size), plan(40, **full_size)
     assert tight.max_size is None and 1e6 < tight.budget < tight.wanted == roomy.budget
 
 
 def test_a_budget_that_the_user_chose():
-    assert plan(8, max_gaussians=2_900_000) == resources.Plan(1280, 2_900_000, 2_900_000)
+    assert plan(4, max_gaussians=3_100_000) == resources.Plan(1440, 3_100_000, 3_100_000)
     assert plan(4, max_gaussians=1000) == resources.Plan(None, 1000, 1000)
-    impossible = plan(8, max_gaussians=50_000_000)
-    assert impossible.max_size == plan(8).max_size and plan(8).budget < impossible.budget < 3e6
+    impossible = plan(4, max_gaussians=50_000_000)
+    assert impossible.max_size == plan(4).max_size and plan(4).budget < impossible.budget < 3.3e6
     with pytest.raises(SplatTrainError, match=r"Stop other programs.*--device cpu"):
         plan(0.9)
 
@@ -165,8 +169,14 @@ def test_the_estimate_of_tile_intersections_covers_a_trained_splat(tiny, tile_si
 
 
 def test_smaller_tiles_leave_room_for_fewer_gaussians():
-    on_amd, on_nvidia = (plan(16, model, size=(5187, 3361), downscale_factor=1).budget for model in (AMD, NVIDIA))
+    on_amd, on_nvidia = (plan(14, model, size=(5187, 3361), downscale_factor=1).budget for model in (AMD, NVIDIA))
     assert on_amd < 0.75 * on_nvidia
+
+
+def test_gradients_and_a_librarys_adam_leave_room_for_fewer_gaussians():
+    uses = (FUSED_KERNELS, FUSED_KERNELS.in_halves(), GSPLAT_ALONE)
+    fused, in_halves, alone = (plan(12, resources.memory_model(True, 16, use), max_gaussians=10**8) for use in uses)
+    assert fused.budget > 10e6 and fused.budget > 1.5 * in_halves.budget > 2 * alone.budget
 
 
 def test_reduced_copies_are_in_the_estimate():
@@ -201,6 +211,41 @@ def test_a_budget_that_memory_lowered_comes_back_on_a_larger_machine(tiny, tmp_p
     assert "Memory allows 1000 gaussians, not 2000" in warnings_in(events)
     assert max(event.count for event in events if isinstance(event, Progress)) <= 1000
     assert len(train(tiny, resume=tmp_path / "a.ckpt")[0].gaussians) > 1900
+
+
+def test_the_splat_of_init_is_not_kept_for_the_run(tiny, tmp_path, monkeypatch):
+    splattrain.save_splat(splattrain.Gaussians(fixed_scene()[0].numpy()), tmp_path / "start.ply")
+    given = []
+    plain_given_splat = initial.given_splat
+    plain_load = CpuModel.load
+
+    def given_splat(*args):
+        splat = plain_given_splat(*args)
+        given.append(weakref.ref(splat.table))
+        return splat
+
+    def load_model(*args):
+        given.append(given[0]())
+        plain_load(*args)
+
+    monkeypatch.setattr(initial, "given_splat", given_splat)
+    monkeypatch.setattr(CpuModel, "load", load_model)
+    train(tiny, num_iters=1, init=tmp_path / "start.ply")
+    assert given[1:] == [None]
+
+
+def test_a_viewers_copy_gives_up_harmonics_to_stay_small(tiny):
+    copies = []
+
+    def copy(event):
+        if isinstance(event, Progress):
+            copies.extend(snapshot_within(event, 4 * columns * event.count) for columns in (59, 58, 23, 1))
+
+    config = Config(num_iters=5, device="cpu", max_gaussians=300)
+    whole = splattrain.train(load(tiny), config, on_event=copy).gaussians
+    assert [each.sh_degree for each in copies] == [3, 2, 1, 0]
+    for each in copies:
+        np.testing.assert_array_equal(each.table, whole.table[:, : each.table.shape[1]])
 
 
 def cramped(method, first_call, is_full, error=MemoryError):

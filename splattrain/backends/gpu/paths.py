@@ -11,6 +11,7 @@ from splattrain.backends.gpu import devices
 from splattrain.backends.gpu.gsplat.model import TorchModel
 from splattrain.backends.gpu.gsplat.optimizers import ApexAdam, Optimizer, TorchAdam, VisibleAdam
 from splattrain.backends.gpu.screen import TRITON_TILE_SIZE
+from splattrain.backends.memory_use import FUSED_KERNELS, GSPLAT_ALONE, MemoryUse
 from splattrain.backends.model import Model
 from splattrain.backends.photometric import torch_loss
 from splattrain.backends.rasterizer import Blender, Projector, Rasterizer
@@ -35,6 +36,10 @@ class GpuPath(Enum):
     @property
     def tile_size(self) -> int:
         return devices.tile_size() if self.needs_gsplat else TRITON_TILE_SIZE
+
+    @property
+    def memory_use(self) -> MemoryUse:
+        return FUSED_KERNELS if self.is_fused else GSPLAT_ALONE
 
 
 def _plain_optimizer(name: str) -> Optimizer:

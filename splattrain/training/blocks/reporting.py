@@ -3,9 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from splattrain.events import Event, Listener, Message, Progress, Refined, Requests, Scored
+from splattrain.events import Event, Listener, Message, Progress, Refined, Requests, Scored, snapshot_within
 from splattrain.formats.rows import Rows
+from splattrain.geometry.gaussians import Gaussians
 from splattrain.support.errors import SplatTrainError
 from splattrain.training.blocks.dispatch import Delivered, Dispatcher, Said, SaveAsked, Stepped
 from splattrain.training.blocks.tally import Tally
@@ -111,12 +113,16 @@ class MainReporter(Reporter):
         in_training = {}
         if self._block is not None and self._own_rows is not None:
             in_training[self._block] = self._own_rows
+
+        def snapshot(most_bytes: float) -> Gaussians:
+            return self._whole.snapshot_during({block: rows() for block, rows in in_training.items()}, most_bytes)
+
         return Progress(
             self._tally.step,
             self._tally.total,
             stepped.loss,
             stepped.count,
-            lambda: self._whole.snapshot_during({block: rows() for block, rows in in_training.items()}),
+            snapshot,
             self._tally.seconds_left(stepped),
         )
 
@@ -125,7 +131,7 @@ class MainReporter(Reporter):
         self._count(stepped)
         overall = self._overall(stepped)
         shown = replace(progress, step=overall.step, total=overall.total, seconds_left=overall.seconds_left)
-        self._emit(shown if self._block is None else replace(shown, _read=overall.snapshot))
+        self._emit(shown if self._block is None else replace(shown, _read=partial(snapshot_within, overall)))
 
     def _overall_step(self, step: int) -> int:
         return self._tally.step - self._tally.steps.get(self._block, 0) + step

@@ -201,11 +201,11 @@ class WholeRun:
             return replace(blank(0, self._config.sh_degree), offset=self._scene.offset.copy())
         return collect(self._rows(self.pieces))
 
-    def snapshot_during(self, in_training: dict[int, Rows]) -> Gaussians:
+    def snapshot_during(self, in_training: dict[int, Rows], most_bytes: float) -> Gaussians:
         pieces = self.pieces
         if self.document.budget > _MOST_IN_SNAPSHOT:
             pieces = pieces.without_blocks()
-        return collect(self._rows(pieces, in_training))
+        return collect(self._rows(pieces, in_training).within(most_bytes))
 
     def compare_held_out(self, warn: Callable[[str], None], lpips: Lpips | None) -> Iterator[Comparison]:
         config = self._config

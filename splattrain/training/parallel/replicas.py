@@ -57,8 +57,11 @@ class Replicas:
                     rows = torch.empty(min(CHUNK, count - start), table_width(name, sh_degree), device=model.device)
                 model.write(name, start, group.broadcast(rows))
 
-    def densify(self, make_plan: Callable[[Tensor, Tensor], Plan]) -> Plan:
-        """Carry out the plan that is made from the geometry and from all the processes' growth statistics."""
+    def densify(self, make_plan: Callable[[Tensor, Tensor], Plan]) -> tuple[int, int]:
+        """Carry out the plan that is made from the geometry and from all the processes' growth statistics.
+
+        Gives how many Gaussians were culled, and how many were added.
+        """
         model = self._model
         self._pool_statistics()
         plan = None
@@ -95,7 +98,7 @@ class Replicas:
         total = self._group.sum(model.read("statistics", 0, model.count))
         model.write("statistics", 0, total if self._group.is_main_process else total.zero_())
 
-    def _carry_out(self, plan: Plan | None) -> Plan:
+    def _carry_out(self, plan: Plan | None) -> tuple[int, int]:
         """Only the main process has a plan, so that machines that round differently cannot drift apart."""
         sizes = (len(plan.update.source), plan.culled, plan.added) if plan else (0, 0, 0)
         count, culled, added = self._group.gather(sizes)[0]
@@ -103,7 +106,7 @@ class Replicas:
         for tensor in update:
             self._group.broadcast(tensor)
         self._model.apply_update(update)
-        return Plan(update, culled, added)
+        return culled, added
 
     def _empty_update(self, count: int) -> DensifyUpdate:
         device = self._model.device

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from splattrain.formats.rows import spans
 from splattrain.geometry import extent
 from splattrain.geometry.gaussians import Gaussians, column_count
 from splattrain.scene.model import FEW_POINTS, Points
@@ -49,7 +50,8 @@ def _from_splat(given: Gaussians, sh_degree: int, budget: int) -> Gaussians:
     rows = rows[in_spatial_order(given.means[rows])]
     table = np.zeros((len(rows), column_count(sh_degree)), np.float32)
     shared_columns = min(table.shape[1], given.table.shape[1])
-    table[:, :shared_columns] = given.table[rows, :shared_columns]
+    for span in spans(len(rows)):
+        table[span, :shared_columns] = given.table[rows[span], :shared_columns]
     return Gaussians(table)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from splattrain.backends.backend import Backend, BackendOptions
+from splattrain.backends.memory_use import CPU, MemoryUse
 from splattrain.backends.select import Outline, gpu_outline, parse_device, unused_gpu_note
 from splattrain.events import Listener, Message
 from splattrain.settings.config import Config
@@ -33,6 +34,7 @@ class Opening:
             hidden_transmittance=config.recipe.hidden_transmittance,
             sometimes_in_halves=terms_add_gradients,
         )
+        self._writes_gradients = options.in_halves or options.sometimes_in_halves
         self.device = group.run_on_all_ranks(lambda: parse_device(config.device, "--device"))
         self._open = partial(opener, self.device, options, self._warnings.append)
         self.outline = group.run_on_all_ranks(
@@ -51,6 +53,11 @@ class Opening:
     def is_on_gpu(self) -> bool:
         return self.device.type == "cuda"
 
+    @property
+    def memory_use(self) -> MemoryUse:
+        use = self.outline.memory_use
+        return use.in_halves() if self._writes_gradients else use
+
     def _say(self, text: str) -> None:
         self._emit(Message(text))
 
@@ -60,7 +67,7 @@ class Opening:
     def _open_cpu(self) -> Outline:
         backend = self._open()
         self._opened.set_result(backend)
-        return Outline(backend.name, backend.description, backend.rasterizer.blender.tile_size)
+        return Outline(backend.name, backend.description, backend.rasterizer.blender.tile_size, CPU)
 
     def _report(self, backend: Backend) -> None:
         for warning in self._warnings:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from splattrain.geometry.gaussians import column_count
+from splattrain.backends.memory_use import CPU, FUSED_KERNELS, MemoryUse
 from splattrain.scene.model import View
 from splattrain.scene.scene import Scene
 from splattrain.scene.site import Site, measure_site
@@ -24,7 +24,6 @@ _LEAST_USEFUL_SHARE = 0.2  # of the budget that suits the photos
 _PHOTOS_SHARE_ON_CPU = 0.25  # photos past this share of memory go to a scratch file before the budget suffers
 
 _PHOTO_BYTES_PER_PIXEL = 3.125  # colour, and a bit of mask
-_PROJECTED_BYTES = 400  # for each Gaussian: what projection, its gradients and a densification need
 # How many Gaussians' bounding boxes cover a pixel. The worst views of five trained scenes had 60 to 240.
 _BOX_COVERAGE = 400
 
@@ -52,16 +51,12 @@ class MemoryModel:
 
     on_gpu: bool
     tile_size: int
-    table_copies: int
-    per_pixel: int
-    per_intersection: int  # of a Gaussian with a tile
+    use: MemoryUse
 
 
-def memory_model(on_gpu: bool, tile_size: int) -> MemoryModel:
-    """Both hold values and two Adam moments. A GPU also holds gradients, and copies the three to densify."""
-    if on_gpu:
-        return MemoryModel(on_gpu, tile_size, table_copies=7, per_pixel=400, per_intersection=24)
-    return MemoryModel(on_gpu, tile_size, table_copies=3, per_pixel=100, per_intersection=80)
+def memory_model(on_gpu: bool, tile_size: int, use: MemoryUse | None = None) -> MemoryModel:
+    """Without `use`, it is that of the device's default back end."""
+    return MemoryModel(on_gpu, tile_size, use or (FUSED_KERNELS if on_gpu else CPU))
 
 
 @dataclass(frozen=True)
@@ -117,11 +112,10 @@ def tile_intersections(count: int, pixels: float, tile_size: int) -> float:
 
 def training_bytes(workload: Workload, model: MemoryModel, count: int) -> int:
     """Everything but the photos, with `count` Gaussians."""
-    row_bytes = 4 * column_count(workload.config.sh_degree)
     pixels = float(workload.pixels.max())
-    gaussians = count * (model.table_copies * row_bytes + _PROJECTED_BYTES)
-    intersections = tile_intersections(count, pixels, model.tile_size) * model.per_intersection
-    return int(gaussians + intersections + pixels * model.per_pixel)
+    gaussians = count * model.use.per_gaussian(workload.config.sh_degree)
+    intersections = tile_intersections(count, pixels, model.tile_size) * model.use.per_intersection
+    return int(gaussians + intersections + pixels * model.use.per_pixel)
 
 
 def rounded_up(count: float) -> int:

@@ -49,6 +49,14 @@ class StoppedEarlyError(Exception):
 
 
 @dataclass(frozen=True)
+class _Given:
+    """What is still needed of the splat of `--init`, once the first Gaussians are being taken from it."""
+
+    count: int
+    sh_degree: int
+
+
+@dataclass(frozen=True)
 class _Counters:
     step: int
     count: int
@@ -57,7 +65,7 @@ class _Counters:
     first_sh_degree: int
 
 
-@dataclass(frozen=True)
+@dataclass
 class Planned:
     """What is known of a run before any photo is loaded. Only the main process has an `origin`."""
 
@@ -68,6 +76,12 @@ class Planned:
     memory: resources.MemoryModel
     plan: resources.Plan
     trained_on: list[str]
+
+    def take_origin(self) -> Origin:
+        """It may be the whole splat of `--init`, which must not stay in memory for the run."""
+        origin = self.origin
+        self.origin = None
+        return origin
 
 
 def _threads(opening: Opening) -> int:
@@ -262,7 +276,7 @@ class Setup:
         return initial.initial_gaussians(self.scene, origin, store, self.config, budget, threads)
 
     def _fill_main_process(
-        self, model: Model, terms: Terms, origin: Origin, first: Gaussians | None, budget: int
+        self, model: Model, terms: Terms, origin: Origin | _Given, first: Gaussians | None, budget: int
     ) -> _Counters:
         config = self.config
         if self.resume is not None and isinstance(origin, Header):
@@ -270,10 +284,10 @@ class Setup:
             checkpoint.load_terms(self.resume, terms.state())
             self.say(f"Resuming from {self.resume} at step {origin.step}")
             return _Counters(origin.step, origin.count, origin.dense_steps, origin.start_count, origin.first_sh_degree)
-        given = origin if isinstance(origin, Gaussians) else None
+        given = origin if isinstance(origin, _Given) else None
         assert first is not None
         if given:
-            self.say(f"Starting from {len(first)} of the {len(given)} gaussians in {config.init}")
+            self.say(f"Starting from {len(first)} of the {given.count} gaussians in {config.init}")
         elif (points := len(self.scene.points.positions)) < FEW_POINTS:
             self.warn(f"{self.scene.label} has {points or 'no'} points, so more were seeded inside the cameras' views")
         first = terms.adjust_start(first, budget)
@@ -284,7 +298,7 @@ class Setup:
         )
 
     def _fill(
-        self, model: Model, terms: Terms, origin: Origin, first: Future[Gaussians | None], budget: int
+        self, model: Model, terms: Terms, origin: Origin | _Given, first: Future[Gaussians | None], budget: int
     ) -> _Counters:
         counters = self.group.from_main_process(
             lambda: dataclasses.asdict(self._fill_main_process(model, terms, origin, first.result(), budget))
@@ -300,7 +314,7 @@ class Setup:
         opening = Opening(open_backend, self.config, self.group, self.emit, terms_add_gradients)
         self._check_agreement()
         origin = self.group.run_on_all_ranks(self._origin)
-        memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size)
+        memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size, opening.memory_use)
         plan = self._settle_size_and_budget(origin, opening.device, memory)
         self._report_plan(origin, plan, memory, _threads(opening))
         self.group.run_on_all_ranks(lambda: self._check_outputs(origin))
@@ -309,13 +323,15 @@ class Setup:
     def prepare(self, planned: Planned, cleanup: contextlib.ExitStack) -> tuple[RunState, ImageStore]:
         """For a run that is not in blocks. `cleanup` closes the store."""
         opening = planned.opening
-        origin = planned.origin
+        origin = planned.take_origin()
         plan = planned.plan
         training_bytes = resources.training_bytes(planned.workload, planned.memory, plan.budget)
         with ThreadPoolExecutor(2) as pool:  # for the back end and the first Gaussians
             opening.begin(pool)
             store = self._load_photos(opening, training_bytes, cleanup)
             first = pool.submit(self._first_gaussians, origin, store, plan.budget, _threads(opening))
+            start_from = _Given(len(origin), origin.sh_degree) if isinstance(origin, Gaussians) else origin
+            del origin
             backend = opening.finish()
             terms = self.create_terms(
                 Context(
@@ -330,8 +346,8 @@ class Setup:
                     self.custom_loss,
                 )
             )
-            counters = self._fill(backend.model, terms, origin, first, plan.budget)
-        resumed = origin if isinstance(origin, Header) else None
+            counters = self._fill(backend.model, terms, start_from, first, plan.budget)
+        resumed = start_from if isinstance(start_from, Header) else None
         launch = dataclasses.replace(planned.launch, first_step=counters.step)
         if resumed and self.resume is not None:
             launch.earlier_cost = cost_until(self.resume, resumed.run_id, resumed.step)

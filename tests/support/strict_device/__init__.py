@@ -12,10 +12,10 @@ mark, and a torch function mode enforces that:
   arrived, which is two steps later.
 
 A broken rule raises as CUDA would. The product may catch that and fall back, so it is raised again at the end.
-The ledger counts each training step's launches, and the places where the host waits.
+The ledger counts each training step's launches, the places where the host waits, and the device's bytes.
 
 Triton's kernels run compiled, in `tests.support.ptx`. gsplat's kernels and Apex are those of `tests.support.standins`,
-and NCCL is gloo. This cannot show CUDA's own operators or their rounding, the order between streams, memory use, speed,
+and NCCL is gloo. This cannot show CUDA's own operators or their rounding, the order between streams, speed,
 or a second GPU's tensors mixed with the first's. An operator that CUDA runs as several kernels, such as a sort, counts
 as one launch.
 

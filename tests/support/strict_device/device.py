@@ -92,4 +92,4 @@ class Device:
             self.ledger.break_rule(f"{name} was given a tensor that is on the host", ValueError)
         self.ledger.note_launch(name)
         with self._thread_flag("is_in_kernel", True), _without_rules():
-            return placed(run(), Memory.DEVICE)
+            return self.ledger.memory.add(placed(run(), Memory.DEVICE))

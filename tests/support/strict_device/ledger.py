@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import splattrain
+from tests.support.strict_device.memory import MemoryCount
 
 _PACKAGE = Path(splattrain.__file__).parent
 
@@ -51,6 +52,7 @@ class Ledger:
         self.broken_rules = []
         self.steps = []  # a tally for each training step
         self.outside_steps = Tally()
+        self.memory = MemoryCount()
         self._thread = threading.local()
 
     @property

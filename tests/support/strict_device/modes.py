@@ -122,6 +122,8 @@ class Functions(TorchFunctionMode):
             return placed(result, Memory.DEVICE) if to_device else result
         host_memory = Memory.PINNED if non_blocking else Memory.HOST
         result = placed(tensor.to(copy=True, **options), Memory.DEVICE if to_device else host_memory)
+        if to_device:
+            self._device.ledger.memory.add(result)
         self._device.note_copy(result, tensor, non_blocking)
         return result
 
@@ -146,10 +148,11 @@ class Operators(TorchDispatchMode):
         self._device = device
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if self._device.thread.is_in_device_operator:
-            name = operator.overloadpacket.__name__
-            if name in _WAITING_OPERATORS:
-                self._device.wait_for_queue(name)
-            if not operator.is_view and name not in _NO_WORK:
-                self._device.ledger.note_launch(name)
-        return operator(*args, **kwargs or {})
+        if not self._device.thread.is_in_device_operator:
+            return operator(*args, **kwargs or {})
+        name = operator.overloadpacket.__name__
+        if name in _WAITING_OPERATORS:
+            self._device.wait_for_queue(name)
+        if not operator.is_view and name not in _NO_WORK:
+            self._device.ledger.note_launch(name)
+        return self._device.ledger.memory.add(operator(*args, **kwargs or {}))
