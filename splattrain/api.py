@@ -192,7 +192,7 @@ def edit(
 
 
 def load_splat(path: PathLike) -> Gaussians:
-    """Read a splat that any tool wrote: one of the formats of `save_splat`, a `.ksplat`, a `.gltf` or a SOG's folder.
+    """Read a splat that any tool wrote: a format of `save_splat`, a `.ksplat`, a `.gltf`, a SOG's folder or a site.
 
     Its frame comes from the record beside it, if there is one.
     """

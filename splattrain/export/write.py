@@ -20,6 +20,7 @@ from splattrain.formats.splat import (
     is_site,
     is_splat_name,
 )
+from splattrain.formats.streamed_sog import INDEX
 from splattrain.geometry.gaussians import row_bytes
 from splattrain.geometry.scene_poses import with_scene_poses
 from splattrain.geometry.splat import Splat, turned_y_up
@@ -61,7 +62,8 @@ def check_output(policy: OverwritePolicy, encoding: Encoding = USUAL_ENCODING) -
         raise SplatTrainError(f"Only splattrain export writes a site such as {path}. Write a .ply, and export that.")
     if not is_splat_name(path.name) and not is_page(path):
         raise SplatTrainError(
-            f"{path} is not the name of a splat file. Give a file name that ends in {', '.join(ENDINGS)} or .html."
+            f"{path} is not the name of a splat file. Give a file name that ends in {', '.join(ENDINGS)} or .html. "
+            f"For a streamed site, export to FOLDER/{INDEX}."
         )
     if not is_page(path):
         check_format(path, encoding)

@@ -15,9 +15,10 @@ from splattrain import Gaussians, SplatTrainError, load_splat, save_splat
 from splattrain.editing.shrinking import trimmed
 from splattrain.export.site.cells import Cells
 from splattrain.export.site.merging import halved
-from splattrain.geometry.splat import Splat
+from splattrain.geometry.splat import Splat, selected
 from tests.support.house import blobs, house, is_sky, pictures, psnr
 from tests.support.npm_readers import assert_same_gaussians, covariances
+from tests.support.storage import contents
 from tests.support.streamed import level_of, write_site
 
 needs_converter = pytest.mark.skipif(not shutil.which("splat-transform"), reason="needs @playcanvas/splat-transform")
@@ -111,6 +112,13 @@ def test_their_site_opens_at_its_finest_level_with_its_environment(tmp_path):
     convert(*arguments, tmp_path / "site/lod-meta.json")
     opened = in_order_of(load_splat(tmp_path / "site/lod-meta.json"), gaussians)
     np.testing.assert_allclose(opened.means, gaussians.means, rtol=1e-3, atol=1e-3)
+
+
+def test_the_bytes_do_not_depend_on_the_threads(tmp_path, monkeypatch):
+    for threads in (1, 3):
+        monkeypatch.setattr("splattrain.export.site.write.thread_count", lambda count=threads: count)
+        write_site(selected(house(), np.arange(400)), tmp_path / str(threads) / "site", 32)
+    assert contents(tmp_path / "1") == contents(tmp_path / "3")
 
 
 def test_the_mark_of_an_antialiased_splat_needs_no_record(tmp_path):

@@ -29,6 +29,7 @@ from splattrain.storage.overwrite import OutputFiles, OverwritePolicy
 from splattrain.storage.run import Run
 from splattrain.storage.save import SaveOptions, record_splat
 from splattrain.storage.site import make_room_for_site, save_chunk
+from splattrain.support.arrays import allowance
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.files import naming_failures
 from splattrain.support.sampling import spaced
@@ -40,7 +41,8 @@ _GAUSSIANS_AN_ENTRY = 4  # of a chunk's palette
 _SMALLEST_PALETTE = 4096
 _PROBES = 64  # of a chunk's means, which tell whether a camera sees it
 _MOST_ONLOOKERS = 24  # of those cameras, which shape its palette
-_MOST_THREADS = 4  # each holds a cell and a chunk
+_BYTES_A_THREAD = 2**28  # each holds a cell with its levels, and a chunk
+_MOST_THREADS = 4
 
 
 class _Levels(NamedTuple):
@@ -75,7 +77,7 @@ def _write_levels(files: OutputFiles, path: Path, splat: Splat, is_kept: np.ndar
     count = int(is_kept.sum())
     shape = Shape.of(count)
     total = sum(count / 2**level for level in range(shape.level_count))
-    threads = min(thread_count(), _MOST_THREADS)
+    threads = max(1, min(thread_count(), _MOST_THREADS, allowance() // _BYTES_A_THREAD))
     gatherer = Gatherer(shape.level_count)
 
     def encode(chunk: Chunk) -> tuple[Chunk, dict[str, bytes]]:
