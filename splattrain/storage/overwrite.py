@@ -105,7 +105,7 @@ class OutputFiles:
         self._to_back_up: list[Path] = []
         self._to_remove: list[Path] = []
         self._to_rename: dict[Path, Path] = {}
-        self._folders: set[Path] = set()
+        self._part_folders: set[Path] = set()
 
     @property
     def written(self) -> list[Path]:
@@ -120,16 +120,16 @@ class OutputFiles:
         if path not in self._to_rename:
             self.policy.check_allowed(path)
 
-    def add_folder(self, folder: Path) -> None:
+    def add_part_folder(self, folder: Path) -> None:
         """One below the output's own that holds a part of the output. Add it before its files are created.
 
         Its files keep it when they are set aside, and it is removed if it ends up empty.
         """
-        self._folders.add(folder)
+        self._part_folders.add(folder)
         self._transaction.enter_context(afterwards(folder.rmdir))
 
     def _name_in_backup(self, path: Path) -> Path:
-        return path.relative_to(self.policy.output.parent if path.parent in self._folders else path.parent)
+        return path.relative_to(self.policy.output.parent if path.parent in self._part_folders else path.parent)
 
     def draft_of(self, path: Path) -> Path:
         """Where a created file lies until the commit."""
@@ -202,9 +202,9 @@ class OutputFiles:
         self._report(set_aside, stale)
 
     def _names_for_user(self, paths: list[Path]) -> str:
-        """Those in an added folder go by its name, after the others."""
-        names = [path.name for path in paths if path.parent not in self._folders]
-        folders = dict.fromkeys(path.parent.name for path in paths if path.parent in self._folders)
+        """Those in the folder of a part go by its name, after the others."""
+        names = [path.name for path in paths if path.parent not in self._part_folders]
+        folders = dict.fromkeys(path.parent.name for path in paths if path.parent in self._part_folders)
         return first_few([*names, *folders])
 
     def _report(self, set_aside: list[Path], stale: list[Path]) -> None:
@@ -213,7 +213,7 @@ class OutputFiles:
         if set_aside:
             self.policy.say(f"Moved the earlier {self._names_for_user(set_aside)} to {self.moved_to}")
         for path in stale:
-            if path.parent not in self._folders:
+            if path.parent not in self._part_folders:
                 self.policy.say(f"Removed the stale {path}")
-        if in_folders := [path for path in stale if path.parent in self._folders]:
+        if in_folders := [path for path in stale if path.parent in self._part_folders]:
             self.policy.say(f"Removed the stale {self._names_for_user(in_folders)} from {self.policy.output.parent}")

@@ -32,7 +32,7 @@ def _is_unchanged(folder: Path) -> bool:
 def save_chunk(files: OutputFiles, index: Path, stem: str, contents: Mapping[str, bytes]) -> str:
     """Gives its name for the index."""
     folder = index.with_name(f"{stem}-{_digest(contents)}")
-    files.add_folder(folder)
+    files.add_part_folder(folder)
     for name, content in contents.items():
         with files.create(folder / name, lambda _present: False) as file:
             file.write(content)
@@ -50,7 +50,7 @@ def make_room_for_site(files: OutputFiles, index: Path, page: Path) -> None:
     if not is_replaced:
         files.set_aside(page)
     for folder in folders:
-        files.add_folder(folder)
+        files.add_part_folder(folder)
         if is_replaced and _is_unchanged(folder):
             files.remove(*files_in(folder))
         else:
