@@ -101,7 +101,6 @@ class OutputFiles:
         self._transaction = transaction
         self._is_replaceable: dict[Path, IsReplaceable] = {}
         self._to_set_aside: list[Path] = []
-        self._folders: list[Path] = []  # those among them that may be folders
         self._to_back_up: list[Path] = []
         self._to_remove: list[Path] = []
         self._to_rename: dict[Path, Path] = {}
@@ -139,10 +138,6 @@ class OutputFiles:
         """Move those of them that exist to the backup folder."""
         self._to_set_aside += paths
 
-    def set_folder_aside(self, path: Path) -> None:
-        self._folders.append(path)
-        self.set_aside(path)
-
     def back_up(self, path: Path) -> None:
         """If anything is set aside, put a copy of this file with it."""
         self._to_back_up.append(path)
@@ -171,9 +166,7 @@ class OutputFiles:
         return [
             path
             for path in dict.fromkeys(paths)
-            if (path.is_file() or (path.is_dir() and path in self._folders))
-            and path not in self._to_rename
-            and not self.policy.is_input(path)
+            if path.is_file() and path not in self._to_rename and not self.policy.is_input(path)
         ]
 
     def _moves_to_backup(self, paths: list[Path]) -> dict[Path, Path]:

@@ -168,6 +168,4 @@ def run_job(job: Job, listener: Listener | None, control: Control) -> Outcome:
         planned = setup.plan()
         if planned.plan.blocks == 1:
             return _run_as_one(setup, planned, control, lpips)
-        run = BlockRun(setup, planned, control)
-        del planned  # it may hold the whole splat of --init
-        return _run_in_blocks(setup, run, lpips)
+        return _run_in_blocks(setup, BlockRun(setup, planned, control), lpips)

@@ -169,6 +169,19 @@ def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_m
         assert [wait.cause for wait in stalls([step])] == earlier + expected, step.waits
 
 
+def test_blocks_keep_the_rules_and_their_frozen_sky_with_no_further_wait(tmp_path):
+    scene = street.write_scene_for_every_term(tmp_path)
+    settings = {"blocks": 2, "num_iters": 6, "max_gaussians": 130, "sh_degree": 0, **street.EVERY_TERM}
+    with installed() as ledger:
+        backend = paths.factory_for(GPU).backend(paths.GpuPath.PLAIN_GSPLAT, "torch")
+        train(scene, tmp_path / "a.ply", backend=backend, device="cuda", **settings)
+    assert [wait.cause for wait in stalls(ledger.steps[-3:-2])] == [GSPLATS_OWN_WAIT]
+    coarse = splattrain.load_splat(next(tmp_path.glob("a.blocks/coarse_*.ply")))
+    sky = coarse.table[np.linalg.norm(coarse.means, axis=1) > 3 * street.LAWN_RADIUS]
+    assert len(sky) > 5
+    np.testing.assert_array_equal(np.load(tmp_path / "a.blocks/block-1.ckpt")["values"][: len(sky)], sky)
+
+
 @pytest.mark.gpu_code
 def test_a_users_loss_and_lpips_keep_the_rules_and_add_no_wait(command, seeded_vgg, tmp_path):
     street.write_scene(tmp_path / "scene", street.walk_around(count=4, width=48), points=POINTS)

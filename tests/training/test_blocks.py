@@ -158,12 +158,12 @@ def test_a_finished_run_goes_on_to_another_file_or_for_longer(tiny, tmp_path, st
 
 
 @pytest.mark.parametrize("overwrite", [False, True])
-def test_another_run_moves_or_replaces_the_folder_but_not_the_users_file(tiny, tmp_path, straight, overwrite):
+def test_another_run_moves_or_removes_the_blocks_but_not_the_users_file(tiny, tmp_path, straight, overwrite):
     shutil.copytree(straight[0], tmp_path, dirs_exist_ok=True)
     (tmp_path / "a.blocks/notes.txt").write_text("mine")
     train(tiny, tmp_path / "a.ply", overwrite=overwrite, num_iters=5)
-    folder = tmp_path / "a.blocks" if overwrite else tmp_path / "earlier-runs/a-1/a.blocks"
-    assert len(list(folder.iterdir())) == (1 if overwrite else 7) and (folder / "notes.txt").exists()
+    assert [path.name for path in (tmp_path / "a.blocks").iterdir()] == ["notes.txt"]
+    assert len(list(tmp_path.glob("earlier-runs/a-1/a.blocks/*"))) == (0 if overwrite else 6)
 
 
 def test_what_cannot_go_on_is_refused(tiny, tmp_path, straight):
@@ -200,11 +200,14 @@ def test_blocks_share_one_sky_one_exposure_and_one_set_of_poses(tmp_path):
     street.write_scene(tmp_path, true_cameras, photos, street.misplaced(true_cameras, degrees=0.3))
     settings = {"num_iters": 200, "max_gaussians": 3000, "sh_degree": 0, "refine_poses": True}
     parts = []
+    log_gains = []
     run_loop = Loop.run
 
     def run_and_note(loop):
         saved = run_loop(loop)
         parts.append((loop.state.snapshot(), dict(loop.state.cameras())))
+        (exposure,) = (term for term in loop.state.terms._terms if term.name == "exposure")
+        log_gains.append(exposure._model.log_gains.numpy())
         return saved
 
     with mock.patch.object(Loop, "run", run_and_note):
@@ -218,6 +221,9 @@ def test_blocks_share_one_sky_one_exposure_and_one_set_of_poses(tmp_path):
         assert len(gaussians) <= 1.55 * 3000 / 3
         assert all(np.array_equal(camera.rotation, coarse_cameras[name].rotation) for name, camera in cameras.items())
 
+    assert np.std(log_gains[0] - np.log(gains)) < 0.5 * np.std(np.log(gains))
+    assert all(np.array_equal(each, log_gains[0]) for each in log_gains[1:])
+
     between = street.walk_between(len(true_cameras), 64)
     before_merging = [street.psnr_against_truth(gaussians, between) for gaussians, _ in blocks]
     assert street.psnr_against_truth(result.gaussians, between) > min(before_merging)
@@ -229,7 +235,6 @@ def blocks_in(events):
 
 @pytest.mark.slow
 def test_auto_cuts_a_wide_site_that_does_not_fit_and_leaves_no_seam(tmp_path, monkeypatch):
-    """The photos' exposures differ at random, so blocks that each centred their own gains would differ too."""
     site = field.Field(columns=16, rows=4, width=48)
     random = np.random.default_rng(0)
     site.write(tmp_path, gain=lambda _camera: np.exp(random.normal(0, 0.15)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from splattrain.backends.model import Model
 from splattrain.formats.ply import write_ply
@@ -26,11 +27,15 @@ class PartOutputs:
     deliver: Callable[[RunState, Piece], None]
     reporter: Reporter
 
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder.checkpoint(self.part)
+
     def _write_own_checkpoint(self, state: RunState) -> None:
         if self.part_id is None:
             return
         self.reporter.claim_folder()
-        with atomic_write(self.folder.checkpoint(self.part)) as file:
+        with atomic_write(self.checkpoint) as file:
             write_checkpoint(file, replace(state.header(), run_id=self.part_id), state.model, state.terms.state())
 
     def write_checkpoint(self, state: RunState) -> None:

@@ -1,6 +1,8 @@
 """The scene and the settings of each part of a run in blocks. With them, a part is an ordinary run."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -15,12 +17,17 @@ from splattrain.scene.model import Points, Report, View
 from splattrain.scene.photos.depth_files import find_depth_files
 from splattrain.scene.scene import Scene
 from splattrain.settings.config import Config
+from splattrain.support.errors import SplatTrainError
 from splattrain.support.sampling import spaced
+from splattrain.training.blocks.confinement import Territory
+from splattrain.training.blocks.terms import block_terms, coarse_terms
 from splattrain.training.output.block_checkpoint import Block, CoarseResult, Piece
 from splattrain.training.output.describe import describe_device
 from splattrain.training.start.coarse import CoarseRun
 from splattrain.training.state import RunState
 from splattrain.training.terms.exposure import Exposure
+from splattrain.training.terms.registry import Terms
+from splattrain.training.terms.term import Context
 from splattrain.training.terms.visibility import view_counts
 
 _CAMERAS_FOR_POINTS = 100  # of a block's, which choose the points that it gets
@@ -29,18 +36,19 @@ _CAMERAS_FOR_POINTS = 100  # of a block's, which choose the points that it gets
 class Part(NamedTuple):
     scene: Scene
     config: Config
+    create_terms: Callable[[Context], Terms]
 
 
-def coarse_part(whole: Part, coarse: CoarseRun) -> Part:
+def coarse_part(scene: Scene, config: Config, coarse: CoarseRun) -> Part:
     """Its photos take no more memory than a block's do. The rest of them go to the scratch file."""
-    config = whole.config.replace(
+    config = config.replace(
         blocks=1,
         num_iters=coarse.steps,
         max_gaussians=coarse.budget,
         max_size=coarse.longest_side,
-        image_memory=coarse.photo_bytes / 2**30 if whole.config.image_memory is None else whole.config.image_memory,
+        image_memory=coarse.photo_bytes / 2**30 if config.image_memory is None else config.image_memory,
     )
-    return Part(replace(whole.scene.with_size_of(config), report=Report()), config)
+    return Part(replace(scene.with_size_of(config), report=Report()), config, coarse_terms)
 
 
 def coarse_result(state: RunState, piece: Piece) -> CoarseResult:
@@ -71,6 +79,8 @@ def _points_of(scene: Scene, block: Block, views: list[View]) -> Points:
     points = scene.points
     cameras = [views[index].camera for index in spaced(len(views), _CAMERAS_FOR_POINTS)]
     is_seen = view_counts(torch.tensor(points.positions, dtype=torch.float32), cameras).numpy() > 0
+    if not is_seen.any():
+        return Points()
     rows = np.flatnonzero(is_seen | block.cell.is_near(points.positions))
     return replace(points, positions=points.positions[rows], colours=points.colours[rows])
 
@@ -80,22 +90,25 @@ def _block_scene(scene: Scene, block: Block) -> Scene:
     training_labels = set(block.views)
     held_out_labels = set(block.held_out_views)
     views = [view for view in scene.views if view.label in (held_out_labels if view.held_out else training_labels)]
+    training_views = [view for view in views if not view.held_out]
+    if not training_views:
+        raise SplatTrainError(f"{scene.label} has lost every photo of a block, such as {block.views[0]}. Restore them.")
     up = stated_or_true_up(scene.world, [view.camera for view in scene.training_views], scene.points.positions)
     return replace(
         scene,
         views=views,
-        points=_points_of(scene, block, [view for view in views if not view.held_out]),
+        points=_points_of(scene, block, training_views),
         world=msgspec.structs.replace(scene.world, up=as_vector(up)),
         report=Report(),
     )
 
 
-def block_part(whole: Part, coarse: CoarseResult, block: Block, capacity: int) -> Part:
+def block_part(whole_scene: Scene, config: Config, block: Block, territory: Territory, capacity: int) -> Part:
     """`capacity` is the most Gaussians that it may hold, with those of its margin and its stand-ins."""
-    scene = _block_scene(with_settled_poses(whole.scene, coarse), block)
-    config = whole.config.replace(blocks=1, max_gaussians=capacity, init=None, refine_poses=False)
+    scene = _block_scene(with_settled_poses(whole_scene, territory.pieces.coarse), block)
+    config = config.replace(blocks=1, max_gaussians=capacity, init=None, refine_poses=False)
     if config.depths is not None and not config.no_depths:
-        files = find_depth_files(whole.scene.views, scene.root, config.depths)
+        files = find_depth_files(whole_scene.views, scene.root, config.depths)
         if not any(view.name in files for view in scene.training_views):
             config = config.replace(depths=None, no_depths=True)
-    return Part(scene, config)
+    return Part(scene, config, partial(block_terms, territory))

@@ -3,9 +3,8 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
-from splattrain.events import Event, Listener, Message, Progress, Refined, Requests, Scored, snapshot_within
+from splattrain.events import Event, Listener, Message, Progress, Refined, Requests, Scored
 from splattrain.formats.rows import Rows
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.support.errors import SplatTrainError
@@ -109,21 +108,16 @@ class MainReporter(Reporter):
                     latest = news
         return latest
 
-    def _overall(self, stepped: Stepped) -> Progress:
+    def _snapshot(self, most_bytes: float) -> Gaussians:
         in_training = {}
         if self._block is not None and self._own_rows is not None:
-            in_training[self._block] = self._own_rows
+            in_training[self._block] = self._own_rows()
+        return self._whole.snapshot_during(in_training, most_bytes)
 
-        def snapshot(most_bytes: float) -> Gaussians:
-            return self._whole.snapshot_during({block: rows() for block, rows in in_training.items()}, most_bytes)
-
+    def _overall(self, stepped: Stepped) -> Progress:
+        tally = self._tally
         return Progress(
-            self._tally.step,
-            self._tally.total,
-            stepped.loss,
-            stepped.count,
-            snapshot,
-            self._tally.seconds_left(stepped),
+            tally.step, tally.total, stepped.loss, stepped.count, self._snapshot, tally.seconds_left(stepped)
         )
 
     def _show(self, progress: Progress) -> None:
@@ -131,7 +125,7 @@ class MainReporter(Reporter):
         self._count(stepped)
         overall = self._overall(stepped)
         shown = replace(progress, step=overall.step, total=overall.total, seconds_left=overall.seconds_left)
-        self._emit(shown if self._block is None else replace(shown, _read=partial(snapshot_within, overall)))
+        self._emit(shown if self._block is None else replace(shown, _read=self._snapshot))
 
     def _overall_step(self, step: int) -> int:
         return self._tally.step - self._tally.steps.get(self._block, 0) + step

@@ -1,50 +1,41 @@
 """A run in blocks: the coarse run on the main process, then the blocks on all processes, and then the merged splat."""
 
 import contextlib
-import gc
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import msgspec
-import torch
 
 from splattrain.backends.model import Model
-from splattrain.events import Control, Event, Message
+from splattrain.events import Control
 from splattrain.formats.rows import Rows
 from splattrain.geometry.gaussians import Gaussians
 from splattrain.rendering.scores import needs_aligning
-from splattrain.scene.model import View
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import counted
 from splattrain.training.blocks.confinement import Territory
 from splattrain.training.blocks.dispatch import Dispatcher
 from splattrain.training.blocks.layout import lay_out
 from splattrain.training.blocks.part_outputs import PartOutputs
-from splattrain.training.blocks.parts import Part, block_part, coarse_part, coarse_result
+from splattrain.training.blocks.part_runner import PartRunner
+from splattrain.training.blocks.parts import block_part, coarse_part, coarse_result
 from splattrain.training.blocks.pieces import Pieces, rows_of_model
 from splattrain.training.blocks.reporting import MainReporter, Reporter
 from splattrain.training.blocks.tally import Tally
-from splattrain.training.blocks.terms import block_terms, coarse_terms
 from splattrain.training.blocks.whole import WholeRun
-from splattrain.training.loop import Loop
 from splattrain.training.output import checkpoint
 from splattrain.training.output.block_checkpoint import BlockCheckpoint, Piece
 from splattrain.training.output.block_folder import COARSE, BlockFolder, block_name
 from splattrain.training.output.paths import RunPaths
 from splattrain.training.parallel.files import copy_to_all
 from splattrain.training.parallel.heartbeat import keep_in_touch
-from splattrain.training.parallel.process_group import ProcessGroup
 from splattrain.training.start import resources
 from splattrain.training.start.coarse import coarse_run
 from splattrain.training.start.setup import Planned, Setup, StoppedEarlyError
 from splattrain.training.state import RunState
-from splattrain.training.terms.registry import Terms
-from splattrain.training.terms.term import Context
 
 
 class BlockRun:
@@ -56,7 +47,7 @@ class BlockRun:
         self._control = control
         self._count = planned.plan.blocks
         self._budget = planned.plan.budget
-        self._everything = Part(setup.scene, setup.config)
+        self._runner = PartRunner(setup, control)
         self._folder = self._own_folder()
         self._dispatcher = Dispatcher(self._group, setup.requests, self._folder)
         self._reporter = Reporter(self._dispatcher)
@@ -82,46 +73,6 @@ class BlockRun:
         kept_id = None if self._setup.output is None else part_id
         return PartOutputs(self._folder, part, kept_id, own_rows, deliver, self._reporter)
 
-    def _set_up(self, part: Part, resume: Path | None, terms: Callable[[Context], Terms]) -> tuple[Setup, Planned]:
-        """The whole run has told its plan, so a part's goes untold."""
-        gc.collect()  # the part before this one, whose memory is to count as free
-        torch.cuda.empty_cache()
-        is_planning = True
-
-        def emit(event: Event) -> None:
-            if not is_planning or (isinstance(event, Message) and event.warning):
-                self._reporter(event)
-
-        config = part.config
-        if resume is not None:
-            config = config.replace(max_gaussians=max(config.max_gaussians or 0, checkpoint.read_header(resume).count))
-        setup = replace(
-            self._setup,
-            scene=part.scene,
-            config=config,
-            group=ProcessGroup(),
-            emit=emit,
-            resume=resume,
-            output=self._setup.output or self._folder.checkpoint(COARSE),  # the scratch file goes beside it
-            outputs=None,
-            create_terms=terms,
-        )
-        planned = setup.plan()
-        is_planning = False
-        return setup, planned
-
-    def _train(
-        self, part: Part, resume: Path | None, terms: Callable[[Context], Terms], outputs: PartOutputs
-    ) -> tuple[RunState, list[View]]:
-        """Gives the part's state, and the views whose photos were usable."""
-        setup, planned = self._set_up(part, resume, terms)
-        with contextlib.ExitStack() as cleanup:
-            state, store = setup.prepare(planned, cleanup)
-            self._reporter.follow(partial(outputs.own_rows, state.model))
-            cleanup.callback(self._reporter.follow, None)
-            Loop(state, store, setup.group, outputs, self._reporter, self._control).run()
-        return state, store.views
-
     def _train_coarse(self, whole: WholeRun) -> None:
         def deliver(state: RunState, piece: Piece) -> None:
             whole.accept_coarse(coarse_result(state, piece), state.start.trained_on)
@@ -130,11 +81,10 @@ class BlockRun:
         self._setup.say(
             f"Coarse run: {coarse.steps} steps with {coarse.budget} gaussians, at {coarse.longest_side} pixels a side"
         )
-        stored = self._folder.checkpoint(COARSE)
-        resume = stored if self._setup.resume is not None and stored.is_file() else None
         outputs = self._outputs(COARSE, whole.document.run_id, rows_of_model, deliver)
         self._reporter.begin(None)
-        state, views = self._train(coarse_part(self._everything, coarse), resume, coarse_terms, outputs)
+        part = coarse_part(self._setup.scene, self._setup.config, coarse)
+        state, views = self._runner.train(part, outputs, resumes=self._setup.resume is not None)
         if state.finished:
             whole.accept_blocks(lay_out(state, views, whole.pieces, self._count))
 
@@ -142,6 +92,11 @@ class BlockRun:
         whole = self.whole
         if whole is None:
             return
+        if self._count < self._group.world_size:
+            self._setup.warn(
+                f"Only {self._count} of the {self._group.world_size} processes get a block. "
+                f"A new run with --blocks {self._group.world_size} would use them all"
+            )
         if self._setup.resume is not None:
             whole.take_over(self._setup.resume)
         if not whole.document.blocks:
@@ -158,29 +113,24 @@ class BlockRun:
         return 0
 
     def _train_block(self, document: BlockCheckpoint, pieces: Pieces, index: int) -> None:
+        def deliver(_state: RunState, piece: Piece) -> None:
+            self._reporter.deliver(index, piece)
+
         block = document.blocks[index]
-        name = block_name(index)
-        share = (self._budget - len(pieces.sky)) // self._count
-        capacity = resources.held_at_once(self._budget, self._count)
-        territory = Territory(pieces, block.cell, share)
-        resume = self._folder.checkpoint(name) if self._checkpoint_step(document, index) else None
-        outputs = self._outputs(
-            name,
-            document.block_id(index),
-            territory.own_rows,
-            lambda _state, piece: self._reporter.deliver(index, piece),
-        )
         self._reporter.begin(index)
         self._reporter.announce(f"Block {index + 1} of {self._count}: {counted(len(block.views), 'view')}")
-        part = block_part(self._everything, pieces.coarse, block, capacity)
-        self._train(part, resume, partial(block_terms, territory), outputs)
+        territory = Territory(pieces, block.cell, share=(self._budget - len(pieces.sky)) // self._count)
+        capacity = resources.held_at_once(self._budget, self._count)
+        part = block_part(self._setup.scene, self._setup.config, block, territory, capacity)
+        outputs = self._outputs(block_name(index), document.block_id(index), territory.own_rows, deliver)
+        self._runner.train(part, outputs, resumes=self._checkpoint_step(document, index) > 0)
 
     def _train_blocks(self, document: BlockCheckpoint) -> None:
         group = self._group
         assert document.coarse is not None
-        pieces = Pieces(self._folder, document.coarse, document.blocks, self._everything.scene.offset)
+        pieces = Pieces(self._folder, document.coarse, document.blocks, self._setup.scene.offset)
         copy_to_all(group, pieces.coarse_path, has_it=self._folder.has(COARSE, document.coarse.piece))
-        waiting = document.unfinished_blocks(self._everything.config.num_iters)
+        waiting = document.unfinished_blocks(self._setup.config.num_iters)
         steps = group.gather([self._checkpoint_step(document, index) for index in range(self._count)])
         self._dispatcher.offer(sorted(waiting, key=lambda index: -len(document.blocks[index].views)), steps)
         self._reporter.count_from({index: max(own[index] for own in steps) for index in waiting})

@@ -43,8 +43,8 @@ _MOST_IN_SNAPSHOT = 10_000_000  # with a larger budget, a snapshot has only one 
 
 def _first_document(setup: Setup, planned: Planned, coarse_steps: int) -> BlockCheckpoint:
     settings = to_table(setup.config)
-    if isinstance(planned.origin, BlocksHeader):
-        stored = planned.origin.document
+    if isinstance(origin := planned.take_origin(), BlocksHeader):
+        stored = origin.document
         return msgspec.structs.replace(
             stored,
             settings_version=SETTINGS_VERSION,
@@ -111,14 +111,19 @@ class WholeRun:
         seconds = (self._launch.earlier_cost.seconds or 0) + time.monotonic() - self._launch.clock_at_start
         document.cost = Cost(round(seconds, 2), max(document.cost.memory, memory_used(self._device)))
 
+    def _has_coarse_run(self, source: BlockFolder) -> bool:
+        """Its checkpoint until it has finished, and its piece once it has one."""
+        coarse = self.document.coarse
+        has_piece = coarse is None or source.has(COARSE, coarse.piece)
+        return has_piece and (bool(self.document.blocks) or source.checkpoint(COARSE).is_file())
+
     def take_over(self, resume: Path) -> None:
         """Go on with that checkpoint's files. A block whose piece is lost makes it again."""
         source = BlockFolder.beside(resume)
-        coarse = self.document.coarse
-        if self.document.blocks and coarse is not None and not source.has(COARSE, coarse.piece):
+        if not self._has_coarse_run(source):
             raise SplatTrainError(
-                f"{resume} is of a run in blocks, and needs {source.piece(COARSE, coarse.piece.step)}, which is "
-                f"missing or has changed. Put the run's folder {source.path.name} beside it."
+                f"{resume} is of a run in blocks, whose coarse run is missing from {source.path} or has changed. "
+                f"Put the run's folder {source.path.name} beside it."
             )
         for index, block in enumerate(self.document.blocks):
             if block.piece is not None and not source.has(block_name(index), block.piece):
@@ -129,12 +134,12 @@ class WholeRun:
             self._copy_past_earlier_run(source)
 
     def _copy_past_earlier_run(self, source: BlockFolder) -> None:
-        """The folder that is in the way may be `source` itself."""
+        """The first checkpoint moves an earlier run's folder out of the way, and that may be `source` itself."""
         parent = self._folder.path.parent
         with naming_failures(parent), tempfile.TemporaryDirectory(prefix=".", suffix=".part", dir=parent) as name:
             held = BlockFolder(Path(name))
             source.copy_to(held)
-            self.claim_folder()
+            self.write_checkpoint()
             held.copy_to(self._folder)
 
     def claim_folder(self) -> None:
@@ -175,9 +180,8 @@ class WholeRun:
 
     def _trained_splat(self) -> TrainedSplat:
         pieces = self.pieces
-        rows = self._rows(pieces)
         return TrainedSplat(
-            rows=rows,
+            rows=self._rows(pieces),
             cameras=with_settled_poses(self._scene, pieces.coarse).named_cameras(),
             scene=self._scene,
             header=header_of(self.document, self._config),

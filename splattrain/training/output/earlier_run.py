@@ -30,6 +30,7 @@ class EarlierRun:
         self._files: list[Path] = []
         self._snapshots: list[Path] = []
         self._block_folder = BlockFolder.beside(paths.checkpoint)
+        self._block_files: list[Path] = []
         self._header: Header | None = None
         self._scene: str | None = None
 
@@ -46,17 +47,13 @@ class EarlierRun:
         if continued_run is None:
             self._header = _readable_header(paths.checkpoint)
             self._snapshots = self._find_snapshots()
-            files += [*self._snapshots, paths.checkpoint]
+            self._block_files = self._block_folder.files()
+            files += [*self._snapshots, paths.checkpoint, *self._block_files]
         self._files = [path for path in files if path.is_file()]
-        if continued_run is None and self._block_folder.is_of_a_run:
-            self._files.append(self._block_folder.path)
-        if self._policy.overwrite and init is not None and self._holds(init):
+        if self._policy.overwrite and init is not None and any(is_same_file(init, path) for path in self._files):
             self._policy.overwrite = False
             self._emit(Message(f"--overwrite has no effect: {init} is an input of this run", warning=True))
         self._announce()
-
-    def _holds(self, file: Path) -> bool:
-        return any(is_same_file(file, path) or is_same_file(file.parent, path) for path in self._files)
 
     def _find_snapshots(self) -> list[Path]:
         """With their records."""
@@ -116,18 +113,19 @@ class EarlierRun:
 
     def make_room(self, files: OutputFiles, for_result: bool) -> None:
         """Call this with each write of the run, and `has_made_room` once that has succeeded."""
+        if self._block_files:
+            files.add_folder(self._block_folder.path)
         if not self._policy.overwrite:
             files.set_aside(*self._files)
-            if self._block_folder.path in self._files:
-                files.set_folder_aside(self._block_folder.path)
             files.back_up(self._paths.cameras)
-        elif for_result:
+            return
+        files.remove(*self._block_files)
+        if for_result:
             files.remove(*(path for path in self._snapshots if not self._policy.has_written(path)))
 
     def has_made_room(self, files: OutputFiles) -> None:
         if self._files and self._unfinished and files.moved_to is not None and not self._policy.overwrite:
             command = resume_command(self._scene, RunPaths(files.moved_to / self._paths.splat.name))
             self._emit(Message(f"To go on with that unfinished run: {command}"))
-        if self._policy.overwrite and self._block_folder.path in self._files:
-            self._block_folder.remove()
+        self._block_files = []
         self._files = []
