@@ -114,7 +114,7 @@ class EarlierRun:
     def make_room(self, files: OutputFiles, for_result: bool) -> None:
         """Call this with each write of the run, and `has_made_room` once that has succeeded."""
         if self._block_files:
-            files.add_folder(self._block_folder.path)
+            files.add_part_folder(self._block_folder.path)
         if not self._policy.overwrite:
             files.set_aside(*self._files)
             files.back_up(self._paths.cameras)
