@@ -28,7 +28,7 @@ from splattrain.training.loop import Loop
 from splattrain.training.terms.registry import TERMS
 from splattrain.training.terms.silhouettes import Silhouettes
 from splattrain.training.terms.survey_scale import SurveyScale
-from tests.support import street
+from tests.support import street, traps
 from tests.support.gpu_paths import NEEDS_PTX
 from tests.support.runs import run, train
 from tests.support.storage import write_splat
@@ -278,6 +278,20 @@ def test_a_whole_run_follows_the_cpu(command, inputs, arguments, gpu_flags, path
     assert on_gpu.losses[:BEFORE_DENSIFYING] == pytest.approx(on_cpu.losses[:BEFORE_DENSIFYING], rel=1e-3)
     # From there on the runs part, since rounding decides which of the Gaussians at a threshold are culled.
     assert mean_psnr(log) == pytest.approx(mean_psnr(right_log), abs=1)
+
+
+@pytest.mark.gpu_code
+def test_a_surveys_limit_on_sizes_holds_on_the_device(tmp_path):
+    scene = traps.SURVEY.write(tmp_path)
+
+    def median_size(largest_size):
+        recipe = {"largest_survey_size": largest_size, "largest_size_from": 0}
+        with installed():
+            backend = paths.factory_for(GPU).backend(paths.GpuPath.PLAIN_GSPLAT, "torch")
+            result, _ = train(scene, backend=backend, device="cuda", num_iters=6, max_gaussians=60, recipe=recipe)
+        return np.median(np.exp(result.gaussians.log_scales.max(1)))
+
+    assert median_size(0.005) < median_size(0) / 2
 
 
 @pytest.mark.gpu_code
