@@ -23,7 +23,7 @@ from tests.support import street
 WIDTH = 256
 RUN = {"num_iters": 2000, "max_gaussians": 25_000}
 PHOTOS = 32
-FEW_PHOTOS = 7
+FEW_PHOTOS = 9  # with fewer, no two share enough of the sky to find it
 POSE_ERROR_DEGREES = 0.5
 GAP = 4  # pixels between two panels
 
