@@ -11,6 +11,7 @@ from splattrain.backends.model import ABSOLUTE_GRADIENT, ERROR, SIGNED_GRADIENT,
 from splattrain.formats.rows import CHUNK
 from splattrain.geometry.gaussians import MEAN, OPACITY, ROTATION, SCALE, logit, rotation_matrices
 from splattrain.geometry.morton import morton_order
+from splattrain.support.system import return_freed_memory
 from splattrain.training.schedule import DENSIFICATION, Schedule
 
 _FEWEST = 16  # culling never leaves fewer
@@ -58,6 +59,12 @@ def _doubled(survivors: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
     return survivors.repeat_interleave(copies), copies.cumsum(0, dtype=torch.int32)[chosen].long() - 2
 
 
+def _copied_rows(geometry: Tensor, source: Tensor) -> Tensor:
+    """This is the peak of a run's memory on the CPU, so what choosing the rows has freed must not count in it."""
+    return_freed_memory()
+    return geometry[source]
+
+
 def _split_along_longest_axis(geometry: Tensor, first: Tensor) -> None:
     """Turn the identical rows `first` and `first + 1` into two halves of their parent."""
     children = geometry[first]
@@ -93,7 +100,7 @@ def _grow_to_count(
     geometry: Tensor, survivors: Tensor, statistics: Tensor, planned_count: int, random: np.random.Generator
 ) -> Plan:
     source, first = _doubled(survivors, _chosen_to_split(statistics, survivors, planned_count, random))
-    grown = geometry[source]
+    grown = _copied_rows(geometry, source)
     for pairs in first.split(CHUNK):
         _split_along_longest_axis(grown, pairs)
     reset_moments = torch.zeros_like(source, dtype=torch.bool)  # the halves go on as their parent was going
@@ -120,7 +127,7 @@ def _grow_past_threshold(
     added = max(0, min(wanted, budget - len(survivors)))
 
     source, first = _doubled(survivors, scores.topk(added, sorted=False).indices)
-    grown = geometry[source]
+    grown = _copied_rows(geometry, source)
     split = first[_sizes(grown[first]) > _CLASSIC_SPLIT_SIZE * schedule.extent]
     _scatter_within_parent(grown, torch.cat([split, split + 1]), schedule.random(DENSIFICATION, step))
     progress_before = schedule.progress(max(0, step - schedule.densify_every))

@@ -60,7 +60,7 @@ class OpacityNoise:
     def __init__(self, schedule: Schedule, device: torch.device) -> None:
         self._schedule = schedule
         self._normal = torch.empty(0, device=device)
-        self._quantiles = self._normal  # of the same numbers, so they are uniform from 0 to 1
+        self._quantiles = self._normal  # of the same numbers, so they are uniform from 0 to 1. Only dropout needs them
 
     def _stretch(self, step: int, count: int) -> slice:
         """It depends on the seed and the step alone."""
@@ -68,7 +68,8 @@ class OpacityNoise:
             length = _OFFSETS + int(_HEADROOM * count)
             drawn = self._schedule.random(NOISE, 0, 1).standard_normal(length, np.float32)
             self._normal = torch.from_numpy(drawn).to(self._normal.device)
-            self._quantiles = torch.special.ndtr(self._normal)
+            if self._schedule.dropout(0):
+                self._quantiles = torch.special.ndtr(self._normal)
         offset = int(_OFFSETS * self._schedule.uniform(NOISE, step)[0])
         return slice(offset, offset + count)
 

@@ -115,10 +115,11 @@ def test_compact_moments_decay_with_a_beta_near_one():
         torch.testing.assert_close(model.read(name, 0, 16), start * 0.999**1000, rtol=0.05, atol=0)
 
 
-def test_moments_are_read_as_they_were_written_and_survive_a_second_writing(new_backend):
+@pytest.mark.parametrize(("sh_degree", "columns"), [(0, 14), (3, 59)])
+def test_moments_are_read_as_they_were_written_and_survive_a_second_writing(new_backend, sh_degree, columns):
     backend, random = new_backend(), torch.Generator().manual_seed(0)
-    backend.model.allocate(500, 3)
-    rows = (60 * torch.rand(500, 59, generator=random) - 40).exp()
+    backend.model.allocate(500, sh_degree)
+    rows = (60 * torch.rand(500, columns, generator=random) - 40).exp()
     for name in MOMENTS:
         backend.model.write(name, 0, rows)
         stored = table(backend, name)

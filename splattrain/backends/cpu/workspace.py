@@ -5,14 +5,21 @@ import math
 import numpy as np
 
 from splattrain.backends.cpu.memory import CACHE_LINE_BYTES
+from splattrain.support.system import return_freed_memory
+
+_WORTH_RETURNING = 2**22  # bytes
+
+
+def _from_a_cache_line(memory: np.ndarray, dtype: type) -> np.ndarray:
+    """`memory` is bytes, with a cache line to spare."""
+    skip = -memory.ctypes.data % CACHE_LINE_BYTES
+    return memory[skip : skip + len(memory) - CACHE_LINE_BYTES].view(dtype)
 
 
 def aligned(*shape: int, dtype: type = np.float32) -> np.ndarray:
     """Zeros that start on a cache line. Pages cost no memory until they are written."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + CACHE_LINE_BYTES, np.uint8)
-    skip = -memory.ctypes.data % CACHE_LINE_BYTES
-    return memory[skip : skip + size].view(dtype).reshape(shape)
+    return _from_a_cache_line(np.zeros(size + CACHE_LINE_BYTES, np.uint8), dtype).reshape(shape)
 
 
 class Lease:
@@ -45,10 +52,18 @@ class ReusedArray:
         """What was taken earlier under the same lease stays as it is."""
         size = math.prod(shape)
         if size > len(self._memory) or lease is self._lease:
-            self.release()
-            self._memory = aligned(size + int(size * self._headroom), dtype=self._dtype)
+            self._replace_memory(size + int(size * self._headroom))
         self._lease = lease
         return self._memory[:size].reshape(shape)
+
+    def _replace_memory(self, size: int) -> None:
+        """The new memory is not cleared, so that its headroom costs nothing until it is used."""
+        was_large = self._memory.nbytes >= _WORTH_RETURNING
+        self.release()
+        if was_large:
+            return_freed_memory()
+        memory = np.empty(size * self._memory.itemsize + CACHE_LINE_BYTES, np.uint8)
+        self._memory = _from_a_cache_line(memory, self._dtype)
 
     def release(self) -> None:
         self._memory = aligned(0, dtype=self._dtype)
