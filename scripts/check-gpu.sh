@@ -16,7 +16,10 @@ STEPS=3000
 GRACE_SECONDS=3 # between asking a late part to stop, and killing it
 TIMED_OUT=124
 KILLED=137
-GPU_TESTS=(backends/test_gpu.py backends/test_losses.py backends/test_models.py backends/test_rasterizers.py scene/test_store.py)
+GPU_TESTS=(
+    backends/test_gpu.py backends/test_losses.py backends/test_models.py backends/test_rasterizers.py
+    captures/test_normals.py scene/test_store.py training/test_custom_loss.py
+)
 
 # The second by which each part must end. What a part does not need goes to the next.
 # Building, which takes longest, starts after the first result, and runs beside the parts that need no gsplat.

@@ -116,7 +116,7 @@ def sog_files(
     splat: Gaussians,
     cameras: Sequence[Camera],
     *,
-    palette_size: int = PALETTE_SIZE,
+    palette_size: int,
     visibilities: np.ndarray | None = None,
     progress: Callable[[float], None] = lambda _share: None,
 ) -> dict[str, bytes]:
@@ -150,6 +150,6 @@ def sog_files(
 
 def write_sog(file: BinaryIO, splat: Gaussians, cameras: Sequence[Camera], progress: Callable[[float], None]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
-        for name, content in sog_files(splat, cameras, progress=progress).items():
+        for name, content in sog_files(splat, cameras, palette_size=PALETTE_SIZE, progress=progress).items():
             archive.writestr(zipfile.ZipInfo(name), content)
     progress(1)
