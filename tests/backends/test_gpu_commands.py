@@ -190,7 +190,8 @@ def test_a_users_loss_and_lpips_keep_the_rules_and_add_no_wait(command, seeded_v
         "    on_render = (step.mask * (step.image - step.photo) ** 2).mean() + (step.alpha * step.depth).mean() / 100\n"
         "    return on_render + (step.in_view * step.log_scales.amin(1)).mean() + step.sh.square().mean()\n"
     )
-    line = f"train scene -n 4 --max-gaussians 40 --no-sky --eval --lpips-weights {seeded_vgg} --loss idea.py:loss"
+    flags = f"--no-sky --eval --lpips-weights {seeded_vgg} --loss idea.py:loss --set recipe.hidden_transmittance=0"
+    line = f"train scene -n 4 --max-gaussians 40 {flags}"
     with installed() as ledger, short_self_check():
         command(line)
     command(f"{line} --device cpu -o cpu/splat.ply")
@@ -249,7 +250,7 @@ BUSY = f"{{0}}/street {EVERY_TERM} --data-device cpu --eval-every 6 --save-every
 RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and the path that these ask for
     "reduced and strided": (DEFAULTS, "", "Triton"),
     "every term": (BUSY, "", "Triton"),
-    "alpha and the classic strategy": ("{0}/cut-out --set recipe.strategy=classic", "", "Triton"),
+    "alpha and the classic strategy": ("{0}/cut-out --set recipe.strategy=classic --seed 1", "", "Triton"),
     "gsplat's blend": (BUSY, "--rasterizer gsplat", "gsplat's blend with fused kernels"),
     "Apex": (f"{BUSY} --optimizer dense", "--optimizer apex", "gsplat alone"),
     "a scratch file and a start": (

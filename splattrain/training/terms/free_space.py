@@ -21,6 +21,8 @@ _CELLS = 24  # along a view's shorter side
 _NEIGHBOURHOOD = 3  # cells a side
 _MARGIN = 0.97  # of the nearest point's depth
 _NO_DEPTH = 1e-30  # nothing is nearer, and it can still be divided by
+# On a lone surface the gradients by alpha and by depth cancel. Adam would make whole steps of what rounding leaves.
+_EXCESS = 0.01
 _EVERY = 4  # steps. Depth makes a step slower
 
 
@@ -72,7 +74,8 @@ class FreeSpace(Term):
         least_depths = frame.alpha * free_depths  # like the frame's, which is not yet divided by alpha
         is_in_free_space = frame.depth < least_depths
         weight = _EVERY * self._weight / (height * width)
-        by_alpha = torch.where(is_in_free_space, self._scaled_quotient(weight, frame.depth, least_depths), self._zero)
+        by_alpha = self._scaled_quotient((1 + _EXCESS) * weight, frame.depth, least_depths)
+        by_alpha = torch.where(is_in_free_space, by_alpha, self._zero)
         by_depth = self._scaled_quotient(-weight, is_in_free_space, free_depths)
         return FrameGradients(
             gradients.colour, add_gradient(gradients.alpha, by_alpha), add_gradient(gradients.depth, by_depth)
