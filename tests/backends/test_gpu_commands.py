@@ -250,7 +250,7 @@ BUSY = f"{{0}}/street {EVERY_TERM} --data-device cpu --eval-every 6 --save-every
 RUNS = {  # the arguments that the CPU also takes, those for the GPU alone, and the path that these ask for
     "reduced and strided": (DEFAULTS, "", "Triton"),
     "every term": (BUSY, "", "Triton"),
-    "alpha and the classic strategy": ("{0}/cut-out --set recipe.strategy=classic --seed 1", "", "Triton"),
+    "alpha and the classic strategy": ("{0}/cut-out --set recipe.strategy=classic", "", "Triton"),
     "gsplat's blend": (BUSY, "--rasterizer gsplat", "gsplat's blend with fused kernels"),
     "Apex": (f"{BUSY} --optimizer dense", "--optimizer apex", "gsplat alone"),
     "a scratch file and a start": (

@@ -136,23 +136,6 @@ def test_free_space_pushes_back_haze_and_leaves_the_true_surfaces(clean):
     assert share_pushed(true_depths / 2) > 0.5
 
 
-def test_free_space_does_not_fade_a_surface_that_has_nothing_behind_it(clean):
-    with terms.context(clean, Config()) as context:
-        term = FreeSpace.create(context)
-        sample = terms.sample(context)
-    true_depths = torch.tensor(street.depth_map(sample.camera), dtype=torch.float32).nan_to_num(posinf=0)
-    alpha = 0.8 * (true_depths > 0)
-    frame = terms.frame(alpha=alpha, depth=alpha * true_depths / 2)
-    gradients = term.backward(FrameGradients(frame.colour), frame, sample)
-
-    def by_blend_weight(depths):
-        return gradients.alpha + gradients.depth * depths
-
-    scale = gradients.alpha.max()
-    assert by_blend_weight(true_depths / 2).abs().max() < 0.02 * scale
-    assert by_blend_weight(true_depths / 4).max() > 0.1 * scale  # haze before it still fades
-
-
 def test_late_in_a_long_run_a_sheet_is_cut_to_a_tenth_of_the_extent_or_of_its_distance(clean, cameras):
     at_a_camera = cameras[0].position
     far_away = 1000 * street.UP

@@ -21,8 +21,6 @@ _CELLS = 24  # along a view's shorter side
 _NEIGHBOURHOOD = 3  # cells a side
 _MARGIN = 0.97  # of the nearest point's depth
 _NO_DEPTH = 1e-30  # nothing is nearer, and it can still be divided by
-# On a lone surface the gradients by alpha and by depth cancel. Adam would make whole steps of what rounding leaves.
-_EXCESS = 0.01
 _EVERY = 4  # steps. Depth makes a step slower
 
 
@@ -48,7 +46,6 @@ class FreeSpace(Term):
         }
         self._weight = context.config.recipe.free_space_weight
         self._batch = context.group.world_size
-        self._zero = torch.zeros((), device=context.device)
 
     @classmethod
     def create(cls, context: Context) -> "FreeSpace | None":
@@ -58,25 +55,15 @@ class FreeSpace(Term):
     def needs_depth(self, sample: Sample) -> bool:
         return sample.step // self._batch % _EVERY == 0
 
-    def _scaled_quotient(self, factor: float, dividend: Tensor, divisor: Tensor) -> Tensor:
-        """In one launch on a GPU."""
-        return self._zero.addcdiv(dividend, divisor, value=factor)
-
     def backward(self, gradients: FrameGradients, frame: Frame, sample: Sample) -> FrameGradients:
-        """The loss is 1 - mean depth / free depth, where that is positive, weighted by the pixel's alpha.
-
-        The weight has no gradient. So a surface with nothing behind it is moved back, and does not fade into a hole.
-        """
+        """The loss is alpha - depth / free depth, where that is positive. So an empty pixel costs nothing."""
         if frame.depth is None or not self.needs_depth(sample):
             return gradients
         height, width = frame.alpha.shape
         free_depths = _enlarged(self._free_depths[sample.view.label], height, width)
-        least_depths = frame.alpha * free_depths  # like the frame's, which is not yet divided by alpha
-        is_in_free_space = frame.depth < least_depths
-        weight = _EVERY * self._weight / (height * width)
-        by_alpha = self._scaled_quotient((1 + _EXCESS) * weight, frame.depth, least_depths)
-        by_alpha = torch.where(is_in_free_space, by_alpha, self._zero)
-        by_depth = self._scaled_quotient(-weight, is_in_free_space, free_depths)
+        is_in_free_space = frame.depth < frame.alpha * free_depths
+        by_alpha = torch.where(is_in_free_space, _EVERY * self._weight / (height * width), 0.0)
+        by_depth = -by_alpha / free_depths
         return FrameGradients(
             gradients.colour, add_gradient(gradients.alpha, by_alpha), add_gradient(gradients.depth, by_depth)
         )
