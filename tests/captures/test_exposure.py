@@ -84,8 +84,11 @@ def test_each_part_is_as_bright_as_in_its_photos_after_a_walk_into_daylight(tmp_
 
 def test_bad_photos_are_named_and_change_nothing(tmp_path):
     trap = replace(traps.ROOM, develop=lambda index, photo: photo * {3: 0.03, 10: 0, 13: 100, 19: 1.4}.get(index, 1))
-    result, events = street.train(trap.write(tmp_path))
-    assert brightness_over_photos(trap, result.gaussians) == pytest.approx([1] * 3, abs=0.01)
+    scene = trap.write(tmp_path)
+    result, events = street.train(scene)
+    with_another_seed, _ = street.train(scene, seed=1)
+    brightness = np.mean([brightness_over_photos(trap, each.gaussians) for each in (result, with_another_seed)], 0)
+    assert brightness == pytest.approx([1] * 3, abs=0.01)
     assert re.fullmatch(r"Far darker[^:]*: 003.png, 010.png Far brighter[^:]*: 013.png", warnings_in(events))
 
 

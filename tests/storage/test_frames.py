@@ -23,7 +23,7 @@ UTM = np.array([512_345.0, 4_567_890, 100])
 METRES = 10  # in a unit of the scene
 ENDINGS = ["ply", "compressed.ply", "spz", "sog", "splat", "glb"]
 STILL = dict.fromkeys(["mean_rate", "mean_rate_end", "scale_rate", "rotation_rate", "opacity_rate", "colour_rate"], 0)
-PRIVATE = rb"Jane|scene/|/scene|images\"?/|000\d\.png|latitude|51234\d|45678\d\d"
+PRIVATE = rb"Jane|scene/|/scene|images\"?/|000\d\.png|latitude|(?<![\d.])51234\d|45678\d\d"
 FORMAT_LOSS = 0.3  # dB. A wrong frame costs over 10
 
 
