@@ -65,11 +65,11 @@ def normal_loss(frame: Frame, camera: Camera, keep: Tensor | None) -> Tensor:
     with torch.no_grad():
         is_covered = -max_pool2d(-frame.alpha[None], _WINDOW, stride=1)[0] > _LEAST_ALPHA
         facing = -(normals * rays[_INNER]).sum(0) * rays[_INNER].square().sum(0).rsqrt()
-        counts = is_covered & (facing > _LEAST_FACING)
+        is_counted = is_covered & (facing > _LEAST_FACING)
         if keep is not None:
-            counts &= keep[_INNER] > 0
+            is_counted &= keep[_INNER] > 0
     errors = frame.alpha[_INNER] - (frame.colour[_INNER] * normals).sum(0)
-    return (counts * errors).sum() / frame.alpha.numel()
+    return torch.where(is_counted, errors, 0).sum() / frame.alpha.numel()
 
 
 class Normals(Term):
