@@ -18,13 +18,14 @@ from PIL import Image
 from splattrain.geometry.camera import Camera
 
 sys.path.insert(0, str(ROOT))
-from tests.support import street
+from tests.support import shaky, street
 
 WIDTH = 256
 RUN = {"num_iters": 2000, "max_gaussians": 25_000}
 PHOTOS = 32
 FEW_PHOTOS = 9  # with fewer, no two share enough of the sky to find it
 POSE_ERROR_DEGREES = 0.5
+TREMOR_DEGREES = 0.8  # during a photo's readout, and during its exposure
 GAP = 4  # pixels between two panels
 
 
@@ -43,7 +44,8 @@ def write_cases(folder: Path) -> list[Case]:
     exposed = [photo * gain for photo, gain in zip(photos, street.exposure_gains(PHOTOS), strict=True)]
     clean = street.write_scene(folder / "clean", cameras, photos)
     flickering = street.write_scene(folder / "exposure", cameras, exposed)
-    shaky = street.write_scene(folder / "poses", cameras, photos, street.misplaced(cameras, POSE_ERROR_DEGREES))
+    misplaced = street.write_scene(folder / "poses", cameras, photos, street.misplaced(cameras, POSE_ERROR_DEGREES))
+    moving = shaky.write_scene(folder / "motion", cameras, TREMOR_DEGREES, TREMOR_DEGREES)
     busy = street.write_scene(folder / "passers-by", cameras, street.with_passers_by(photos))
     few_cameras = street.walk_around(FEW_PHOTOS, WIDTH)
     sparse = street.write_scene(folder / "depth", few_cameras, points=300)
@@ -54,7 +56,8 @@ def write_cases(folder: Path) -> list[Case]:
     return [
         Case("sky", clean, street.walk_above(WIDTH), {"sky": False}, {}),
         Case("exposure", flickering, held_out, {"exposure": False}, {}),
-        Case("poses", shaky, held_out, {}, {"refine_poses": True}),
+        Case("poses", misplaced, held_out, {}, {"refine_poses": True}),
+        Case("motion", moving, held_out, {}, {"camera_motion": True}),
         Case("passers-by", busy, held_out, {}, {"ignore_passers_by": True}),
         Case("antialias", clean, small, {}, {"antialias": True}),
         Case("depth", sparse, street.walk_between(FEW_PHOTOS, WIDTH), {"no_depths": True}, {}),

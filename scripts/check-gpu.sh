@@ -17,8 +17,8 @@ GRACE_SECONDS=3 # between asking a late part to stop, and killing it
 TIMED_OUT=124
 KILLED=137
 GPU_TESTS=(
-    backends/test_gpu.py backends/test_losses.py backends/test_models.py backends/test_rasterizers.py
-    captures/test_normals.py scene/test_store.py training/test_custom_loss.py
+    backends/test_gpu.py backends/test_losses.py backends/test_models.py backends/test_motion.py
+    backends/test_rasterizers.py captures/test_normals.py scene/test_store.py training/test_custom_loss.py
 )
 
 # The second by which each part must end. What a part does not need goes to the next.

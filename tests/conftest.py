@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+from splattrain.backends.backend import BackendOptions
 from splattrain.backends.gpu import devices, trial
 from splattrain.backends.gpu.paths import GpuPath, factory_for
 from tests.support import gpu_paths, on_change, ptx
@@ -109,7 +110,7 @@ def _real(path):
     if path.needs_gsplat and (hindrance := devices.why_gsplat_is_not_ready(factory.gpu)):
         pytest.skip(hindrance)
     return lambda optimizer="dense", whole=True: trial.with_checked_kernels(
-        factory.backend(path, optimizer), True, pytest.fail
+        factory.backend(path, optimizer), BackendOptions(with_exposure=True, with_motion=True), pytest.fail
     )
 
 

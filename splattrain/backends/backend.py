@@ -7,6 +7,7 @@ import torch
 
 from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.model import Model
+from splattrain.backends.motion import MotionKernels
 from splattrain.backends.photometric import LossFunction
 from splattrain.backends.rasterizer import Rasterizer
 
@@ -20,6 +21,7 @@ class BackendOptions(NamedTuple):
     in_halves: bool = False  # the gradients are written out before Adam's step, for several processes to sum
     hidden_transmittance: float = 0.0
     sometimes_in_halves: bool = False  # in the steps to which a term adds gradients of its own
+    with_motion: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Backend:
     rasterizer: Rasterizer
     loss: LossFunction
     exposure: type[ExposureModel]
+    motion: MotionKernels
     report_every: int  # steps between two readings of the loss, each of which makes a GPU's host wait
     path_reason: str = ""  # why a GPU took this path, for the log
     keeps_workspace: bool = False  # the rasterizer holds its buffers between steps, until it is told to release them

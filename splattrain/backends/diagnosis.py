@@ -88,7 +88,7 @@ def _cpu() -> Iterator[Finding]:
 
 
 def _checked_for_any_run(factory: BackendFactory, path: GpuPath, warn: Callable[[str], None]) -> Backend:
-    options = BackendOptions(with_exposure=True, hidden_transmittance=Recipe().hidden_transmittance)
+    options = BackendOptions(with_exposure=True, hidden_transmittance=Recipe().hidden_transmittance, with_motion=True)
     trial.checked_backend(factory, path, options._replace(in_halves=True), warn)
     return trial.checked_backend(factory, path, options, warn)
 

@@ -12,6 +12,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from splattrain.backends.flag import Flag
@@ -44,6 +45,7 @@ class RasterSettings:
     hidden_transmittance: float = 0.0
     with_statistics: bool = True  # if not, the backward passes may leave out the growth statistics
     blur: float = BLUR  # less for a picture that stands for a larger one
+    readout: np.ndarray | None = None  # the camera's motion under a rolling shutter; see `splattrain.backends.motion`
 
 
 class ScreenGaussians(NamedTuple):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from splattrain.backends.model import ADAM_EPSILON, LARGEST_LOG_THINNESS, SIZE_FACTOR_RANGE, AdamSettings
+from splattrain.backends.motion import readout_shifts
 from splattrain.backends.rasterizer import (
     JACOBIAN_MARGIN,
     LARGEST_ALPHA,
@@ -86,6 +87,8 @@ def project(values: Tensor, settings: RasterSettings, motion: CameraMotion | Non
     points = rays @ rotation.T
     centres = points[:, :2] / points[:, 2:] * values.new_tensor([camera.fx, camera.fy])
     centres = centres + values.new_tensor([camera.cx, camera.cy])
+    if settings.readout is not None:
+        centres = centres + readout_shifts(camera, values.new_tensor(settings.readout), centres, points[:, 2]).detach()
     covariances = _screen_covariances(values, points, camera, rotation)
     blurred = covariances + settings.blur * torch.eye(2, dtype=values.dtype)
     conics = torch.linalg.inv(blurred).flatten(1)[:, [0, 1, 3]]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+# From a small move, in viewing distances, to the turn that keeps the same spot in view. Both are in the camera's axes.
+KEEP_FACING = np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 0]])
 _LEAST_AGREEMENT = 0.05  # the length of the cameras' mean up vector, below which they have no up in common
 _QUARTER_TURN = np.array([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])
 _STEEP = np.sin(np.radians(70))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from splattrain.geometry.camera import Camera
 from splattrain.geometry.world import UNKNOWN_WORLD, World
 from splattrain.scene.lenses import Lens
 from splattrain.scene.orientation import UPRIGHT
+from splattrain.scene.video_frames import UNTAGGED, Provenance
 from splattrain.scene.warp import Warp, plan_views
 
 FEW_POINTS = 100  # with fewer, a scene's points say little, and training starts mostly from seeds
@@ -29,6 +31,13 @@ class Report:
     files: set[Path] = field(default_factory=set)  # those of the model and its points, and every photo's
 
 
+class GivenMotion(NamedTuple):
+    """As a phone's sensors have it. Each field is a turn and a move, in the camera's axes."""
+
+    readout: np.ndarray  # from the top row to the bottom one
+    exposure: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class PosedPhoto:
     """A photo as the model states it."""
@@ -43,6 +52,7 @@ class PosedPhoto:
     depth: Path | None = None  # the depth map that the model names
     confidence: Path | None = None  # a map that is zero where that depth is not to be trusted
     margin: float = 0  # a border to ignore, as a share of the longer side
+    motion: GivenMotion | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +89,7 @@ class Source:
     margin: float = 0  # a border to ignore, as a share of the longer side
     pixels: np.ndarray | None = field(default=None, repr=False)  # uint8 [H, W], [H, W, 3] or [H, W, 4]
     turns_to_upright: int = 0  # clockwise quarter turns that EXIF asks for, and `orientation` does not make
+    provenance: Provenance = UNTAGGED
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,13 +24,18 @@ class WrongShapeError(SplatTrainError):
     """A photo does not have the shape that its camera states."""
 
 
-def exif_orientation(image: Image.Image) -> int:
+def exif_tag(image: Image.Image, tag: int) -> object:
+    """None if it is missing or damaged."""
     if image.format == "PNG" and "exif" not in image.info:
-        return UPRIGHT  # it would be decoded whole just to look for a tag at its end
+        return None  # it would be decoded whole just to look for a tag at its end
     try:
-        tag = image.getexif().get(ExifTags.Base.Orientation)
+        return image.getexif().get(tag)
     except Exception:  # Pillow's plugins raise all kinds
-        return UPRIGHT
+        return None
+
+
+def exif_orientation(image: Image.Image) -> int:
+    tag = exif_tag(image, ExifTags.Base.Orientation)
     return tag if isinstance(tag, int) and tag in _ORIENTATIONS else UPRIGHT
 
 

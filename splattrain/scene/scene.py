@@ -103,6 +103,12 @@ class Scene:
     def held_out_views(self) -> list[View]:
         return [view for view in self.views if view.held_out]
 
+    @property
+    def is_video(self) -> bool:
+        """Whether the model gives the cameras' motion, or most photos seem to be frames of a video."""
+        frames = sum(view.source.provenance.is_video_frame(view.source.size) for view in self.views)
+        return 2 * frames > len(self.views) or any(photo.motion for photo in self.posed_photos)
+
     def named_cameras(self) -> list[NamedCamera]:
         return [NamedCamera(view.name, view.camera) for view in self.views]
 

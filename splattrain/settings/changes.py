@@ -29,6 +29,7 @@ ADDED: dict[str, Any] = {
     "exposure": False,
     "vignetting": True,  # no effect without exposure
     "refine_poses": False,
+    "camera_motion": False,
     "ignore_passers_by": False,
     "smooth_surfaces": False,
     "antialias": False,

@@ -102,6 +102,13 @@ class Config:
         other_flags=("--no-refine-poses",),
         default_text="on only for poses from a phone's tracking or a neural network",
     )
+    camera_motion: bool | None = setting(
+        None,
+        "Undo the motion blur and the rolling shutter of a moving camera.",
+        group=CAPTURE,
+        other_flags=("--no-camera-motion",),
+        default_text="on only for the frames of a video",
+    )
     ignore_passers_by: bool = setting(
         False, "Leave out things that only some photos show, such as people and cars.", group=CAPTURE
     )

@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from PIL import Image
 
 from splattrain.scene.gps import gps_exif
+from splattrain.scene.video_frames import note_video_frame
 from splattrain.sfm.dual_fisheye import circles_for, cut, is_lens_picture
 from splattrain.sfm.frames import Picks, pick_frames, picked_frames
 from splattrain.sfm.gathered import (
@@ -21,11 +22,11 @@ from splattrain.sfm.gathered import (
 from splattrain.sfm.inputs import Video
 from splattrain.sfm.request import DEFAULT_FRAMES, Reporter, Request
 from splattrain.sfm.subtitles import find_flight
-from splattrain.sfm.video import Track, video_tracks
+from splattrain.sfm.video import Shown, Track, video_tracks
 from splattrain.support.errors import SplatTrainError
 from splattrain.support.text import first_few
 
-_Moment = tuple[float, list[tuple[Image.Image, RigPart | None]]]  # its time, and what each lens saw
+_Moment = tuple[Shown, list[tuple[Image.Image, RigPart | None]]]  # its frame, and what each lens saw
 
 
 def _second_lens(video: Video, tracks: list[Track], picks: Picks, request: Request, report: Reporter) -> Track | None:
@@ -44,12 +45,12 @@ def _second_lens(video: Video, tracks: list[Track], picks: Picks, request: Reque
 def _moments(first: Track, second: Track | None, picks: Picks, request: Request) -> Iterator[_Moment]:
     if second:
         for one, other in zip(picked_frames(first, picks), picked_frames(second, picks), strict=False):
-            yield one.time, [(one.picture, RigPart(0, None)), (other.picture, RigPart(1, None))]
+            yield one, [(one.picture, RigPart(0, None)), (other.picture, RigPart(1, None))]
         return
     boxes = circles_for(picks.mean, first.path, request.lens)
-    for picture, time in picked_frames(first, picks):
-        halves = [(cut(picture, box), RigPart(index, box)) for index, box in enumerate(boxes or ())]
-        yield time, [*halves] or [(picture, None)]
+    for shown in picked_frames(first, picks):
+        halves = [(cut(shown.picture, box), RigPart(index, box)) for index, box in enumerate(boxes or ())]
+        yield shown, [*halves] or [(shown.picture, None)]
 
 
 def copy_frames(video: Video, images: Path, prefix: str, request: Request, report: Reporter) -> list[Gathered]:
@@ -62,14 +63,16 @@ def copy_frames(video: Video, images: Path, prefix: str, request: Request, repor
     second = _second_lens(video, tracks, picks, request, report)
     flight = find_flight(video.source, report)
     frames: list[Gathered] = []
-    for number, (time, pictures) in enumerate(_moments(tracks[0], second, picks, request), 1):
-        fix = flight.at(time) if flight else None
+    for number, (shown, pictures) in enumerate(_moments(tracks[0], second, picks, request), 1):
+        fix = flight.at(shown.time) if flight else None
+        exif = gps_exif(fix) if fix else Image.Exif()
+        note_video_frame(exif, shown.turn)
         frame_name = PurePath(f"{number:05d}.jpg")
         for picture, part in pictures:
             as_panorama = not part and is_taken_as_panorama(picture, request)
             shrink(picture, longest_side(request, frames[0].is_panorama if frames else as_panorama))
             name = name_in_scene(prefix, frame_name, part)
-            save(picture, images / name, gps_exif(fix).tobytes() if fix else b"")
+            save(picture, images / name, exif.tobytes())
             source_name = utf8_name(prefix / frame_name)
             frames.append(Gathered(name, picture.size, video.source, as_panorama, source_name, part=part))
         report.progress("Extracting frames", number, len(picks.indices), "frame")

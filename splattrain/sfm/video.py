@@ -52,6 +52,7 @@ class Frame(NamedTuple):
 class Shown(NamedTuple):
     picture: Image.Image
     time: float
+    turn: int  # the degrees by which it was turned upright
 
 
 class Track(NamedTuple):
@@ -134,4 +135,5 @@ def as_shown(frames: Iterable[Frame]) -> Iterator[Shown]:
     for frame in frames:
         to_screen = to_screen or _to_screen(frame)
         for picture in to_screen.outputs(frame.picture):
-            yield Shown(picture.to_image().rotate(frame.picture.rotation, expand=True), frame.time)
+            turn = frame.picture.rotation
+            yield Shown(picture.to_image().rotate(turn, expand=True), frame.time, turn)

@@ -12,7 +12,7 @@ from splattrain.backends.photometric import LossWeights
 from splattrain.events import Control, Listener, Message, Progress, Refined, Score, Scored, requests_of
 from splattrain.scene.overlap import overlapping_views
 from splattrain.scene.photos.store import ImageStore
-from splattrain.scene.photos.strides import STRIDE, strided
+from splattrain.scene.photos.strides import strided
 from splattrain.support.errors import SplatTrainError, is_out_of_memory
 from splattrain.support.system import return_freed_memory
 from splattrain.training.cost import forget_peak_memory, memory_used
@@ -118,23 +118,29 @@ class Loop:
         step = self.step
         index = self._order.index(step)
         camera, photo = self.store.get(index, upcoming=self._order.index(step + self.replicas.batch))
-        if self.schedule.stride(step) > 1 and min(camera.width, camera.height) >= STRIDE:
+        view = self.store.views[index]
+        progress = self.schedule.progress(step)
+        stride = self.schedule.stride(step)
+        if min(camera.width, camera.height) < stride or self.state.terms.needs_every_pixel(view, progress):
+            stride = 1
+        if stride > 1:
             camera, photo = strided(camera, photo, *self.schedule.first_pixel(step))
         background = self.config.background if photo.alpha is None else self.schedule.random_background(step)
-        return Sample(step, self.schedule.progress(step), self.store.views[index], camera, photo, background)
+        return Sample(step, progress, view, camera, photo, background, stride)
 
     def train_step(self) -> None:
+        sample = self._sample()
         settings = StepSettings(
             sh_degree=self.schedule.sh_degree(self.step),
             mode=self.state.mode,
             opacity_noise=self._noise.at(self.step, self.model),
             hidden_transmittance=self.config.recipe.hidden_transmittance,
-            blur=self.schedule.blur(self.step),
+            blur=self.schedule.blur(self.step, sample.stride),
             with_statistics=self.schedule.is_refining(self.step),
             loss_weights=LossWeights(self.config.ssim_weight, self.config.recipe.rms_weight),
             adam=self.schedule.adam(self.step),
         )
-        self._tally.add(training_step(self.backend, self.state.terms, self.group, self._sample(), settings))
+        self._tally.add(training_step(self.backend, self.state.terms, self.group, sample, settings))
 
     def _within_memory(self, work: Callable[[], None]) -> None:
         if self.replicas.can_retry:

@@ -86,9 +86,9 @@ class Schedule:
         across, down, _ = self.uniform(_STRIDES, step)
         return int(STRIDE * across), int(STRIDE * down)
 
-    def blur(self, step: int) -> float:
+    def blur(self, step: int, stride: int) -> float:
         """In a step's own pixels. With all of it, a reduced stage would shrink the Gaussians to make up for it."""
-        return BLUR / (self.reduction(step) ** self.config.recipe.reduced_blur_power * self.stride(step) ** 2)
+        return BLUR / (self.reduction(step) ** self.config.recipe.reduced_blur_power * stride**2)
 
     def sh_degree(self, step: int) -> int:
         interval = self.config.recipe.sh_interval

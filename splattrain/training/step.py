@@ -40,6 +40,7 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
         hidden_transmittance=settings.hidden_transmittance,
         with_statistics=settings.with_statistics,
         blur=settings.blur,
+        readout=terms.readout(sample),
     )
     projected = projector.forward(backend.model, raster_settings)
     screen_gradients = terms.screen_gradients(backend, projected, sample)

@@ -16,6 +16,7 @@ from splattrain.backends.cpu.backend import cpu_backend
 from splattrain.backends.exposure import ExposureModel
 from splattrain.backends.gpu import devices, paths, timing, trial
 from splattrain.backends.gpu.paths import GpuPath
+from splattrain.backends.motion import MotionKernels
 from splattrain.backends.photometric import torch_loss
 from splattrain.settings.recipe import Recipe
 from tests.support import gpu_paths, standins
@@ -284,7 +285,8 @@ def checked_kernels(monkeypatch, loss, exposure, with_exposure=True):
     monkeypatch.setattr(paths, "with_triton_loss", lambda backend: dataclasses.replace(backend, loss=loss))
     monkeypatch.setattr(paths, "with_triton_exposure", lambda backend: dataclasses.replace(backend, exposure=exposure))
     warned = []
-    return trial.with_checked_kernels(gpu_paths.FACTORY.backend(TRITON, "auto"), with_exposure, warned.append), warned
+    options = BackendOptions(with_exposure=with_exposure)
+    return trial.with_checked_kernels(gpu_paths.FACTORY.backend(TRITON, "auto"), options, warned.append), warned
 
 
 @pytest.mark.parametrize("loss", [no_kernels, loss_without_rms, loss_without_pixel_weights])
@@ -307,9 +309,11 @@ def test_a_run_without_exposure_does_not_try_its_kernels(monkeypatch):
     assert (backend.exposure, warned) == (ExposureModel, [])
 
 
-def test_without_triton_the_loss_and_the_exposure_are_torchs(gsplat_on_cpu, monkeypatch):
-    for name in ("loss", "exposure"):
+def test_without_triton_the_kernels_for_pixels_are_torchs(gsplat_on_cpu, monkeypatch):
+    for name in ("loss", "exposure", "motion"):
         monkeypatch.setitem(sys.modules, f"splattrain.backends.gpu.triton.{name}", None)
+    options = BackendOptions(with_exposure=True, with_motion=True)
     warned = []
-    backend = trial.with_checked_kernels(gpu_paths.FACTORY.backend(PLAIN, "torch"), True, warned.append)
-    assert (backend.loss, backend.exposure, len(warned)) == (torch_loss, ExposureModel, 2)
+    backend = trial.with_checked_kernels(gpu_paths.FACTORY.backend(PLAIN, "torch"), options, warned.append)
+    assert (backend.loss, backend.exposure, type(backend.motion)) == (torch_loss, ExposureModel, MotionKernels)
+    assert len(warned) == 3

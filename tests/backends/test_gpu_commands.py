@@ -28,7 +28,7 @@ from splattrain.training.loop import Loop
 from splattrain.training.terms.registry import TERMS
 from splattrain.training.terms.silhouettes import Silhouettes
 from splattrain.training.terms.survey_scale import SurveyScale
-from tests.support import street, traps
+from tests.support import shaky, street, traps
 from tests.support.gpu_paths import NEEDS_PTX
 from tests.support.runs import run, train
 from tests.support.storage import write_splat
@@ -51,6 +51,7 @@ TRITON_KERNELS = {"project", "count_tiles", "list_intersections", "blend", "blen
 PIXEL_KERNELS = {"loss_forward", "loss_backward", "expose"}
 MOST_LAUNCHES = 40  # in a step with the default settings. Sorting takes 10 of them
 LONG_RUN_LAUNCHES = 10  # more, since a long run's opacity noise differs from one Gaussian to the next
+MOTION_LAUNCHES = 8  # more, with camera motion
 GSPLATS_OWN_WAIT = "gsplat reads its count of overlaps"
 
 
@@ -154,7 +155,7 @@ def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_m
         return plain_run(loop)
 
     monkeypatch.setattr(Loop, "run", run_loop)
-    scene = street.write_scene_for_every_term(tmp_path)
+    scene = shaky.write_scene_for_every_term(tmp_path)
     with installed() as ledger:
         backend = paths.factory_for(GPU).backend(paths.GpuPath.PLAIN_GSPLAT, optimizer)
         train(scene, backend=backend, device="cuda", num_iters=6, max_gaussians=60, **street.EVERY_TERM)
@@ -170,7 +171,7 @@ def test_with_every_term_a_step_of_gsplat_alone_waits_only_where_its_libraries_m
 
 
 def test_blocks_keep_the_rules_and_their_frozen_sky_with_no_further_wait(tmp_path):
-    scene = street.write_scene_for_every_term(tmp_path)
+    scene = shaky.write_scene_for_every_term(tmp_path)
     settings = {"blocks": 2, "num_iters": 6, "max_gaussians": 130, "sh_degree": 0, **street.EVERY_TERM}
     with installed() as ledger:
         backend = paths.factory_for(GPU).backend(paths.GpuPath.PLAIN_GSPLAT, "torch")
@@ -279,6 +280,20 @@ def test_a_whole_run_follows_the_cpu(command, inputs, arguments, gpu_flags, path
     assert on_gpu.losses[:BEFORE_DENSIFYING] == pytest.approx(on_cpu.losses[:BEFORE_DENSIFYING], rel=1e-3)
     # From there on the runs part, since rounding decides which of the Gaussians at a threshold are culled.
     assert mean_psnr(log) == pytest.approx(mean_psnr(right_log), abs=1)
+
+
+@pytest.mark.gpu_code
+def test_camera_motion_follows_the_cpu_and_adds_no_wait(command, tmp_path):
+    shaky.write_with_velocities(tmp_path / "scene", street.walk_around(count=4, width=48), degrees=3)
+    line = "train scene -n 5 --max-gaussians 60 --no-sky --no-refine-poses --set recipe.hidden_transmittance=0"
+    with gpu() as ledger, tracing() as on_gpu:
+        log = command(f"{line} -o gpu/splat.ply")
+    with tracing() as on_cpu:
+        command(f"{line} --device cpu -o cpu/splat.ply")
+    assert "Camera motion: undid" in log and not stalls(ledger.steps[2:])
+    assert max(step.launches["smear"] for step in ledger.steps) == 2 and "motion_equations" in ledger.steps[-1].launches
+    assert max(step.launches.total() for step in ledger.steps[2:]) <= MOST_LAUNCHES + MOTION_LAUNCHES
+    assert on_gpu.losses == pytest.approx(on_cpu.losses, rel=1e-3)
 
 
 @pytest.mark.gpu_code

@@ -257,5 +257,5 @@ def test_the_kernels_compile_once_and_without_spills(target, tmp_path):
     variables = {"TRITON_CACHE_DIR": str(tmp_path)}
     log = succeed("-m", "tests.support.triton_compile", target, program=[sys.executable], env=variables, cwd=ROOT)
     kernels = [json.loads(line) for line in log.splitlines()]
-    assert len({kernel["name"] for kernel in kernels}) == 13
+    assert len({kernel["name"] for kernel in kernels}) == 15
     assert not [kernel for kernel in kernels if kernel["again"] or kernel["spilled"]]

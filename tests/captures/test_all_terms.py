@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import splattrain
-from tests.support import street
+from tests.support import shaky, street
 from tests.support.runs import stopped_at, succeed, train
 
 pytestmark = pytest.mark.slow
@@ -13,9 +13,11 @@ SETTINGS = street.EVERY_TERM | {"num_iters": 120, "max_gaussians": 1500}
 
 
 def test_a_run_resumes_exactly(tmp_path):
-    scene = street.write_scene_for_every_term(tmp_path)
+    scene = shaky.write_scene_for_every_term(tmp_path)
     whole, _ = train(scene, tmp_path / "whole/a.ply", **SETTINGS)
     stopped_at(50, scene, tmp_path / "halves/a.ply", **SETTINGS)
+    stored = np.load(tmp_path / "halves/a.ckpt")
+    assert all(stored[f"terms/motion/{name}"].any() for name in ("readouts", "blurs", "fits/pending"))
     resumed, _ = train(scene, tmp_path / "halves/a.ply", resume=tmp_path / "halves/a.ckpt")
     np.testing.assert_array_equal(resumed.gaussians.table, whole.gaussians.table)
     assert (tmp_path / "halves/cameras.json").read_text() == (tmp_path / "whole/cameras.json").read_text()
@@ -24,13 +26,13 @@ def test_a_run_resumes_exactly(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "settings"),
     [
-        ("--refine-poses --ignore-passers-by --antialias --no-depths", (True, True, True, True, True, True)),
-        ("--no-sky --no-exposure --no-refine-poses", (False, False, False, False, False, False)),
+        ("--refine-poses --camera-motion --ignore-passers-by --antialias --no-depths", (True,) * 7),
+        ("--no-sky --no-exposure --no-refine-poses --no-camera-motion", (False,) * 7),
     ],
 )
 def test_the_flags(tiny, tmp_path, flags, settings):
     log = succeed("train", tiny, "-n", 2, "--eval", *flags.split(), cwd=tmp_path)
     assert "Those are raw scores. With each render's colours fitted" in log
     config = splattrain.checkpoint_config(tmp_path / "splat.ckpt")
-    names = ("sky", "exposure", "refine_poses", "ignore_passers_by", "antialias", "no_depths")
+    names = ("sky", "exposure", "refine_poses", "camera_motion", "ignore_passers_by", "antialias", "no_depths")
     assert tuple(getattr(config, name) for name in names) == settings

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image
 from PIL.TiffImagePlugin import IFDRational
 
 from splattrain.scene.gps import read_fix
+from splattrain.scene.photos.photo_files import read_header
 from splattrain.sfm.cameras import find_cameras
 from splattrain.sfm.gather import gather
 from splattrain.sfm.lens import Lens
@@ -161,3 +162,17 @@ def test_subtitles_without_positions_are_named_and_end_nothing(tmp_path, text):
     (tmp_path / "a.SRT").write_text(text)
     photos, said = gathered(tmp_path, tmp_path / "a.mp4")
     assert photos and "a.SRT" in said and "GPS is taken from" not in said
+
+
+@pytest.mark.parametrize(("turn", "size", "direction"), [(0, (96, 64), "down"), (-90, (64, 96), "across")])
+def test_a_frame_tells_which_way_it_was_read(tmp_path, turn, size, direction):
+    with av.open(tmp_path / "a.mp4", "w") as video:
+        stream = video.add_stream("libx264", 30, width=96, height=64)
+        stream.set_display_rotation(turn)
+        for _ in range(4):
+            video.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (96, 64)))))
+        video.mux(stream.encode())
+    photos, _ = gathered(tmp_path, tmp_path / "a.mp4")
+    header = read_header(tmp_path / "out" / photos[0].name)
+    assert (header.width, header.height) == size and header.provenance.is_video_frame(size)
+    assert header.provenance.readout_direction(size) == direction

@@ -20,6 +20,6 @@ EVERY_PATH = pytest.mark.parametrize(
 
 
 def backend(path, optimizer="dense", whole=False, factory=FACTORY):
-    """Unless it is to be `whole`, it has the loss and the exposure of torch, which are quicker here."""
+    """Unless it is to be `whole`, it has torch's loss, exposure and motion kernels, which are quicker here."""
     plain = factory.backend(path, optimizer)
-    return paths.with_triton_exposure(paths.with_triton_loss(plain)) if whole else plain
+    return paths.with_triton_motion(paths.with_triton_exposure(paths.with_triton_loss(plain))) if whole else plain

@@ -22,6 +22,7 @@ BOXES = (  # two opposite corners, and a colour
 EVERY_TERM = {
     "vignetting": True,
     "refine_poses": True,
+    "camera_motion": True,
     "ignore_passers_by": True,
     "antialias": True,
     "smooth_surfaces": True,
@@ -169,13 +170,6 @@ def write_depth_maps(folder, cameras):
     (folder / "depths").mkdir(parents=True)
     for index, camera in enumerate(cameras):
         np.save(folder / "depths" / name_of(index), depth_map(camera))
-
-
-def write_scene_for_every_term(folder):
-    """Small, with depth maps. With the settings `EVERY_TERM`, all terms but that for alpha are at work on it."""
-    cameras = walk_around(count=10, width=64)
-    write_depth_maps(folder, cameras)
-    return write_scene(folder, cameras)
 
 
 def is_held_out(index):

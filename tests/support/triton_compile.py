@@ -16,6 +16,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
@@ -26,8 +27,10 @@ from splattrain.backends.gpu.triton.exposure import TritonExposure
 from splattrain.backends.gpu.triton.jit import Kernel
 from splattrain.backends.gpu.triton.loss import triton_loss
 from splattrain.backends.gpu.triton.model import FusedModel
+from splattrain.backends.gpu.triton.motion import TritonMotion
 from splattrain.backends.gpu.triton.projector import FusedProjector
 from splattrain.backends.model import AdamSettings, LearningRates
+from splattrain.backends.motion import Comparison
 from splattrain.backends.photometric import LossWeights
 from splattrain.backends.rasterizer import FrameGradients, RasterSettings
 from splattrain.geometry.camera import Camera
@@ -59,7 +62,7 @@ def usage_of(kernel):
     return {"registers": registers, "spilled": stack + local}
 
 
-def exposure_and_loss(image, camera, odd):
+def launch_for_pixels(image, camera, odd):
     exposure = TritonExposure(16 + odd, 2, ExposureSettings(*[0.1 + odd] * 3), HOST)
     pixels = torch.zeros(image.shape, dtype=torch.uint8)
     photo = Photo(pixels, pixels[1], pixels[2], 1) if odd else Photo(pixels)
@@ -68,6 +71,8 @@ def exposure_and_loss(image, camera, odd):
     corrected = exposure.correct(image, shot, None if odd else fit)
     triton_loss(corrected, photo, BLACK, LossWeights(0.2), image[1] if odd else None)
     exposure.step(shot, fit)
+    smeared = TritonMotion().smear(image, camera, np.full(3, 0.01 * odd), is_light=bool(odd))
+    TritonMotion().equations(Comparison(smeared, image[0], image[1], photo, camera, np.ones(6), PixelGrid(2, 2, 1)))
 
 
 def launch_everything(lanes, count, camera, odd):
@@ -77,10 +82,13 @@ def launch_everything(lanes, count, camera, odd):
     blender = TritonBlender(lanes)
     model.allocate(count, 3 - odd)
     noise = torch.zeros(count + 1)[1:] if odd else None
+    readout = np.ones((2, 6)) if odd else None
     for with_depth in (False, True):
         for with_statistics in (False, True):
             mode = RenderMode(antialiased=bool(odd))
-            settings = RasterSettings(camera, 3 * odd, mode, True, noise, with_statistics=with_statistics)
+            settings = RasterSettings(
+                camera, 3 * odd, mode, True, noise, with_statistics=with_statistics, readout=readout
+            )
             projected = projector.forward(model, settings)
             frame = blender.forward(projected, BLACK, with_depth)
             given = FrameGradients(frame.colour, frame.alpha if odd else None, frame.depth)
@@ -89,7 +97,7 @@ def launch_everything(lanes, count, camera, odd):
                 projector.backward_and_step(model, projected, gradients, ADAM, with_camera=bool(odd))
             else:
                 model.step(projector.backward(model, projected, gradients)[0], ADAM)
-    exposure_and_loss(frame.colour.permute(1, 2, 0).contiguous().permute(2, 0, 1) if odd else frame.colour, camera, odd)
+    launch_for_pixels(frame.colour.permute(1, 2, 0).contiguous().permute(2, 0, 1) if odd else frame.colour, camera, odd)
 
 
 def through_tritons_search_too(launches):

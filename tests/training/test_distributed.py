@@ -18,7 +18,7 @@ from splattrain.cli.flags import flag_of
 from splattrain.training.output import checkpoint
 from splattrain.training.output.block_checkpoint import read_any_header
 from splattrain.training.parallel import distributed
-from tests.support import street
+from tests.support import shaky
 from tests.support.runs import PROGRAM, psnr, read_until, start, succeed, train
 from tests.support.scenes import save
 from tests.support.torchrun import LOOPBACK, free_port, torchrun
@@ -57,12 +57,13 @@ def ranks(launch, *commands):
 
 def test_replicas_stay_identical_and_gradients_are_summed(tiny, tmp_path):
     script = Path(__file__).parents[1] / "support" / "replicas.py"
-    scenes = (tiny, street.write_scene_for_every_term(tmp_path))
+    scenes = (tiny, shaky.write_scene_for_every_term(tmp_path))
     log = succeed(script, *scenes, program=torchrun(2), env=LOOPBACK | {"PYTHONPATH": str(script.parents[2])})
     first, second = json.loads(log.splitlines()[-1])
     assert not set(first["photos"]) & set(second["photos"]) and len(first["photos"]) == len(second["photos"]) == 5
     assert first["digests"] == second["digests"]
     assert {"poses", "exposure", "passers-by", "depth", "sky", "free space"} < set(first["terms"])
+    assert first["photos in motion"] == 10
     assert len(set(first["digests"]["cpu"])) > 3
     assert first["digests"]["cpu"] == first["digests"]["cpu, packed"]
     assert set(first["digests"]["with a loss"]).isdisjoint(first["digests"]["cpu"])  # though only rank 1's gives any

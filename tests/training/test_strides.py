@@ -21,7 +21,7 @@ def test_a_strided_step_draws_the_very_pixels_of_the_full_picture(first_pixel, a
     values = values[(values[:, :2] / values[:, 2:3]).abs().amax(1) < 0.4].double()  # clear of the Jacobian's margin
 
     def draw(camera, step):
-        settings = RasterSettings(camera, 3, RenderMode(antialiased), blur=SCHEDULE.blur(step))
+        settings = RasterSettings(camera, 3, RenderMode(antialiased), blur=SCHEDULE.blur(step, SCHEDULE.stride(step)))
         return reference.render(values, settings, (0, 0, 0)).colour
 
     full = draw(camera, step=999)

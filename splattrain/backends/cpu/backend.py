@@ -5,6 +5,7 @@ from splattrain.backends.cpu.blender import CpuBlender
 from splattrain.backends.cpu.exposure import CpuExposure
 from splattrain.backends.cpu.loss import CpuLoss
 from splattrain.backends.cpu.model import CpuModel
+from splattrain.backends.cpu.motion import CpuMotion
 from splattrain.backends.cpu.pool import Pool
 from splattrain.backends.cpu.projector import CpuProjector
 from splattrain.backends.model import AdamRule
@@ -34,6 +35,7 @@ def cpu_backend(rule: AdamRule = "visible", threads: int | None = None) -> Backe
         rasterizer=_rasterizer(pool),
         loss=CpuLoss(pool),
         exposure=CpuExposure,
+        motion=CpuMotion(pool),
         report_every=_REPORT_EVERY,
         keeps_workspace=True,
     )

@@ -13,6 +13,7 @@ CONSTANT_FILES = (
     "backends/compact.py",
     "backends/exposure.py",
     "backends/model.py",
+    "backends/motion.py",
     "backends/photometric.py",
     "backends/rasterizer.py",
     "geometry/gaussians.py",

@@ -30,6 +30,7 @@ from splattrain.backends.cpu.lanes import (
 )
 from splattrain.backends.cpu.layout import LOG_SMALLEST_ALPHA, SPLAT_SIZE, TILE, TWO_LN2, Splats
 from splattrain.backends.cpu.memory import Buffer, load, prefetch, scratch_floats, store_transposed
+from splattrain.backends.cpu.rolling_shutter import readout_shift
 from splattrain.backends.cpu.scheduling import claims
 from splattrain.backends.cpu.vectors import dot
 from splattrain.backends.cpu.viewpoint import Viewpoint
@@ -56,6 +57,10 @@ def _project_block(
     covariance = covariance_of(footprint.screen_x, footprint.screen_y, view.blur)
     x = footprint.tangent_x * view.fx + view.cx
     y = footprint.tangent_y * view.fy + view.cy
+    if view.has_readout:
+        shift_x, shift_y = readout_shift(footprint, view)
+        x += shift_x
+        y += shift_y
     log_opacity = log2(opacity_of(values, start, load(noise, block * LANES) if len(noise) else fill(0)))
     if view.antialiased:
         log_opacity += log2(compensation(covariance))

@@ -25,12 +25,18 @@ class Viewpoint(NamedTuple):
     antialiased: bool
     hidden_transmittance: np.float32
     blur: np.float32
+    has_readout: bool
+    turn_across: Triple  # the four parts of the readout
+    move_across: Triple
+    turn_down: Triple
+    move_down: Triple
 
 
 def viewpoint_of(settings: RasterSettings) -> Viewpoint:
     camera = settings.camera
     if min(camera.width, camera.height) < 1:
         raise ValueError(f"cannot render {camera.width}x{camera.height} pixels")
+    readout = np.zeros((4, 3)) if settings.readout is None else settings.readout.reshape(4, 3)
     return Viewpoint(
         right=triple(camera.rotation[0]),
         down=triple(camera.rotation[1]),
@@ -48,4 +54,9 @@ def viewpoint_of(settings: RasterSettings) -> Viewpoint:
         antialiased=bool(settings.mode.antialiased),
         hidden_transmittance=np.float32(settings.hidden_transmittance),
         blur=np.float32(settings.blur),
+        has_readout=settings.readout is not None,
+        turn_across=triple(readout[0]),
+        move_across=triple(readout[1]),
+        turn_down=triple(readout[2]),
+        move_down=triple(readout[3]),
     )

@@ -13,6 +13,7 @@ from splattrain.backends.gpu.gsplat.optimizers import ApexAdam, Optimizer, Torch
 from splattrain.backends.gpu.screen import TRITON_TILE_SIZE
 from splattrain.backends.memory_use import FUSED_KERNELS, GSPLAT_ALONE, MemoryUse
 from splattrain.backends.model import Model
+from splattrain.backends.motion import MotionKernels
 from splattrain.backends.photometric import torch_loss
 from splattrain.backends.rasterizer import Blender, Projector, Rasterizer
 
@@ -88,7 +89,7 @@ class BackendFactory:
         return Rasterizer(self._projector(path), self._blender(path))
 
     def backend(self, path: GpuPath, optimizer: str) -> Backend:
-        """Its loss and its exposure are torch's, which work anywhere."""
+        """Its loss, its exposure and its motion kernels are torch's, which work anywhere."""
         rasterizer = self.rasterizer(path)
         return Backend(
             name=devices.platform_name(),
@@ -98,6 +99,7 @@ class BackendFactory:
             rasterizer=rasterizer,
             loss=torch_loss,
             exposure=ExposureModel,
+            motion=MotionKernels(),
             report_every=_REPORT_EVERY,
         )
 
@@ -112,6 +114,12 @@ def with_triton_exposure(backend: Backend) -> Backend:
     from splattrain.backends.gpu.triton.exposure import TritonExposure
 
     return replace(backend, exposure=TritonExposure)
+
+
+def with_triton_motion(backend: Backend) -> Backend:
+    from splattrain.backends.gpu.triton.motion import TritonMotion
+
+    return replace(backend, motion=TritonMotion())
 
 
 def factory_for(device: torch.device) -> BackendFactory:

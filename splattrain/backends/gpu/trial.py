@@ -1,7 +1,7 @@
 """Putting one of a GPU's paths through the self-check.
 
-The rasterizer and the model must pass. Three parts only make a path faster: Triton's loss, Triton's exposure and
-Apex's Adam. Each of these takes the place of torch's if it passes.
+The rasterizer and the model must pass. Some parts only make a path faster: Apex's Adam, and Triton's kernels for the
+loss, the exposure and the camera's motion. Each of these takes the place of torch's if it passes.
 """
 
 from collections.abc import Callable, Collection
@@ -67,11 +67,13 @@ def _fault_of_faster_part(
     return ", ".join(faults) or None
 
 
-def with_checked_kernels(backend: Backend, with_exposure: bool, warn: Callable[[str], None]) -> Backend:
-    """The back end with Triton's loss and Triton's exposure. One that fails its check is left out, with a warning."""
+def with_checked_kernels(backend: Backend, options: BackendOptions, warn: Callable[[str], None]) -> Backend:
+    """The back end with the Triton kernels that the run uses. One that fails its check is left out, with a warning."""
     kernels = [("the loss", paths.with_triton_loss, selfcheck.measure_loss)]
-    if with_exposure:
+    if options.with_exposure:
         kernels.append(("exposure", paths.with_triton_exposure, selfcheck.measure_exposure))
+    if options.with_motion:
+        kernels.append(("camera motion", paths.with_triton_motion, selfcheck.measure_motion))
     for purpose, with_kernel, measure in kernels:
         fault = _fault_of_faster_part(partial(with_kernel, backend), measure, selfcheck.PIXEL_TOLERANCE)
         if fault is None:
@@ -115,7 +117,7 @@ def checked_backend(
         backend = _gsplat_with_dense_adam(factory, options)
     else:
         backend = _checked_path(factory, path, options)
-    return with_checked_kernels(backend, options.with_exposure, warn)
+    return with_checked_kernels(backend, options, warn)
 
 
 def checked_rasterizer(factory: BackendFactory, path: GpuPath) -> Rasterizer:

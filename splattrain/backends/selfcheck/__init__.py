@@ -4,7 +4,7 @@ Each `measure` function gives relative errors by name, and `faults` says which o
 """
 
 from splattrain.backends.selfcheck.errors import PIXEL_TOLERANCE, TOLERANCE, distance, faults
-from splattrain.backends.selfcheck.pixels import measure_exposure, measure_loss
+from splattrain.backends.selfcheck.pixels import measure_exposure, measure_loss, measure_motion
 from splattrain.backends.selfcheck.rasterizer import GROUPS, measure, measure_drawing
 from splattrain.backends.selfcheck.scenes import BACKGROUND, SyntheticScene, fixed_scene
 from splattrain.backends.selfcheck.training import measure_step, measure_training
@@ -22,6 +22,7 @@ __all__ = [
     "measure_drawing",
     "measure_exposure",
     "measure_loss",
+    "measure_motion",
     "measure_step",
     "measure_training",
 ]

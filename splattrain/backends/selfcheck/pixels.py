@@ -1,10 +1,12 @@
-"""The checks of the loss and of the exposure, against their definitions in torch on the CPU."""
+"""The checks of the loss, the exposure and the camera's motion, against their definitions in torch on the CPU."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.exposure import ExposureModel, ExposureSettings, PixelGrid, Shot
+from splattrain.backends.motion import Comparison, MotionKernels
 from splattrain.backends.photometric import LossFunction, LossWeights, torch_loss
 from splattrain.backends.selfcheck.errors import distance
 from splattrain.backends.selfcheck.scenes import BACKGROUND
@@ -17,6 +19,8 @@ _LOSS_WEIGHTS = LossWeights(ssim=0.4, rms=0.7)
 _EXPOSURE = ExposureSettings(gain_rate=0.7, bias_rate=0.2, falloff_rate=0.4)
 _PHOTO_COUNT = 5
 _LENS_COUNT = 2
+_BLUR = np.array([0.05, -0.06, 0.2])  # its lines are flat in some tiles and steep in others
+_TRAVEL = np.array([0.3, -0.8, 0.1, 1.6, 0.6, -0.9])
 
 
 class _Inputs:
@@ -79,3 +83,24 @@ def _exposure_results(model_type: type[ExposureModel], device: torch.device) -> 
 def measure_exposure(backend: Backend) -> dict[str, float]:
     """The relative errors of a few steps of fitting exposure, and of the values that they leave."""
     return _errors(_exposure_results(backend.exposure, backend.device), _exposure_results(ExposureModel, _HOST))
+
+
+def _motion_results(kernels: MotionKernels, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
+    inputs = _Inputs(device)
+    image = inputs.image.to(dtype)
+    alpha = inputs.pixel_weights.to(dtype)
+    grid = PixelGrid(first_row=3, first_column=2, spacing=2)
+    comparison = Comparison(image, alpha, alpha * (1 + image[0]), inputs.masked_photo, _CAMERA, _TRAVEL, grid)
+    results = {
+        "smeared light": kernels.smear(image, _CAMERA, _BLUR, is_light=True) - image,
+        "smeared gradient": kernels.smear(image - 0.5, _CAMERA, _BLUR / 3, is_light=False) - (image - 0.5),
+    }
+    for index, column in enumerate(kernels.equations(comparison).T):
+        results[f"column {index} of the motion's equations"] = column
+    return results
+
+
+def measure_motion(backend: Backend) -> dict[str, float]:
+    """The relative errors of what smearing changes, and of the equations for a camera's motion."""
+    found = _motion_results(backend.motion, backend.device, torch.float32)
+    return _errors(found, _motion_results(MotionKernels(), _HOST, torch.float64))

@@ -23,6 +23,8 @@ LONG_SORT = SyntheticScene(count=30_000, width=400, height=240, pixels=2.5, opac
 _WINDOW = 12  # pixels a side. The reference draws only three such windows of the long sort's view
 _REACH = 6  # of the scene's `pixels`: nothing from farther away shows
 
+_READOUT = np.array([[0.03, -0.06, 0.09, 0.15, -0.12, 0.18], [-0.06, 0.03, -0.09, -0.18, 0.15, 0.24]])
+
 _ADAM = AdamSettings(
     LearningRates(mean=0.01, scale=0.02, rotation=0.03, opacity=0.04, colour=0.05, sh=0.06),
     betas=(0.6, 0.9),
@@ -47,6 +49,12 @@ def _hidden_errors(backend: Backend, options: BackendOptions) -> dict[str, float
     settings = RasterSettings(camera, sh_degree=3, hidden_transmittance=options.hidden_transmittance)
     errors = measure(backend, values, settings, in_halves=options.in_halves)
     return {f"{name} of hidden Gaussians": errors[name] for name in ("mean gradient", "opacity gradient")}
+
+
+def _rolling_shutter_errors(backend: Backend, in_halves: bool) -> dict[str, float]:
+    values, camera = fixed_scene()
+    errors = measure(backend, values, RasterSettings(camera, sh_degree=3, readout=_READOUT), in_halves=in_halves)
+    return {f"{name} under a rolling shutter": errors[name] for name in ("image", "mean gradient")}
 
 
 def _long_sort_error(rasterizer: Rasterizer) -> float:
@@ -163,6 +171,8 @@ def measure_training(backend: Backend, options: BackendOptions) -> dict[str, flo
         "image after a long sort": _long_sort_error(backend.rasterizer),
         **measure_step(backend, options.in_halves),
     }
+    if options.with_motion:
+        errors |= _rolling_shutter_errors(backend, options.in_halves)
     if options.sometimes_in_halves and not options.in_halves:
         in_halves = measure(backend, with_extras=True, in_halves=True) | measure_step(backend, in_halves=True)
         errors |= {f"{name} in halves": error for name, error in in_halves.items()}

@@ -53,7 +53,7 @@ def given_sources(
         mask = masks.find(photo.name, path=None) if masks else NO_MASK
         source = source_of(photo, given[photo.name], size.final, orientation, mask, config)
         turns = turns_left_undone(header.orientation, orientation, config.exif)
-        sources[photo] = replace(source, turns_to_upright=turns)
+        sources[photo] = replace(source, turns_to_upright=turns, provenance=header.provenance)
         sizes.append(size)
     note_sizes(sizes, config, report)
     if masks:

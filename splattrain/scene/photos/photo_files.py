@@ -18,6 +18,7 @@ from splattrain.scene.orientation import (
     oriented_size,
     with_orientation_undone,
 )
+from splattrain.scene.video_frames import UNTAGGED, Provenance, read_provenance
 from splattrain.support import limits
 from splattrain.support.errors import SplatTrainError, import_extra, reason
 
@@ -33,6 +34,7 @@ class PhotoHeader:
     width: int
     height: int
     orientation: int
+    provenance: Provenance = UNTAGGED
 
 
 @cache
@@ -96,7 +98,7 @@ def read_header(path: Path) -> PhotoHeader:
         warnings.simplefilter("ignore")
         with open_image(path) as image:
             width, height = oriented_size(image.size, orientation_applied_by_pillow(image))
-            return PhotoHeader(width, height, exif_orientation(image))
+            return PhotoHeader(width, height, exif_orientation(image), read_provenance(image))
 
 
 def pixels_to_decode(source: Source) -> int:

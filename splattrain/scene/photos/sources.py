@@ -19,6 +19,7 @@ from splattrain.scene.photos.masks import NO_MASK, Mask, MaskFinder
 from splattrain.scene.photos.photo_files import UnreadablePhotoError, read_header
 from splattrain.scene.photos.photo_finder import Fit, PhotoFile, PhotoFinder
 from splattrain.scene.photos.sizing import PhotoSize, note_sizes, photo_size, requested_factor
+from splattrain.scene.video_frames import Provenance
 from splattrain.settings.config import Config
 
 _MOST_ODD_CAMERAS = 0.1  # of the others
@@ -30,6 +31,7 @@ class _Choice:
     orientation: int
     size: PhotoSize
     turns_to_upright: int
+    provenance: Provenance
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ def _with_file(photo: PosedPhoto, file: PhotoFile, config: Config) -> _Choice:
     stated_size = (photo.lens.width, photo.lens.height)
     orientation = choose_orientation(file.path, stored_size, header.orientation, stated_size, config.exif)
     size = photo_size(photo.lens, oriented_size(stored_size, orientation), file.reduced_by, config)
-    return _Choice(file, orientation, size, turns_left_undone(header.orientation, orientation, config.exif))
+    turns = turns_left_undone(header.orientation, orientation, config.exif)
+    return _Choice(file, orientation, size, turns, header.provenance)
 
 
 def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Config) -> _Choice:
@@ -62,7 +65,7 @@ def _choose(photo: PosedPhoto, file: PhotoFile, finder: PhotoFinder, config: Con
     except UnreadablePhotoError:
         return choice
     size = replace(smaller.size, uncapped=size.uncapped, final=size.final)
-    return replace(smaller, size=size, turns_to_upright=choice.turns_to_upright)  # a copy may have lost its tag
+    return replace(choice, file=smaller.file, orientation=smaller.orientation, size=size)  # a copy may lack the tags
 
 
 def _note_files(choices: dict[PosedPhoto, _Choice], report: Report) -> None:
@@ -158,7 +161,7 @@ def find_sources(
             report.skipped.append((photo.name, str(error)))
             continue
         source = source_of(photo, choice.file.path, choice.size.final, choice.orientation, mask, config)
-        sources[photo] = replace(source, turns_to_upright=choice.turns_to_upright)
+        sources[photo] = replace(source, turns_to_upright=choice.turns_to_upright, provenance=choice.provenance)
     if masks:
         masks.summarise(report)
     folders = {choice.file.folder: choice.file.reduced_by for choice in choices.values()}

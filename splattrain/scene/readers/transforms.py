@@ -11,7 +11,7 @@ import numpy as np
 
 from splattrain.formats.point_cloud import read_point_cloud
 from splattrain.geometry import extent
-from splattrain.scene.model import Points, PosedPhoto, Reconstruction, Report, SizeOf
+from splattrain.scene.model import GivenMotion, Points, PosedPhoto, Reconstruction, Report, SizeOf
 from splattrain.scene.names import Finder, entries
 from splattrain.scene.readers import colmap
 from splattrain.scene.readers.faults import check_some_are_left, skipped_if_bad
@@ -26,6 +26,9 @@ _DEPTH_UNIT_KEYS = ("depth_unit_scale_factor", "integer_depth_scale")
 _REMEDY = "Correct it, or export the scene again."
 _SPLITS = ("train", "val", "test")
 _LAST_ROW_TOLERANCE = 1e-4
+_VELOCITY_KEYS = ("camera_angular_velocity", "camera_linear_velocity")  # these and the times are Spectacular AI's
+_TIME_KEYS = ("rolling_shutter_time", "exposure_time")
+_LARGEST_TURN = 0.5  # radians, within one photo
 
 
 def _document(path: Path) -> dict[str, Any]:
@@ -108,6 +111,19 @@ def _is_from_a_phone(document: dict[str, Any], photos: list[PosedPhoto]) -> bool
     return has_a_lens_each or any(key in first_frame for key in (*_DEPTH_KEYS, "camera_linear_velocity"))
 
 
+def _motion(fields: Fields) -> GivenMotion | None:
+    """None if the velocities are missing or make no sense, since training can find the motion without them."""
+    try:
+        velocities = np.array([fields[key] for key in _VELOCITY_KEYS], np.float64).reshape(2, 3) * OPENGL_AXES
+        seconds = [float(fields.get(key) or 0) for key in _TIME_KEYS]
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return None
+    with np.errstate(all="ignore"):
+        motions = np.outer(seconds, velocities)
+    is_plausible = (np.abs(motions) < np.repeat([_LARGEST_TURN, limits.COORDINATE], 3)).all()
+    return GivenMotion(*motions) if is_plausible else None
+
+
 def _photo(frame: dict[str, Any], document: dict[str, Any], size_of: SizeOf) -> PosedPhoto:
     name = _text(frame, "file_path")
     fields = _frame_fields(frame, document)
@@ -119,7 +135,7 @@ def _photo(frame: dict[str, Any], document: dict[str, Any], size_of: SizeOf) -> 
         lens_key = read_lens(fields, None)  # from the JSON alone, whichever photo files are there
     mask = _text(frame, "mask_path") if frame.get("mask_path") else None
     rotation, position = _pose(frame)
-    return PosedPhoto(name, lens, lens_key, rotation, position, mask)
+    return PosedPhoto(name, lens, lens_key, rotation, position, mask, motion=_motion(fields))
 
 
 def _warn_of_nulls(path: Path, frames: list[dict[str, Any]], document: dict[str, Any], report: Report) -> None:

@@ -26,8 +26,9 @@ from splattrain.training.output.describe import describe_device
 from splattrain.training.start.coarse import CoarseRun
 from splattrain.training.state import RunState
 from splattrain.training.terms.exposure import Exposure
+from splattrain.training.terms.motion.term import CameraMotion
 from splattrain.training.terms.registry import Terms
-from splattrain.training.terms.term import Context
+from splattrain.training.terms.term import Context, Term
 from splattrain.training.terms.visibility import view_counts
 
 _CAMERAS_FOR_POINTS = 100  # of a block's, which choose the points that it gets
@@ -51,16 +52,25 @@ def coarse_part(scene: Scene, config: Config, coarse: CoarseRun) -> Part:
     return Part(replace(scene.with_size_of(config), report=Report()), config, coarse_terms)
 
 
-def coarse_result(state: RunState, piece: Piece) -> CoarseResult:
-    cameras = [NamedCamera(view.label, state.terms.adjust_camera(view, view.camera)) for view in state.scene.views]
-    prefix = f"{Exposure.name}/"
-    exposure = {
+def _settled(state: RunState, term: type[Term]) -> dict[str, list[float]]:
+    """The term's tensors, flattened. Its latest fits are of no use to another splat."""
+    prefix = f"{term.name}/"
+    return {
         name.removeprefix(prefix): tensor.flatten().tolist()
         for name, tensor in state.terms.state().items()
-        if name.startswith(prefix)
+        if name.startswith(prefix) and not name.startswith(f"{prefix}fits/")
     }
+
+
+def coarse_result(state: RunState, piece: Piece) -> CoarseResult:
+    cameras = [NamedCamera(view.label, state.terms.adjust_camera(view, view.camera)) for view in state.scene.views]
     return CoarseResult(
-        piece=piece, cameras=to_entries(cameras), world=state.world, exposure=exposure, device=describe_device(state)
+        piece=piece,
+        cameras=to_entries(cameras),
+        world=state.world,
+        exposure=_settled(state, Exposure),
+        motion=_settled(state, CameraMotion),
+        device=describe_device(state),
     )
 
 

@@ -9,6 +9,7 @@ from splattrain.geometry.gaussians import Gaussians
 from splattrain.training.blocks.confinement import Confinement, Territory
 from splattrain.training.blocks.pieces import Pieces
 from splattrain.training.terms.exposure import Exposure
+from splattrain.training.terms.motion.term import CameraMotion
 from splattrain.training.terms.registry import TermMaker, Terms
 from splattrain.training.terms.sky.candidates import Surroundings
 from splattrain.training.terms.sky.detection import survey_sky
@@ -27,6 +28,20 @@ def coarse_terms(context: Context) -> Terms:
     return Terms.create(context, {Sky: CoarseSky.create})
 
 
+def _take_over(settled: dict[str, list[float]], state: dict[str, Tensor]) -> None:
+    for name, tensor in state.items():
+        if len(settled.get(name, ())) == tensor.numel():  # or the coarse run did without that term
+            tensor.copy_(torch.tensor(settled[name]).view_as(tensor))
+
+
+def _continued_motion(settled: dict[str, list[float]], context: Context) -> CameraMotion | None:
+    """A block goes on fitting it, since its photos are larger than the coarse run's and show slighter motion."""
+    term = CameraMotion.create(context)
+    if term is not None:
+        _take_over(settled, term.state())
+    return term
+
+
 class FrozenExposure(Exposure):
     """Applies the coarse run's gains and vignetting. Blocks that fitted their own would differ in brightness."""
 
@@ -35,9 +50,7 @@ class FrozenExposure(Exposure):
         if not context.config.exposure:
             return None
         term = cls(context)
-        for name, tensor in Exposure.state(term).items():
-            if len(settled.get(name, ())) == tensor.numel():  # or the coarse run had --no-exposure
-                tensor.copy_(torch.tensor(settled[name]).view_as(tensor))
+        _take_over(settled, Exposure.state(term))
         return term
 
     def state(self) -> dict[str, Tensor]:
@@ -73,8 +86,9 @@ class FrozenSky(Sky):
 
 
 def block_terms(territory: Territory, context: Context) -> Terms:
-    frozen: dict[type[Term], TermMaker] = {
+    from_coarse: dict[type[Term], TermMaker] = {
         Exposure: partial(FrozenExposure.of, territory.pieces.coarse.exposure),
+        CameraMotion: partial(_continued_motion, territory.pieces.coarse.motion),
         Sky: partial(FrozenSky.under, territory.pieces),
     }
-    return Terms.create(context, frozen, [Confinement(territory, context)])
+    return Terms.create(context, from_coarse, [Confinement(territory, context)])

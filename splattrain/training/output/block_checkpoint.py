@@ -47,6 +47,7 @@ class CoarseResult(msgspec.Struct, kw_only=True):
     cameras: list[CameraEntry]  # by the label of their view
     world: World  # with the sky's dome
     exposure: dict[str, list[float]]  # the term's tensors, flattened
+    motion: dict[str, list[float]] = {}  # the same, without its latest fits
     device: Device
 
     def __post_init__(self) -> None:

@@ -20,7 +20,13 @@ class Opening:
     """Every process of a group makes the same calls, from its main thread."""
 
     def __init__(
-        self, opener: Opener, config: Config, group: ProcessGroup, emit: Listener, terms_add_gradients: bool = False
+        self,
+        opener: Opener,
+        config: Config,
+        group: ProcessGroup,
+        emit: Listener,
+        terms_add_gradients: bool = False,
+        with_motion: bool = False,
     ) -> None:
         self._group = group
         self._emit = emit
@@ -33,6 +39,7 @@ class Opening:
             in_halves=group.world_size > 1,
             hidden_transmittance=config.recipe.hidden_transmittance,
             sometimes_in_halves=terms_add_gradients,
+            with_motion=with_motion,
         )
         self._writes_gradients = options.in_halves or options.sometimes_in_halves
         self.device = group.run_on_all_ranks(lambda: parse_device(config.device, "--device"))

@@ -38,6 +38,7 @@ from splattrain.training.start import initial, photos, resources
 from splattrain.training.start.forecast import Forecast, site_line
 from splattrain.training.start.opening import Opening
 from splattrain.training.state import Launch, RunState
+from splattrain.training.terms.motion.term import wants_camera_motion
 from splattrain.training.terms.registry import Terms
 from splattrain.training.terms.term import Context
 
@@ -311,7 +312,8 @@ class Setup:
     def plan(self) -> Planned:
         launch = Launch(self.group.world_size, self.resume)
         terms_add_gradients = Terms.adds_gaussian_gradients(self.config) or self.custom_loss is not None
-        opening = Opening(open_backend, self.config, self.group, self.emit, terms_add_gradients)
+        with_motion = wants_camera_motion(self.config, self.scene)
+        opening = Opening(open_backend, self.config, self.group, self.emit, terms_add_gradients, with_motion)
         self._check_agreement()
         origin = self.group.run_on_all_ranks(self._origin)
         memory = resources.memory_model(opening.is_on_gpu, opening.outline.tile_size, opening.memory_use)
@@ -344,6 +346,7 @@ class Setup:
                     self.warn,
                     backend.exposure,
                     self.custom_loss,
+                    backend.motion,
                 )
             )
             counters = self._fill(backend.model, terms, start_from, first, plan.budget)

@@ -18,7 +18,7 @@ from torch import Tensor
 from splattrain.backends.flag import HostCopy
 from splattrain.backends.rasterizer import CameraGradient
 from splattrain.geometry import extent
-from splattrain.geometry.camera import Camera
+from splattrain.geometry.camera import KEEP_FACING, Camera
 from splattrain.scene.model import View
 from splattrain.training.terms.neighbours import Neighbours
 from splattrain.training.terms.row_adam import RowAdam
@@ -29,7 +29,6 @@ _FIRST_LEARNING_RATE = 2.5e-3  # radians
 _LAST_LEARNING_RATE = 3e-5
 _DECAY_DELAY = 2  # the decay follows the run's progress to this power
 _BETAS = (0.5, 0.9)
-_KEEP_FACING = np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 0]])  # from a move to the turn that makes up for it
 _PICTURE_CHANGES = (1, 1, 0.4, 0.2, 0.2, 0.4)  # roughly how far each of the six numbers moves a picture's content
 _MOTIONS = 7  # of the whole: a shift, a rotation vector and a growth
 _NEIGHBOURS = 4
@@ -39,7 +38,7 @@ _DRIFT_RETURNED = 2  # times, in the time that it takes to train on each photo o
 def _to_world(camera: Camera, distance: float) -> np.ndarray:
     """`[6, 6]`: from a correction to a shift and a rotation vector, in world axes."""
     axes = camera.rotation.T
-    return np.block([[np.zeros((3, 3)), distance * axes], [axes, axes @ _KEEP_FACING]])
+    return np.block([[np.zeros((3, 3)), distance * axes], [axes, axes @ KEEP_FACING]])
 
 
 def _motions_of_the_whole(cameras: dict[int, Camera], to_world: np.ndarray) -> np.ndarray:

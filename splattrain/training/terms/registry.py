@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,6 +22,7 @@ from splattrain.training.terms.exposure import Exposure
 from splattrain.training.terms.free_space import FreeSpace
 from splattrain.training.terms.max_scale import MaxScale
 from splattrain.training.terms.min_scale import MinScale
+from splattrain.training.terms.motion.term import CameraMotion
 from splattrain.training.terms.normals import Normals
 from splattrain.training.terms.poses import PoseRefinement
 from splattrain.training.terms.silhouettes import Silhouettes
@@ -32,6 +34,7 @@ from splattrain.training.terms.transient_mask import TransientMask
 TERMS: list[type[Term]] = [
     PoseRefinement,
     Exposure,
+    CameraMotion,
     TransientMask,
     DepthPrior,
     Sky,
@@ -77,10 +80,17 @@ class Terms(Term):
             start = term.adjust_start(start, budget)
         return start
 
+    def needs_every_pixel(self, view: View, progress: float) -> bool:
+        return any(term.needs_every_pixel(view, progress) for term in self._terms)
+
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
         for term in self._terms:
             camera = term.adjust_camera(view, camera)
         return camera
+
+    def readout(self, sample: Sample) -> np.ndarray | None:
+        answers = (term.readout(sample) for term in self._terms)
+        return next((readout for readout in answers if readout is not None), None)
 
     def screen_gradients(self, backend: Backend, projected: Projected, sample: Sample) -> ScreenGradients | None:
         answers = (term.screen_gradients(backend, projected, sample) for term in self._terms)

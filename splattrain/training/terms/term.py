@@ -1,13 +1,15 @@
 """What a term may add to training. It overrides only the hooks that it needs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from splattrain.backends.backend import Backend
 from splattrain.backends.exposure import ExposureModel
+from splattrain.backends.motion import MotionKernels
 from splattrain.backends.rasterizer import CameraGradient, Frame, FrameGradients, Projected, ScreenGradients
 from splattrain.geometry.camera import Camera
 from splattrain.geometry.gaussians import Gaussians
@@ -34,6 +36,7 @@ class Context:
     warn: Callable[[str], None]
     exposure: type[ExposureModel] = ExposureModel  # the back end's
     custom_loss: CustomLoss | None = None
+    motion: MotionKernels = field(default_factory=MotionKernels)  # the back end's
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Sample:
     camera: Camera  # the view's, at the photo's present size
     photo: Photo
     background: Colour
+    stride: int = 1  # between the photo's pixels that it has
 
 
 def add_gradient(so_far: Tensor | None, gradient: Tensor) -> Tensor:
@@ -86,8 +90,16 @@ class Term:
         """The first Gaussians of a new run. Only the main process is asked."""
         return start
 
+    def needs_every_pixel(self, view: View, progress: float) -> bool:
+        """Whether a step on this view must not be strided."""
+        return False
+
     def adjust_camera(self, view: View, camera: Camera) -> Camera:
         return camera
+
+    def readout(self, sample: Sample) -> np.ndarray | None:
+        """The camera's motion under a rolling shutter, for `RasterSettings`."""
+        return None
 
     def screen_gradients(self, backend: Backend, projected: Projected, sample: Sample) -> ScreenGradients | None:
         """Those of a loss on extra channels. The term may use the blender for it, as the frame is not yet drawn."""

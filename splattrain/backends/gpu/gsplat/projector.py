@@ -13,6 +13,7 @@ from splattrain.backends.gpu.gsplat.model import TorchModel
 from splattrain.backends.gpu.gsplat.parameters import Groups, TorchParameters
 from splattrain.backends.gpu.screen import GpuProjected, ProjectionRecord, empty_screen, in_view, zero_unless
 from splattrain.backends.model import LARGEST_GRADIENT, AdamSettings, Gradients, Model, Parameters
+from splattrain.backends.motion import readout_shifts
 from splattrain.backends.rasterizer import (
     CameraGradient,
     Projected,
@@ -90,12 +91,17 @@ def _project(values: Groups, settings: RasterSettings, on_device: _DeviceCamera)
     if settings.mode.antialiased:
         opacities = opacities * compensations.squeeze(0)
     radii = radii.squeeze(0)
+    centres = centres.squeeze(0)
+    depths = depths.squeeze(0)
+    if settings.readout is not None:  # what gsplat has culled stays culled, even if it is shifted into the picture
+        readout = upload(settings.readout, centres.device)
+        centres = centres + readout_shifts(camera, readout, centres.detach(), depths.detach())
     return ScreenGaussians(
-        centres=centres.squeeze(0),
+        centres=centres,
         conics=conics.squeeze(0),
         opacities=opacities,
         colours=_colours(values, on_device.position, settings.sh_degree, in_view(radii)),
-        depths=depths.squeeze(0),
+        depths=depths,
         radii=radii,
     )
 

@@ -17,12 +17,15 @@ CENTRE = tl.constexpr(14)
 SIZE = tl.constexpr(16)
 NEAR = tl.constexpr(18)
 BLUR = tl.constexpr(19)
+READOUT_ACROSS = tl.constexpr(20)  # six numbers each, which only a rolling shutter has
+READOUT_DOWN = tl.constexpr(26)
 
 
 def camera_numbers(settings: rasterizer.RasterSettings) -> list[float]:
     camera = settings.camera
     lens = [camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, camera.near]
-    return [*camera.rotation.ravel().tolist(), *camera.position.tolist(), *lens, settings.blur]
+    readout = [] if settings.readout is None else settings.readout.ravel().tolist()
+    return [*camera.rotation.ravel().tolist(), *camera.position.tolist(), *lens, settings.blur, *readout]
 
 
 @triton.jit

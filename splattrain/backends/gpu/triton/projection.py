@@ -8,8 +8,11 @@ from splattrain.backends.gpu.triton.geometry import (
     CENTRE,
     FOCAL,
     NEAR,
+    READOUT_ACROSS,
+    READOUT_DOWN,
     SIZE,
     covariance_of,
+    lens_of,
     opacity_of,
     ray_to,
     screen_axes,
@@ -25,11 +28,36 @@ LARGEST_RADIUS = tl.constexpr(2.0**30)  # pixels; it fits an int32
 
 
 @triton.jit
-def _place(
-    camera: tl.tensor, offset: tl.tensor, depth: tl.tensor, squared_radius: tl.tensor, side: tl.constexpr
-) -> tuple:
+def _in_pixels(camera: tl.tensor, tangent: tl.tensor, side: tl.constexpr) -> tl.tensor:
+    return tangent * tl.load(camera + FOCAL + side) + tl.load(camera + CENTRE + side)
+
+
+@triton.jit
+def _motion_so_far(camera: tl.tensor, across: tl.tensor, down: tl.tensor, index: tl.constexpr) -> tl.tensor:
+    return across * tl.load(camera + READOUT_ACROSS + index) + down * tl.load(camera + READOUT_DOWN + index)
+
+
+@triton.jit
+def _readout_shift(camera: tl.tensor, offset_x: tl.tensor, offset_y: tl.tensor, depth: tl.tensor) -> tuple:
+    """Of the two tangents. `splattrain.backends.motion` has the definition."""
+    _, x, _ = lens_of(camera, offset_x, depth, 0)
+    _, y, _ = lens_of(camera, offset_y, depth, 1)
+    across = _in_pixels(camera, x, 0) / tl.load(camera + SIZE) - 0.5
+    down = _in_pixels(camera, y, 1) / tl.load(camera + SIZE + 1) - 0.5
+    pitch = _motion_so_far(camera, across, down, 0)
+    yaw = _motion_so_far(camera, across, down, 1)
+    roll = _motion_so_far(camera, across, down, 2)
+    move_x = _motion_so_far(camera, across, down, 3) / depth
+    move_y = _motion_so_far(camera, across, down, 4) / depth
+    move_z = _motion_so_far(camera, across, down, 5) / depth
+    outward = y * pitch - x * yaw + move_z
+    return x * outward - yaw + y * roll - move_x, y * outward + pitch - x * roll - move_y
+
+
+@triton.jit
+def _place(camera: tl.tensor, tangent: tl.tensor, squared_radius: tl.tensor, side: tl.constexpr) -> tuple:
     """For x or y: the centre, the radius in whole pixels, and whether a pixel's centre lies within the radius."""
-    centre = offset / depth * tl.load(camera + FOCAL + side) + tl.load(camera + CENTRE + side)
+    centre = _in_pixels(camera, tangent, side)
     radius = tl.sqrt(squared_radius)
     first_pixel = tl.maximum(tl.ceil(centre - radius - 0.5), 0.0)
     last_pixel = tl.minimum(tl.floor(centre + radius - 0.5), tl.load(camera + SIZE + side) - 1)
@@ -78,6 +106,7 @@ def project(
     row_width: tl.tensor,
     colour_columns: tl.tensor,
     has_noise: tl.tensor,
+    has_readout: tl.tensor,
     antialiased: tl.tensor,
 ) -> None:
     """Fills the fields of `ScreenGaussians`. Of a culled row, only the radii are written, and no colour is read."""
@@ -94,8 +123,14 @@ def project(
     opacity = opacity_of(rows, visible, tl.load(noise + indices, visible & (has_noise != 0), 0.0))
     opacity *= tl.where(antialiased != 0, tl.sqrt(sharp_determinant / determinant), 1.0)
     squared_reach = 2 * tl.log(opacity / SMALLEST_ALPHA)  # in standard deviations
-    centre_x, radius_x, is_within_x = _place(camera, x, z, squared_reach * xx, 0)
-    centre_y, radius_y, is_within_y = _place(camera, y, z, squared_reach * yy, 1)
+    tangent_x = x / z
+    tangent_y = y / z
+    if has_readout != 0:
+        shift_x, shift_y = _readout_shift(camera, x, y, z)
+        tangent_x += shift_x
+        tangent_y += shift_y
+    centre_x, radius_x, is_within_x = _place(camera, tangent_x, squared_reach * xx, 0)
+    centre_y, radius_y, is_within_y = _place(camera, tangent_y, squared_reach * yy, 1)
     visible = visible & (squared_reach > 0) & is_within_x & is_within_y
     visible = visible & (tl.abs(centre_x + centre_y + z + determinant) < LARGEST_FIELD)
 

@@ -72,6 +72,7 @@ class FusedProjector(Projector):
         project[parameters.grid(PROJECTED_ROWS)](
             noise=self._unused if noise is None else noise.contiguous(),
             has_noise=int(noise is not None),
+            has_readout=int(settings.readout is not None),
             centres=screen.centres,
             conics=screen.conics,
             depths=screen.depths,

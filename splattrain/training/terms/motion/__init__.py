@@ -1,0 +1,1 @@
+"""Undoing a rolling shutter and motion blur."""
