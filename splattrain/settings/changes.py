@@ -38,6 +38,7 @@ ADDED: dict[str, Any] = {
     "rasterizer": "auto",
     "recipe.view_order": "shuffled",
     "recipe.rms_weight": 0.0,
+    "recipe.random_background_until": 1.0,
     "recipe.opacity_noise": 0.0,
     "recipe.opacity_noise_views": 20,  # no effect without opacity_noise
     "recipe.long_run_noise_views": 0,

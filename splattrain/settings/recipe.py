@@ -29,6 +29,11 @@ class Recipe:
     rms_weight: Annotated[float, between(0, 100)] = setting(
         1.0, "The weight of a root mean square term in the loss, which makes large errors count for more."
     )
+    random_background_until: Fraction = setting(
+        0.7,
+        "Photos with alpha are trained over random colours. From this fraction of the run on, most steps use the "
+        "background setting instead, unless that is black. 1 makes the outline equally good over every colour.",
+    )
     opacity_noise: Annotated[float, between(0, 10)] = setting(
         1.5,
         "Reduces overfitting with random noise on the opacities during training. "

@@ -125,7 +125,7 @@ class Loop:
             stride = 1
         if stride > 1:
             camera, photo = strided(camera, photo, *self.schedule.first_pixel(step))
-        background = self.config.background if photo.alpha is None else self.schedule.random_background(step)
+        background = self.config.background if photo.alpha is None else self.schedule.background_under_alpha(step)
         return Sample(step, progress, view, camera, photo, background, stride)
 
     def train_step(self) -> None:

@@ -26,12 +26,13 @@ _PLAIN_SIZE = 0.007  # of the extent: a Gaussian this long has the means' learni
 _SMALLEST_SIDE = 64  # coarse-to-fine never takes a typical photo's shorter side below this
 SMALLEST_REDUCTION = 1.5  # a copy any larger would cost more than it saves
 _NOISE_FADES = 0.1  # over this last part of the run, so that the splat is right without it
+_CHOSEN_BACKGROUND_SHARE = 0.85  # of the last steps. The others keep the outline nearly right over any colour
 _PLAIN_OVERLAP = 25  # overlapping views. With so many, the recipe's `sh_decay` holds as it is
 _LARGEST_DECAY_FACTOR = 4
 # An exponential decay cannot reach zero, so `mean_rate_end = 0` stands for this fraction of `mean_rate`.
 _END_RATE_FOR_ZERO = 1e-3
 # Independent streams of random numbers.
-ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE, DEPTH_SEEDING, _STRIDES = range(7)
+ORDER, _BACKGROUND, DENSIFICATION, SEEDING, NOISE, DEPTH_SEEDING, _STRIDES, _BACKGROUND_TURNS = range(8)
 _STEPS_PER_DRAW = 256
 
 
@@ -63,8 +64,16 @@ class Schedule:
         block, place = divmod(step, _STEPS_PER_DRAW)
         return _uniform_block(self.config.seed, stream, block)[place]
 
-    def random_background(self, step: int) -> Colour:
-        """Against a changing colour, the only way to match an empty pixel is to be transparent."""
+    def background_under_alpha(self, step: int) -> Colour:
+        """Against a changing colour, the only way to match an empty pixel is to be transparent.
+
+        A background that the user has chosen takes most of the last steps, so that the outline suits it best.
+        """
+        config = self.config
+        is_late = self.progress(step) >= config.recipe.random_background_until
+        is_its_turn = self.uniform(_BACKGROUND_TURNS, step)[0] < _CHOSEN_BACKGROUND_SHARE
+        if config.background != Config.background and is_late and is_its_turn:
+            return config.background
         red, green, blue = self.uniform(_BACKGROUND, step)
         return red, green, blue
 

@@ -39,6 +39,16 @@ def test_a_short_run_is_a_whole_run(steps):
     assert len(rounds) >= 4 and 0.6 * steps < rounds[-1] < 0.9 * steps
 
 
+@pytest.mark.parametrize(
+    ("background", "until", "late_share"), [("white", 0.7, 0.85), ("white", 1, 0), ("black", 0.7, 0)]
+)
+def test_only_a_chosen_background_takes_most_of_the_last_steps_under_alpha(background, until, late_share):
+    config = Config(num_iters=1000, background=background, recipe={"random_background_until": until})
+    plan = dataclasses.replace(schedule(), config=config)
+    is_chosen = np.array([plan.background_under_alpha(step) == config.background for step in range(1000)])
+    assert not is_chosen[:700].any() and is_chosen[700:].mean() == pytest.approx(late_share, abs=0.05)
+
+
 @pytest.mark.parametrize("preset", ["default", "classic"])
 @pytest.mark.parametrize("cameras", [ring_of_cameras(7, 8, 8), [CAMERAS[0]] * 21], ids=["ring", "tripod"])
 def test_every_view_once_in_an_epoch(preset, cameras):

@@ -25,11 +25,12 @@ from splattrain.training.terms.term import Context, Sample, Term
 
 _SAMPLED_PIXELS = 8000
 _INDEPENDENT_PIXELS = 400  # what a fit counts as. The errors of neighbouring pixels, and of later fits, are alike
+_LEAST_ERROR = 0.015  # is added to a fit's own, so that a photo of almost nothing does not count as a very exact one
 _SMALLEST_SIDE = 16  # pixels, of a picture that can be fitted
 _READOUTS_FROM = 0.05  # of the run. Until then the render says little about the motion
 _BLURS_FROM = 0.1
 _SEARCH_UNTIL = 0.5  # of the run. Motion that shows only later is too slight to be worth undoing
-_FEWEST_FITS = 8  # from which it is decided whether there is motion
+_FEWEST_FITS = 12  # from which it is decided whether there is motion
 _REVIEWS_PER_EPOCH = 5
 _STEPS_BETWEEN_REVIEWS = (8, 64)  # the fewest and the most
 
@@ -50,11 +51,11 @@ def _sampled_grid(sample: Sample) -> PixelGrid:
     return PixelGrid(FIT_MARGIN + sample.step % spacing, FIT_MARGIN + sample.step // spacing % spacing, spacing)
 
 
-def _normal_matrix(products: np.ndarray) -> np.ndarray | None:
+def _normal_matrix(products: np.ndarray, pixels: float) -> np.ndarray | None:
     """From the products of a fit's columns: the negative log likelihood's, with the photo's brightness left free."""
     with np.errstate(all="ignore"):
         matrix = products - np.outer(products[GAIN], products[GAIN]) / products[GAIN, GAIN]
-        matrix *= _INDEPENDENT_PIXELS / matrix[RESIDUAL, RESIDUAL].clip(0)
+        matrix *= _INDEPENDENT_PIXELS / (matrix[RESIDUAL, RESIDUAL] + pixels * _LEAST_ERROR**2)
     return matrix if np.isfinite(matrix).all() else None
 
 
@@ -78,7 +79,8 @@ class CameraMotion(Term):
 
         self._image: Tensor | None = None  # this step's, as the loss has it
         self._equations: Tensor | None = None  # this step's
-        # For each process: the products of the columns of its last fit, or zeros, and then a row of its photo's id.
+        # For each process: the products of the columns of its last fit, or zeros, and then a row that starts
+        # with its photo's id and its number of pixels.
         self._pending = torch.zeros(context.group.world_size, COLUMNS + 1, COLUMNS, device=context.device)
         self._arriving: HostCopy | None = None
 
@@ -144,10 +146,10 @@ class CameraMotion(Term):
     def _solve_pending_fits(self, progress: float) -> None:
         pending = self._arriving.read() if self._arriving else self._pending.cpu()
         for rows in pending.numpy().astype(np.float64):
-            normal_matrix = _normal_matrix(rows[:COLUMNS])
+            photo_id = int(rows[COLUMNS, 0])
+            normal_matrix = _normal_matrix(rows[:COLUMNS], pixels=rows[COLUMNS, 1])
             if normal_matrix is None:
                 continue
-            photo_id = int(rows[COLUMNS, 0])
             self._readouts.step(photo_id, normal_matrix)
             if progress >= _BLURS_FROM:
                 self._blurs.step(photo_id, normal_matrix)
@@ -158,7 +160,8 @@ class CameraMotion(Term):
         self._pending.zero_()
         if self._equations is not None:
             torch.mm(self._equations.T, self._equations, out=self._pending[group.rank, :COLUMNS])
-            self._pending[group.rank, COLUMNS].fill_(sample.view.photo_id)
+            self._pending[group.rank, COLUMNS, 0].fill_(sample.view.photo_id)
+            self._pending[group.rank, COLUMNS, 1].fill_(len(self._equations))
         group.sum(self._pending)
         self._arriving = HostCopy(self._pending)
 
