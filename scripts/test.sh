@@ -5,4 +5,4 @@ cd "$(dirname "$0")/.."
 
 scripts/make-venv.sh
 .venv/bin/python -m compileall -q splattrain # once, and not in each process that a test starts
-.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 -ra "$@"
+.venv/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal -ra "$@"

@@ -5,7 +5,6 @@ The extra channels take the colours' place in a pass of their own. So a step wit
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -42,17 +41,12 @@ class PlainGradients(ProjectedGradients):
         return self.screen
 
 
-class ChannelGradients(NamedTuple):
-    channels: Tensor  # [N, 3]
-    screen: ScreenGradients  # through the blend weights and the depths. For `added`
-
-
 def channel_gradients(
     blender: Blender, projected: Projected, channels: Tensor, loss: Callable[[Frame], Tensor]
-) -> ChannelGradients:
+) -> ScreenGradients:
     """Those of a loss, in plain torch, on a frame whose colour is the blend of `channels`, `[N, 3]`.
 
-    The blender's earlier frame is no longer valid afterwards.
+    The channels' gradients are in the field of the colours'. The blender's earlier frame is no longer valid afterwards.
     """
     recoloured = PlainProjected(projected.settings, projected.plain()._replace(colours=channels))
     frame = blender.forward(recoloured, _NO_BACKGROUND, with_depth=True)
@@ -61,8 +55,7 @@ def channel_gradients(
     with torch.enable_grad():
         total = loss(Frame(colour, alpha, depth))
     by_plane = torch.autograd.grad(total, (colour, alpha, depth), materialize_grads=True)
-    screen = blender.backward(frame, FrameGradients(*by_plane), error=torch.zeros_like(frame.alpha)).plain()
-    return ChannelGradients(screen.colours, screen)
+    return blender.backward(frame, FrameGradients(*by_plane), error=torch.zeros_like(frame.alpha)).plain()
 
 
 def summed(own: ScreenGradients, of_channels: ScreenGradients) -> ScreenGradients:

@@ -50,13 +50,19 @@ def training_step(backend: Backend, terms: Term, group: ProcessGroup, sample: Sa
     pixel_weights = terms.pixel_weights(image, sample)
     loss = backend.loss(image, sample.photo, sample.background, settings.loss_weights, pixel_weights)
 
-    added = terms.gaussian_gradients(backend, projected, frame, sample)
+    further_rows = terms.gaussian_gradients(backend, projected, frame, sample)
     frame_gradients = terms.backward(FrameGradients(loss.gradient), frame, sample)
     projected_gradients = blender.backward(frame, frame_gradients, loss.error)
     if screen_gradients is not None:
         projected_gradients = channels.added(projected_gradients, screen_gradients)
     camera_gradient = group.backward_and_step(
-        backend, projected, projected_gradients, settings.adam, loss.is_finite, terms.needs_camera_gradient, added
+        backend,
+        projected,
+        projected_gradients,
+        settings.adam,
+        loss.is_finite,
+        terms.needs_camera_gradient,
+        further_rows,
     )
     terms.step(sample, camera_gradient)
     return loss

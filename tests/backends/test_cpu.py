@@ -350,6 +350,7 @@ def test_wrong_shapes_are_refused_before_a_kernel_sees_them():
         model.allocate(5, 4)
 
 
+@pytest.mark.cpu_targets
 @pytest.mark.skipif(platform.machine() != "x86_64" or register_lanes() < 8, reason="needs an x86 processor with AVX2")
 def test_kernels_with_numbas_target_set_to_avx2(tmp_path):
     target = {
@@ -357,12 +358,15 @@ def test_kernels_with_numbas_target_set_to_avx2(tmp_path):
         "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2",
         "NUMBA_CACHE_DIR": str(tmp_path),
     }
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("rasterizers", "losses", "models", "cpu")]
+    files = [
+        Path(__file__).with_name(f"test_{name}.py") for name in ("rasterizers", "losses", "models", "motion", "cpu")
+    ]
     chosen = "cpu and not two_rasterizers and not target"
     log = succeed(*files, "-k", chosen, program=[sys.executable, "-m", "pytest"], env=target)
     assert " passed" in log
 
 
+@pytest.mark.cpu_targets
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="starts from code for x86")
 def test_kernels_are_vectorised_for_every_target(tmp_path):
     program = [sys.executable, "-m", "tests.support.cross_compile"]

@@ -284,8 +284,8 @@ def test_a_whole_run_follows_the_cpu(command, inputs, arguments, gpu_flags, path
 
 @pytest.mark.gpu_code
 def test_camera_motion_follows_the_cpu_and_adds_no_wait(command, tmp_path):
-    shaky.write_with_velocities(tmp_path / "scene", street.walk_around(count=4, width=48), degrees=3)
-    line = "train scene -n 5 --max-gaussians 60 --no-sky --no-refine-poses --set recipe.hidden_transmittance=0"
+    shaky.write_with_velocities(tmp_path / "scene", street.walk_around(count=4, width=48), 3, points=POINTS)
+    line = "train scene/transforms.json -n 5 --max-gaussians 60 --no-sky --set recipe.hidden_transmittance=0"
     with gpu() as ledger, tracing() as on_gpu:
         log = command(f"{line} -o gpu/splat.ply")
     with tracing() as on_cpu:

@@ -27,6 +27,7 @@ print(run(), "cached" if run.stats.cache_hits else "compiled")
 
 
 @pytest.mark.slow
+@pytest.mark.cpu_targets
 def test_a_kernel_is_compiled_again_when_a_constant_in_another_file_changes(tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "splattrain", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "toy.py").write_text(TOY_KERNEL)

@@ -15,7 +15,7 @@ SETTINGS = street.EVERY_TERM | {"num_iters": 120, "max_gaussians": 1500}
 def test_a_run_resumes_exactly(tmp_path):
     scene = shaky.write_scene_for_every_term(tmp_path)
     whole, _ = train(scene, tmp_path / "whole/a.ply", **SETTINGS)
-    stopped_at(50, scene, tmp_path / "halves/a.ply", **SETTINGS)
+    stopped_at(70, scene, tmp_path / "halves/a.ply", **SETTINGS)
     stored = np.load(tmp_path / "halves/a.ckpt")
     assert all(stored[f"terms/motion/{name}"].any() for name in ("readouts", "blurs", "fits/pending"))
     resumed, _ = train(scene, tmp_path / "halves/a.ply", resume=tmp_path / "halves/a.ckpt")

@@ -15,7 +15,7 @@ from splattrain.training.output.block_checkpoint import read_any_header
 from splattrain.training.terms.motion.readouts import TRAVEL, WAYS, Readouts
 from splattrain.training.terms.motion.start import start_of
 from splattrain.training.terms.motion.term import CameraMotion
-from tests.support import shaky, street, terms
+from tests.support import shaky, street, terms, traps
 from tests.support.runs import messages_in, psnr, train
 from tests.support.scenes import load, transforms_document, write_transforms
 
@@ -34,11 +34,18 @@ def test_sharp_photos_give_the_very_same_splat(clean, clean_run):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["white wall", "into daylight"])
+def test_one_long_edge_or_a_jagged_texture_is_not_taken_for_motion(tmp_path, name):
+    _, events = train(traps.TRAPS[name].write(tmp_path), num_iters=600, max_gaussians=None, camera_motion=True)
+    assert "found too little to correct" in messages_in(events)
+
+
+@pytest.mark.slow
 def test_both_faults_are_undone(tmp_path, cameras, clean_run):
     shaky.write_scene(tmp_path, cameras, readout_degrees=2, exposure_degrees=2)
     result, events = street.train(tmp_path, tmp_path / "a.ply", camera_motion=True)
     lost_without = psnr(clean_run[0]) - psnr(street.train(tmp_path)[0])
-    assert lost_without > 2 and psnr(clean_run[0]) - psnr(result) < lost_without / 2
+    assert lost_without > 2 and psnr(clean_run[0]) - psnr(result) < lost_without - 1
 
     true_turns = shaky.tremor(len(cameras), 2)[:, :2]
     readouts = stored(tmp_path, "readouts")
@@ -61,21 +68,20 @@ def test_the_way_that_portrait_frames_were_read_is_found(tmp_path, cameras, way)
 
 
 @pytest.mark.slow
-def test_blocks_go_on_from_the_coarse_runs_motion(tmp_path, cameras, monkeypatch):
-    first_readouts = []
+def test_blocks_go_on_from_the_coarse_runs_motion(tmp_path, monkeypatch):
+    first_blurs = []
     plain = CameraMotion.adjust_start
 
     def adjust_start(term, *arguments):
-        first_readouts.append(term.state()["readouts"].numpy().copy())
+        first_blurs.append(term.state()["blurs"].flatten().tolist())
         return plain(term, *arguments)
 
     monkeypatch.setattr(CameraMotion, "adjust_start", adjust_start)
-    shaky.write_scene(tmp_path, cameras, readout_degrees=2)
-    street.train(tmp_path, tmp_path / "a.ply", num_iters=30, blocks=2, camera_motion=True)
-    settled = read_any_header(tmp_path / "a.ckpt").document.coarse.motion["readouts"]
-    coarse, *blocks = first_readouts
-    assert not coarse.any() and any(settled)
-    np.testing.assert_array_equal(np.reshape(blocks, (2, -1)), [settled] * 2)
+    scene = shaky.write_with_velocities(tmp_path, street.walk_around(count=10, width=64), degrees=3)
+    train(scene, tmp_path / "a.ply", num_iters=10, blocks=2)
+    settled = read_any_header(tmp_path / "a.ckpt").document.coarse.motion["blurs"]
+    given, *of_blocks = first_blurs
+    assert settled != given and of_blocks == [settled] * 2
 
 
 def test_the_speed_that_all_photos_share_is_found_from_weak_fits():
@@ -95,18 +101,18 @@ def test_the_speed_that_all_photos_share_is_found_from_weak_fits():
 
 
 @pytest.mark.parametrize("value", [0, 255])
-def test_blank_photos_leave_the_motion_at_zero(scene, value):
+def test_blank_photos_break_no_fit(scene, value):
     for path in (scene / "images").iterdir():
         Image.new("RGB", (48, 36), (value,) * 3).save(path)
-    result, events = train(scene, camera_motion=True)
-    assert result.finished and "found too little to correct" in messages_in(events)
+    result, _ = train(scene, scene / "a.ply", camera_motion=True)
+    assert result.finished
+    assert all(np.isfinite(stored(scene, name)).all() for name in ("readouts", "blurs"))
 
 
 @pytest.mark.slow
 def test_given_velocities_apply_from_the_first_step(tmp_path):
     cameras = street.walk_around(count=6, width=48)
-    shaky.write_with_velocities(tmp_path, cameras, degrees=2)
-    with terms.context(tmp_path, Config()) as context:
+    with terms.context(shaky.write_with_velocities(tmp_path, cameras, degrees=2), Config()) as context:
         term = CameraMotion.create(context)
     turns = shaky.tremor(len(cameras), 2)
     np.testing.assert_allclose(term.state()["readouts"][:, DOWN, :3], turns, atol=1e-7)

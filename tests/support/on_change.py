@@ -30,6 +30,15 @@ PATTERNS_BY_MARKER = {
         "tests/support/standins.py",
         "tests/support/triton_compile.py",
     ],
+    "cpu_targets": [
+        *_ALWAYS,
+        "splattrain/backends/*.py",
+        "splattrain/backends/cpu/*.py",
+        "splattrain/geometry/gaussians.py",
+        "tests/backends/test_cpu.py",
+        "tests/backends/test_kernel_cache.py",
+        "tests/support/cross_compile.py",
+    ],
     "scripts": [
         *_ALWAYS,
         "pyproject.toml",

@@ -38,8 +38,8 @@ def recorded(loop):
     plain(loop)
     digests.append(digest(loop.backend, loop.state.terms.state().values()))
     found.setdefault("terms", [term.name for term in loop.state.terms._terms])
-    if "motion/readouts" in (state := loop.state.terms.state()):
-        found["photos in motion"] = int(state["motion/readouts"].flatten(1).any(1).sum())
+    if (pulls := loop.state.terms.state().get("motion/fits/blur_pulls")) is not None:
+        found["photos with a fit"] = int(pulls.any(1).sum())
     found["photos"] = [view.name for view in loop.store.views]
 
 

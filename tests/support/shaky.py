@@ -7,7 +7,6 @@ from scipy.spatial.transform import Rotation
 
 from splattrain.geometry.camera import pixel_rays
 from tests.support import street
-from tests.support.scenes import save
 
 SECONDS = 0.02  # of the readout, and of the exposure
 _MOMENTS = np.linspace(-0.4, 0.4, 5)  # within the exposure
@@ -35,30 +34,26 @@ def tremor(count, degrees):
     return street.centred_noise(count, 3, np.radians(degrees)) * (1, 1, 0.5)
 
 
-def write_scene(folder, cameras, readout_degrees=0, exposure_degrees=0, across=False):
+def write_scene(folder, cameras, readout_degrees=0, exposure_degrees=0, across=False, points=1000):
     turns = tremor(len(cameras), 1)
     photos = [
         photograph(camera, readout_degrees * turn, exposure_degrees * turn, across)
         for camera, turn in zip(cameras, turns, strict=True)
     ]
-    return street.write_scene(folder, cameras, photos)
+    return street.write_scene(folder, cameras, photos, points=points)
 
 
-def write_scene_for_every_term(folder):
-    """Small, with depth maps. With the settings `EVERY_TERM`, all terms but that for alpha are at work on it."""
-    cameras = street.walk_around(count=10, width=64)
-    street.write_depth_maps(folder, cameras)
-    return write_scene(folder, cameras, readout_degrees=4, exposure_degrees=4)
-
-
-def write_with_velocities(folder, cameras, degrees):
+def write_with_velocities(folder, cameras, degrees, points=100):
     """A transforms.json with the true angular velocities, as Spectacular AI's app writes it."""
+    turns = tremor(len(cameras), degrees)
+    write_scene(folder, cameras, degrees, degrees, points=points)
+    (folder / "colmap").mkdir()
+    (folder / "sparse").rename(folder / "colmap/sparse")
     frames = []
-    for index, (camera, turn) in enumerate(zip(cameras, tremor(len(cameras), degrees), strict=True)):
-        save(folder / street.name_of(index), street.to_bytes(photograph(camera, turn, turn)))
+    for index, (camera, turn) in enumerate(zip(cameras, turns, strict=True)):
         right, down, forward = camera.rotation
         frame = {
-            "file_path": street.name_of(index),
+            "file_path": f"images/{street.name_of(index)}",
             "transform_matrix": np.stack([right, -down, -forward, camera.position], 1).tolist(),
             "camera_angular_velocity": (turn * (1, -1, -1) / SECONDS).tolist(),
             "camera_linear_velocity": [0, 0, 0],
@@ -66,5 +61,13 @@ def write_with_velocities(folder, cameras, degrees):
         frames.append(frame)
     lens = {"fl_x": cameras[0].fx, "w": cameras[0].width, "h": cameras[0].height}
     times = {"exposure_time": SECONDS, "rolling_shutter_time": SECONDS}
-    (folder / "transforms.json").write_text(json.dumps(lens | times | {"frames": frames}))
-    return folder
+    document = lens | times | {"applied_transform": np.eye(4).tolist(), "frames": frames}
+    (folder / "transforms.json").write_text(json.dumps(document))
+    return folder / "transforms.json"
+
+
+def write_scene_for_every_term(folder):
+    """Small, with depth maps. With the settings `EVERY_TERM`, all terms but that for alpha are at work on it."""
+    cameras = street.walk_around(count=10, width=64)
+    street.write_depth_maps(folder, cameras)
+    return write_with_velocities(folder, cameras, degrees=3, points=1000)

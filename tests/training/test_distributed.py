@@ -63,7 +63,7 @@ def test_replicas_stay_identical_and_gradients_are_summed(tiny, tmp_path):
     assert not set(first["photos"]) & set(second["photos"]) and len(first["photos"]) == len(second["photos"]) == 5
     assert first["digests"] == second["digests"]
     assert {"poses", "exposure", "passers-by", "depth", "sky", "free space"} < set(first["terms"])
-    assert first["photos in motion"] == 10
+    assert first["photos with a fit"] == 10
     assert len(set(first["digests"]["cpu"])) > 3
     assert first["digests"]["cpu"] == first["digests"]["cpu, packed"]
     assert set(first["digests"]["with a loss"]).isdisjoint(first["digests"]["cpu"])  # though only rank 1's gives any

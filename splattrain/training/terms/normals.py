@@ -102,8 +102,8 @@ class Normals(Term):
         with torch.enable_grad():
             normals = gaussian_normals(geometry, camera)
         gradients = channel_gradients(backend.rasterizer.blender, projected, normals.detach(), loss)
-        (self._rows,) = torch.autograd.grad(normals, geometry, gradients.channels)
-        return gradients.screen
+        (self._rows,) = torch.autograd.grad(normals, geometry, gradients.colours)
+        return gradients
 
     def gaussian_gradients(self, backend: Backend, projected: Projected, frame: Frame, sample: Sample) -> Tensor | None:
         rows = self._rows

@@ -19,12 +19,13 @@ _ROLL = 2
 _WITHOUT_ROLL = np.flatnonzero(_SECOND != _ROLL)  # the columns of pitch and yaw, which a fit finds best
 _PICTURE_CHANGES = np.array([1, 1, 0.4])  # roughly how far a turn about each axis moves a picture's content
 _DAMPING = 0.01  # of the mean curvature
+_LARGEST_GROWTH = 0.02  # radians, in one fit. It keeps a poor render from asking for any length
 _SLIGHT = 0.7  # pixels. Shorter blurs fade
 _SHARPEST = 0.1  # the share of the photos that is taken to have no blur in the commonest direction
 
 # Logarithms of odds, for each photo. With less of either, no photo is smeared.
-_LEAST_EVIDENCE = 1.8  # that the photos are blurred
-_LEAST_DIFFERENCE = 2.0  # that they are not all alike in that
+_LEAST_EVIDENCE = 3.6  # that the photos are blurred
+_LEAST_DIFFERENCE = 4.0  # that they are not all alike in that
 
 
 def _entries(turn: np.ndarray) -> np.ndarray:
@@ -51,8 +52,8 @@ class Blurs:
         """`given` is `[photos, 3]`. A blur that is given is known to be real, even if all photos share it."""
         self.values = given.astype(np.float32)
         self._focal_lengths = focal_lengths
-        self._are_given = bool(given.any())
-        self._are_found = np.full(1, self._are_given, np.float32)
+        self.are_given = bool(given.any())
+        self._are_found = np.full(1, self.are_given, np.float32)
         self._shared = np.zeros(3, np.float32)
         # Of each photo's latest fit, as if its render had been sharp.
         self._evidence = np.zeros(len(given), np.float32)
@@ -81,7 +82,8 @@ class Blurs:
         product = product - np.outer(self._shared, self._shared)
         squares, axes = np.linalg.eigh(product * np.outer(_PICTURE_CHANGES, _PICTURE_CHANGES), UPLO="L")
         all_round = max(0, np.linalg.eigvalsh(product[:_ROLL, :_ROLL], UPLO="L")[0])
-        turn = np.sqrt(max(0, squares[-1] - all_round)) * axes[:, -1] / _PICTURE_CHANGES
+        largest = np.linalg.norm(self.values[photo_id] * _PICTURE_CHANGES) + _LARGEST_GROWTH
+        turn = np.sqrt(np.clip(squares[-1] - all_round, 0, largest**2)) * axes[:, -1] / _PICTURE_CHANGES
         length = self._length(photo_id, turn)
         return np.asarray(turn * length / np.hypot(length, _SLIGHT))
 
@@ -107,7 +109,7 @@ class Blurs:
         """Decide whether the photos are blurred, once so many have had a fit."""
         has_fit = self._curvatures.any((1, 2))
         count = int(has_fit.sum())
-        if count < fewest or self._are_given:
+        if count < fewest or self.are_given:
             return
         difference = _evidence_of_difference(self._curvatures[has_fit].astype(np.float64), self._pulls[has_fit])
         self._are_found[0] = self._evidence.sum() > _LEAST_EVIDENCE * count and difference > _LEAST_DIFFERENCE * count

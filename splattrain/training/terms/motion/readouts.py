@@ -18,7 +18,7 @@ TRAVEL = 3  # its place among a photo's numbers
 WAYS = (slice(ACROSS, DOWN), slice(DOWN, BLUR))  # the columns for reading across a picture, and for reading down it
 _SCATTER = np.array([1, 1, 0.5, 0.15])  # of each number, beside that of a pitch
 _SPREADS = np.append(0, np.geomspace(2e-5, 0.05, 24))  # the standard deviations of a pitch that are tried, in radians
-_LEAST_EVIDENCE = 3.5  # a logarithm of odds, for each photo. With less, no motion is applied but the given one
+_LEAST_EVIDENCE = 8.0  # a logarithm of odds, for each photo. With less, no motion is applied but the given one
 _MOST_WEIGHED = 500  # photos, from which the prior is found
 
 

@@ -24,11 +24,12 @@ from splattrain.training.terms.motion.start import start_of
 from splattrain.training.terms.term import Context, Sample, Term
 
 _SAMPLED_PIXELS = 8000
-_INDEPENDENT_PIXELS = 400  # what a fit counts as. The errors of neighbouring pixels, and of later fits, are alike
+_INDEPENDENT_PIXELS = 800  # what a fit counts as. The errors of neighbouring pixels, and of later fits, are alike
 _LEAST_ERROR = 0.015  # is added to a fit's own, so that a photo of almost nothing does not count as a very exact one
 _SMALLEST_SIDE = 16  # pixels, of a picture that can be fitted
 _READOUTS_FROM = 0.05  # of the run. Until then the render says little about the motion
 _BLURS_FROM = 0.1
+_GIVEN_BLURS_FROM = 0.5  # until the render is sharp, a fit would only shorten them
 _SEARCH_UNTIL = 0.5  # of the run. Motion that shows only later is too slight to be worth undoing
 _FEWEST_FITS = 12  # from which it is decided whether there is motion
 _REVIEWS_PER_EPOCH = 5
@@ -151,7 +152,7 @@ class CameraMotion(Term):
             if normal_matrix is None:
                 continue
             self._readouts.step(photo_id, normal_matrix)
-            if progress >= _BLURS_FROM:
+            if progress >= (_GIVEN_BLURS_FROM if self._blurs.are_given else _BLURS_FROM):
                 self._blurs.step(photo_id, normal_matrix)
 
     def step(self, sample: Sample, camera_gradient: CameraGradient | None) -> None:
