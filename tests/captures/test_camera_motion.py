@@ -59,6 +59,14 @@ def test_both_faults_are_undone(tmp_path, cameras, clean_run):
 
 
 @pytest.mark.slow
+def test_refined_poses_leave_the_skew_to_the_readouts(tmp_path, cameras):
+    shaky.write_scene(tmp_path, cameras, readout_degrees=2)
+    street.train(tmp_path, tmp_path / "a.ply", camera_motion=True, refine_poses=True)
+    true_turns = shaky.tremor(len(cameras), 2)[:, :2]
+    assert np.linalg.norm(stored(tmp_path, "readouts")[:, DOWN, :2] - true_turns) < 0.4 * np.linalg.norm(true_turns)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("way", [ACROSS, DOWN])
 def test_the_way_that_portrait_frames_were_read_is_found(tmp_path, cameras, way):
     shaky.write_scene(tmp_path, [rolled(each, 1) for each in cameras], readout_degrees=2, across=way == ACROSS)

@@ -18,7 +18,9 @@ TRAVEL = 3  # its place among a photo's numbers
 WAYS = (slice(ACROSS, DOWN), slice(DOWN, BLUR))  # the columns for reading across a picture, and for reading down it
 _SCATTER = np.array([1, 1, 0.5, 0.15])  # of each number, beside that of a pitch
 _SPREADS = np.append(0, np.geomspace(2e-5, 0.05, 24))  # the standard deviations of a pitch that are tried, in radians
-_LEAST_EVIDENCE = 8.0  # a logarithm of odds, for each photo. With less, no motion is applied but the given one
+# Logarithms of odds, for each photo. With less, no motion is applied but the given one.
+_EVIDENCE_TO_START = 6.5
+_EVIDENCE_TO_GO_ON = 2.0  # it is lower, since refined poses soon take up a part of any skew that is left to them
 _MOST_WEIGHED = 500  # photos, from which the prior is found
 
 
@@ -53,6 +55,7 @@ class Readouts:
         self._curvatures = np.zeros((*self.values.shape, READOUT_COLUMNS), np.float32)  # of each photo's latest fit
         self._pulls = np.zeros_like(self.values)
         self._priors = np.zeros((len(WAYS), len(_Prior._fields)), np.float32)
+        self._are_found = np.zeros(len(WAYS), np.float32)
         self._usual_way = np.full(1, len(WAYS) - 1, np.float32)
 
     def state(self) -> dict[str, np.ndarray]:
@@ -61,6 +64,7 @@ class Readouts:
             "fits/readout_curvatures": self._curvatures,
             "fits/readout_pulls": self._pulls,
             "readout_priors": self._priors,
+            "readouts_are_found": self._are_found,
             "usual_way": self._usual_way,
         }
 
@@ -79,7 +83,7 @@ class Readouts:
         way = int(self._ways(int(self._usual_way[0]), photo_id))
         prior = _Prior(*self._priors[way])
         added = np.zeros(READOUT_COLUMNS)
-        if prior.evidence > _LEAST_EVIDENCE:
+        if self._are_found[way]:
             added[TRAVEL] = prior.speed
             curvature = self._curvatures[photo_id, way].astype(np.float64)
             variances = np.diag((prior.spread * _SCATTER) ** 2)
@@ -99,4 +103,6 @@ class Readouts:
             if len(photo_ids):
                 fits = (table[photo_ids, way].astype(np.float64) for table in (self._curvatures, self._pulls))
                 self._priors[way] = _likeliest_prior(*fits)
-        self._usual_way[0] = np.argmax([_Prior(*prior).evidence for prior in self._priors])
+        evidence = np.array([_Prior(*prior).evidence for prior in self._priors])
+        self._are_found[:] = evidence > np.where(self._are_found, _EVIDENCE_TO_GO_ON, _EVIDENCE_TO_START)
+        self._usual_way[0] = evidence.argmax()
