@@ -54,6 +54,7 @@ ADDED: dict[str, Any] = {
     "recipe.sh_views": 1,
     "recipe.sh_decay": 0.0,
     "recipe.hidden_transmittance": 0.0,
+    "recipe.long_run_coarse_power": 0.0,
     "recipe.strided_until": 0.0,
     "recipe.reduced_blur_power": 0.0,
     "recipe.clearance": 0.0,

@@ -144,6 +144,12 @@ class Recipe:
         "Each pair is a fraction of the run, and the factor that the photos are shrunk by until then. "
         "An empty list also turns off strided_until.",
     )
+    long_run_coarse_power: Fraction = setting(
+        0.5,
+        "Leaves a long run more steps for fine detail: in a run of over 3,000 steps, the fractions of coarse_to_fine "
+        "are multiplied by (3,000 / steps) to this power.",
+        group=FINE_TUNING,
+    )
     strided_until: Fraction = setting(
         0.7,
         "Saves time by training on one pixel of each 2x2 block, from the end of coarse_to_fine until this fraction "

@@ -78,8 +78,10 @@ class Schedule:
         return red, green, blue
 
     def reduction(self, step: int) -> float:
-        stages = sorted(self.config.recipe.coarse_to_fine)
-        factor = next((factor for until, factor in stages if self.progress(step) < until), 1.0)
+        recipe = self.config.recipe
+        for_length = min(1, _TUNED_STEPS / self.config.num_iters) ** recipe.long_run_coarse_power
+        stages = sorted(recipe.coarse_to_fine)
+        factor = next((factor for until, factor in stages if self.progress(step) < until * for_length), 1.0)
         factor = min(factor, self.short_side / _SMALLEST_SIDE)
         return factor if factor >= SMALLEST_REDUCTION else 1.0
 

@@ -39,6 +39,13 @@ def test_a_short_run_is_a_whole_run(steps):
     assert len(rounds) >= 4 and 0.6 * steps < rounds[-1] < 0.9 * steps
 
 
+@pytest.mark.parametrize(("steps", "reduced_steps"), [(1000, 300), (3000, 900), (12_000, 1800)])
+def test_a_long_run_spends_a_smaller_share_on_reduced_photos(steps, reduced_steps):
+    plan = schedule(steps)
+    assert sum(plan.reduction(step) > 1 for step in range(steps)) == reduced_steps
+    assert plan.stride(reduced_steps) == 2
+
+
 @pytest.mark.parametrize(
     ("background", "until", "late_share"), [("white", 0.7, 0.85), ("white", 1, 0), ("black", 0.7, 0)]
 )
