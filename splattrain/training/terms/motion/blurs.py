@@ -97,7 +97,7 @@ class Blurs:
         product = np.outer(present, present)
         product[_SECOND, _FIRST] += change / _ENTRY_COUNTS
         turn = self._turn_of(photo_id, product)
-        self.values[photo_id] = turn * self._are_found
+        self.values[photo_id] = turn if self._are_found[0] else 0
 
         entries = _entries(turn)
         pull_at_rest = pull + curvature @ _entries(present)

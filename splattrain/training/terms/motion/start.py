@@ -33,6 +33,12 @@ def _unit(vector: np.ndarray) -> np.ndarray:
     return np.asarray(vector / (np.linalg.norm(vector) or 1))
 
 
+def _own_turn(motion: np.ndarray, distance: float) -> np.ndarray:
+    """What moves the spot that the camera faces: its turn, less the one that would make up for its move."""
+    turn, move = np.split(motion, 2)
+    return np.asarray(turn - KEEP_FACING @ move / distance)
+
+
 def start_of(scene: Scene) -> Start:
     count = scene.photo_count
     start = Start(
@@ -50,12 +56,11 @@ def start_of(scene: Scene) -> Start:
     for view, path_heading in zip(views, _headings(cameras), strict=True):
         given = scene.posed_photos[view.photo_id].motion or _AT_REST
         distance = extent.viewing_distance([view.camera], points) or usual_distance
-        turn, move = np.split(given.readout, 2)
+        _, move = np.split(given.readout, 2)
         heading = _unit(move if move.any() else view.camera.rotation @ path_heading)
         start.travels[view.photo_id] = [*KEEP_FACING @ heading, *distance * heading]
-        start.readouts[view.photo_id] = [*turn - KEEP_FACING @ move / distance, np.linalg.norm(move) / distance]
+        start.readouts[view.photo_id] = [*_own_turn(given.readout, distance), np.linalg.norm(move) / distance]
         direction = "down" if given.readout.any() else view.source.provenance.readout_direction(view.source.size)
         start.possible_ways[view.photo_id] = _POSSIBLE_WAYS[direction]
-        turn, move = np.split(given.exposure, 2)
-        start.blurs[view.photo_id] = turn - KEEP_FACING @ move / distance
+        start.blurs[view.photo_id] = _own_turn(given.exposure, distance)
     return start
